@@ -1,0 +1,1 @@
+"""Throwaway servers and processes for tests, benchmarks and the demo."""
