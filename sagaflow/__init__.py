@@ -1,0 +1,46 @@
+"""Sagas on Celery and PostgreSQL that know "failed" from "may have happened"."""
+
+from sagaflow.app.run import Run
+from sagaflow.app.saga import Saga
+from sagaflow.app.sagaflow import Sagaflow
+from sagaflow.core.context import Context
+from sagaflow.core.definitions import Step
+from sagaflow.core.errors import (
+    CannotCancel,
+    ConfigurationError,
+    DatabaseUnavailable,
+    DefinitionError,
+    InvalidValue,
+    NoResult,
+    Refused,
+    RunConflict,
+    RunNotFound,
+    SagaflowError,
+    SchemaError,
+)
+from sagaflow.core.outcomes import Applied, NotApplied, Rejected, TryAgain
+from sagaflow.core.snapshot import Failure
+
+__all__ = [
+    "Applied",
+    "CannotCancel",
+    "ConfigurationError",
+    "Context",
+    "DatabaseUnavailable",
+    "DefinitionError",
+    "Failure",
+    "InvalidValue",
+    "NoResult",
+    "NotApplied",
+    "Refused",
+    "Rejected",
+    "Run",
+    "RunConflict",
+    "RunNotFound",
+    "Saga",
+    "Sagaflow",
+    "SagaflowError",
+    "SchemaError",
+    "Step",
+    "TryAgain",
+]

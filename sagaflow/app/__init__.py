@@ -1,0 +1,1 @@
+"""The objects that a program holds: Sagaflow, Saga and Run."""

@@ -1,0 +1,123 @@
+"""A snapshot of one run."""
+
+import time
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+from sagaflow.core import plain, snapshot
+from sagaflow.core.advance import cancel
+from sagaflow.core.definitions import Step
+from sagaflow.core.errors import DatabaseUnavailable, SagaflowError
+from sagaflow.core.history import Entry, history_of
+from sagaflow.core.snapshot import DeadLetter, Failure, StepStatus
+from sagaflow.core.states import RunState
+from sagaflow.store import runs
+from sagaflow.store.runs import Loaded
+from sagaflow.store.transactions import CallerTransaction, SessionLike
+
+if TYPE_CHECKING:
+    from sagaflow.app.sagaflow import Sagaflow
+
+Result = TypeVar("Result")
+_MOVING = (RunState.RUNNING, RunState.COMPENSATING)
+
+
+class Run:
+    """A run as it stood when it was read. `wait`, `cancel` and `sagas.get` return a newer one."""
+
+    def __init__(
+        self, app: "Sagaflow", loaded: Loaded, written_in: CallerTransaction | None = None
+    ) -> None:
+        self._app = app
+        self._log = loaded.log
+        self._now = loaded.clock.reading
+        self._written_in = written_in
+
+    @property
+    def id(self) -> str:
+        return self._log.id
+
+    @property
+    def saga(self) -> str:
+        return self._log.saga
+
+    @property
+    def state(self) -> RunState:
+        return self._log.state
+
+    @property
+    def created_at(self) -> datetime:
+        return snapshot.moment(self._log.created_at)
+
+    @property
+    def updated_at(self) -> datetime:
+        return snapshot.moment(self._log.updated_at)
+
+    @property
+    def input(self) -> Any:
+        saga = self._app._catalog.sagas.get(self.saga)
+        return saga.codec.decode(self._log.input) if saga else plain.load(self._log.input)
+
+    @property
+    def failure(self) -> Failure | None:
+        return snapshot.failure_of(self._log, self._now)
+
+    @cached_property
+    def steps(self) -> Mapping[str, StepStatus]:
+        log = self._log
+        return {name: snapshot.status_of(log, name, self._now) for name in log.plan.steps}
+
+    @cached_property
+    def history(self) -> tuple[Entry, ...]:
+        return history_of(self._log)
+
+    @property
+    def dead_letters(self) -> tuple[DeadLetter, ...]:
+        """All of them, oldest first. An open one has no `resolved_at`."""
+        return tuple(snapshot.dead_letter_of(self._log, letter) for letter in self._log.letters)
+
+    def result(self, step: Step[Any, Result]) -> Result:
+        """What the step returned. Raises `NoResult` if it has not been applied."""
+        return cast(Result, snapshot.result_of(self._log, step, self._now))
+
+    def wait(self, timeout: float | timedelta | None = None) -> "Run":
+        """Returns the run once it has ended or parked, or raises `TimeoutError`."""
+        if self._written_in and self._written_in.is_open():
+            raise SagaflowError(
+                f"Run {self.id!r} was written in a transaction that is still open, so no worker "
+                "can see it. Commit, then wait."
+            )
+        engine = self._app._engine
+        seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
+        began, seen = time.monotonic(), f"still {self.state}"
+        while True:
+            try:
+                if engine.eager:
+                    engine.drive(self.id, self._log.queue)
+                state = runs.state_of(engine.database, self.id)
+                if state not in _MOVING and (run := self._app.get(self.id)).state not in _MOVING:
+                    return run
+                seen = f"still {state}"
+            except DatabaseUnavailable as error:
+                seen = f"out of reach ({error})"
+            waited = time.monotonic() - began
+            pause = min(max(waited / 10, 0.002), 0.25)
+            if seconds is not None and waited >= seconds:
+                raise TimeoutError(
+                    f"Run {self.id!r} is {seen} after {seconds:g} s. It has not been cancelled. "
+                    "If it has not begun, check that a worker is running."
+                )
+            time.sleep(pause if seconds is None else min(pause, seconds - waited))
+
+    def cancel(self, *, session: SessionLike | None = None) -> "Run":
+        """Rolls the run back. Raises `CannotCancel` if it has completed or cannot be undone."""
+        app, joined = self._app, self._app._transaction(session)
+        loaded = app._engine.change(
+            self.id, lambda log, now: cancel(log, app._catalog, now), joined
+        )
+        return Run(app, loaded, joined)
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id!r} of {self.saga!r}: {self.state}>"

@@ -1,0 +1,85 @@
+"""The application object."""
+
+from datetime import timedelta
+from typing import Any, TypeVar, Unpack, cast
+
+from celery import Celery
+from sqlalchemy import URL
+
+from sagaflow.app.run import Run
+from sagaflow.app.saga import Saga
+from sagaflow.core.catalog import Catalog
+from sagaflow.core.definitions import Flow, Function, Step, StepDecorator
+from sagaflow.core.errors import ConfigurationError, InvalidValue, RunNotFound
+from sagaflow.core.ids import check_id
+from sagaflow.core.options import StepOptions
+from sagaflow.runtime.binding import bind
+from sagaflow.runtime.engine import Engine
+from sagaflow.settings import SettingArguments, load_settings
+from sagaflow.store import runs, schema
+from sagaflow.store.transactions import CallerTransaction, SessionLike, SqlAlchemyTransaction
+
+In = TypeVar("In")
+
+
+class Sagaflow:
+    """Declares steps and sagas, and runs them on a Celery app's workers.
+
+    A setting that is not passed comes from its `SAGAFLOW_*` variable. Nothing connects until
+    it is needed.
+    """
+
+    def __init__(
+        self,
+        celery: Any,
+        database_url: str | URL | None = None,
+        **settings: Unpack[SettingArguments],
+    ) -> None:
+        if not isinstance(celery, Celery):
+            raise ConfigurationError(
+                f"Sagaflow takes your Celery app first, not {type(celery).__name__}."
+            )
+        self._catalog = Catalog()
+        self._engine = Engine(
+            celery, self._catalog, load_settings(database_url=database_url, **settings)
+        )
+        bind(self._engine)
+
+    def step(self, /, *bare: Function, **options: Unpack[StepOptions]) -> StepDecorator:
+        """Declares a step. It needs `atomic=True` or `idempotent=`."""
+
+        def declare(function: Function) -> Step[Any, Any]:
+            return Step(function, options, self._catalog.add_action)
+
+        return cast(StepDecorator, declare(*bare) if bare else declare)
+
+    def saga(
+        self,
+        name: str,
+        steps: Flow[In],
+        *,
+        input: type[In] | None = None,
+        deadline: float | timedelta | None = None,
+    ) -> Saga[In]:
+        """Declares a saga. A run that is unfinished `deadline` after its start rolls back."""
+        return Saga(self, self._catalog.add_saga(name, steps, input, deadline))
+
+    def get(self, id: str) -> Run:
+        """Reads a run afresh, or raises `RunNotFound`."""
+        try:
+            id = check_id(id.strip() if isinstance(id, str) else id)
+        except InvalidValue as error:
+            raise RunNotFound(f"There is no such run. {error}") from None
+        return Run(self, runs.load(self._engine.database, id))
+
+    def migrate(self) -> bool:
+        """Creates or upgrades the schema, and says whether there was anything to do."""
+        return schema.migrate(self._engine.database)
+
+    def close(self) -> None:
+        """Closes this process's idle connections. They open again when needed."""
+        self._engine.close()
+
+    def _transaction(self, session: SessionLike | None) -> CallerTransaction | None:
+        """The caller's transaction that a write should join."""
+        return None if session is None else SqlAlchemyTransaction(session)

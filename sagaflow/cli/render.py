@@ -1,0 +1,99 @@
+"""Runs as a terminal or a script reads them. Users' text is never markup or an escape."""
+
+import dataclasses
+import json
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any
+
+import click
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from sagaflow.app.run import Run
+from sagaflow.core.text import ErrorInfo, printable
+
+_COLOURS = {
+    "green": "applied completed",
+    "cyan": "compensated compensating compensation_complete compensation_in_progress rollback",
+    "yellow": "indeterminate compensation_indeterminate cannot_tell not_yet try_again",
+    "red": "rejected failed compensation_failed",
+    "bold red": "parked dead_letter",
+    "dim": "attempt verify pending skipped started",
+}
+_STYLES = {word: style for style, words in _COLOURS.items() for word in words.split()}
+
+
+def console() -> Console:
+    terminal = Console()
+    # Piped, a line is never folded, so that ids and commands survive grep and copying.
+    return terminal if terminal.is_terminal else Console(width=10_000)
+
+
+def text(value: object, meaning: str = "") -> Text:
+    if isinstance(value, datetime):
+        value = f"{value:%Y-%m-%d %H:%M:%S}"
+    return Text(printable("" if value is None else str(value)), style=_STYLES.get(meaning, ""))
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    columns = (Column(header, overflow="fold") for header in headers)
+    grid = Table(*columns, box=None, pad_edge=False, show_header=any(headers))
+    for row in rows:
+        grid.add_row(*(cell if isinstance(cell, Text) else text(cell) for cell in row))
+    return grid
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(_jsonable(value), indent=2))
+
+
+def _jsonable(value: Any) -> Any:
+    if isinstance(value, datetime):
+        return value.isoformat()
+    if isinstance(value, ErrorInfo):
+        return value._asdict()
+    if dataclasses.is_dataclass(value):
+        value = vars(value)
+    if isinstance(value, dict):
+        return {key: _jsonable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_jsonable(item) for item in value]
+    return value
+
+
+def run_document(run: Run) -> dict[str, object]:
+    fields = "id saga state created_at updated_at failure steps history dead_letters"
+    return {name: getattr(run, name) for name in fields.split()}
+
+
+def print_timeline(console: Console, run: Run) -> None:
+    rows = (
+        (
+            Text(f"+{(entry.at - run.created_at).total_seconds():.2f}s", "dim", justify="right"),
+            entry.action,
+            text(entry.text, entry.event),
+        )
+        for entry in run.history
+    )
+    console.print(table(("", "", ""), rows))
+
+
+def print_run(console: Console, run: Run) -> None:
+    console.print(
+        Text.assemble(text(run.id), "  ", text(run.saga), "  ", text(run.state, run.state))
+    )
+    console.print(text(f"Started {run.created_at:%Y-%m-%d %H:%M:%S} UTC"))
+    if run.failure:
+        console.print(text(f"Failure: {run.failure}"))
+    console.print()
+    rows: list[Sequence[object]] = []
+    for step in run.steps.values():
+        rows.append((step.name, text(step.state, step.state), step.attempts, step.key))
+        if step.compensation_attempts:
+            undo = f"  {step.compensation}"
+            rows.append((undo, "", step.compensation_attempts, step.compensation_key))
+    console.print(table(("Step", "State", "Attempts", "Key"), rows))
+    console.print()
+    print_timeline(console, run)

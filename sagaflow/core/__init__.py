@@ -1,0 +1,1 @@
+"""Definitions, states, values and decisions. Nothing here does I/O."""

@@ -1,0 +1,80 @@
+"""Applies decisions to a log in memory. Whoever calls these saves the log afterwards."""
+
+from typing import Any
+
+from sagaflow.core.catalog import Catalog
+from sagaflow.core.decide import Decision, decide, point_of_no_return, rollback
+from sagaflow.core.definitions import Action
+from sagaflow.core.errors import CannotCancel
+from sagaflow.core.evidence import Evidence
+from sagaflow.core.letters import add_alert, open_letter, resolve_letter
+from sagaflow.core.log import Attempt, Event, Log
+from sagaflow.core.states import FINAL, Cause, EventType, RunState
+from sagaflow.core.verdict import Work
+
+
+def advance(log: Log, catalog: Catalog, now: float) -> Decision:
+    """Brings the run's state and dead letters in line with its log."""
+    while isinstance(decision := decide(log, catalog, now), Event):
+        log.add_event(decision, now)
+        if decision.type is EventType.DEADLINE_MISSED:
+            step = point_of_no_return(log, catalog, now)
+            detail = f"the deadline has passed, but {step} cannot be undone, so the run goes on"
+            add_alert(log, "run.deadline", step, "deadline", detail)
+    log.set_state(decision.state)
+    block, letter = decision.block, log.parking_letter()
+    if letter and block and (letter.ref, letter.reason) == (block.ref, block.reason):
+        return decision
+    if letter:
+        resolve_letter(log, letter, now)
+    if block:
+        open_letter(log, catalog, block, now, parks=True)
+    return decision
+
+
+def claim(
+    log: Log,
+    work: Work,
+    action: Action[Any, Any],
+    now: float,
+    *,
+    token: str,
+    lease: float,
+    queue: str,
+    worker: str,
+) -> Attempt:
+    """`now` must be the time that `work` was decided at: rule 3 was checked against it."""
+    assert work.kind is not None
+    evidence = Evidence(log, work.ref, action, now)
+    attempt = Attempt(
+        seq=log.next_seq(),
+        id=token,
+        ref=work.ref,
+        kind=work.kind,
+        action=action.name,
+        number=1 + sum(1 for earlier in evidence.attempts if earlier.kind is work.kind),
+        key=evidence.key(),
+        terms=action.terms,
+        queue=queue,
+        worker=worker,
+        started_at=now,
+        lease_until=now + lease,
+    )
+    log.index_attempt(attempt)
+    log.changes.claim = attempt
+    return attempt
+
+
+def cancel(log: Log, catalog: Catalog, now: float, by: str | None = None) -> None:
+    if log.state is RunState.COMPENSATED:
+        return
+    if log.state in FINAL:
+        raise CannotCancel(f"Run {log.id!r} is already {log.state}, so it cannot be cancelled.")
+    if step := point_of_no_return(log, catalog, now):
+        raise CannotCancel(
+            f"Run {log.id!r} cannot be cancelled: step {step!r} is irreversible, "
+            "and has been or may have been applied."
+        )
+    if not log.first(EventType.ROLLBACK):
+        reason = f"cancelled by {by}" if by else "cancelled"
+        log.add_event(rollback(Cause.CANCELLED, reason), now)

@@ -1,0 +1,87 @@
+"""What an action is given."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Generic, cast
+
+from typing_extensions import TypeVar
+
+from sagaflow.core.codec import Codec
+from sagaflow.core.definitions import Step
+from sagaflow.core.errors import SagaflowError
+from sagaflow.core.log import Attempt, Log, Ref
+from sagaflow.core.snapshot import Failure, failure_of, result_of
+
+if TYPE_CHECKING:
+    from sqlalchemy.orm import Session
+
+In_co = TypeVar("In_co", covariant=True, default=Any)
+Result = TypeVar("Result")
+
+
+class Context(Generic[In_co]):
+    """One attempt's view of its run."""
+
+    def __init__(
+        self,
+        log: Log,
+        attempt: Attempt,
+        codec: Codec,
+        now: Callable[[], float],
+        db: "Session | None" = None,
+    ) -> None:
+        self._log = log
+        self._attempt = attempt
+        self._codec = codec
+        self._now = now
+        self._db = db
+
+    @property
+    def run_id(self) -> str:
+        return self._log.id
+
+    @property
+    def key(self) -> str:
+        """This action's idempotency key: the same on every attempt, and in its `verify`."""
+        return self._attempt.key
+
+    @property
+    def step_key(self) -> str:
+        """In a compensation, the key of its step."""
+        return self._log.attempts_of(Ref(self._attempt.ref.step))[-1].key
+
+    @property
+    def attempt(self) -> int:
+        """Counts from 1. `verify` has a count of its own."""
+        return self._attempt.number
+
+    @property
+    def time_left(self) -> float:
+        """Seconds until this attempt times out. Never 0, which many clients read as no limit."""
+        return max(self._attempt.deadline - self._now(), 0.001)
+
+    @cached_property
+    def input(self) -> In_co:
+        """A copy for this attempt: changing it changes nothing else."""
+        return cast(In_co, self._codec.decode(self._log.input))
+
+    @property
+    def failure(self) -> Failure | None:
+        """Why the run is rolling back; None while it goes forward."""
+        return failure_of(self._log, self._now())
+
+    @property
+    def db(self) -> "Session":
+        """The transaction that commits together with this action's log entry."""
+        if self._db is None:
+            raise SagaflowError(
+                f"ctx.db is only for actions with atomic=True, and {self._attempt.action!r} is "
+                "not one. Move its writes to an atomic step, or use a connection of your own."
+            )
+        return self._db
+
+    def result(self, step: Step[Any, Result]) -> Result:
+        return cast(Result, result_of(self._log, step, self._now()))
+
+    def __repr__(self) -> str:
+        return f"<Context {self._attempt.action!r} of run {self.run_id!r}, attempt {self.attempt}>"

@@ -1,0 +1,45 @@
+"""The errors that sagaflow raises."""
+
+
+class SagaflowError(Exception):
+    """Base of every error below."""
+
+
+class DefinitionError(SagaflowError, ValueError):
+    """A step, compensation or saga is declared wrongly."""
+
+
+class ConfigurationError(SagaflowError, ValueError):
+    """A setting is missing or wrong."""
+
+
+class SchemaError(SagaflowError):
+    """The database does not have the schema that this version needs."""
+
+
+class DatabaseUnavailable(SagaflowError, ConnectionError):
+    """PostgreSQL did not complete a statement. A write may have been committed all the same."""
+
+
+class InvalidValue(SagaflowError, ValueError):
+    """An id, input or result cannot be stored or read as declared."""
+
+
+class RunNotFound(SagaflowError, LookupError):
+    """No run has this id."""
+
+
+class RunConflict(SagaflowError, ValueError):
+    """The id belongs to a run of another saga, or with another input."""
+
+
+class NoResult(SagaflowError, LookupError):
+    """The step has no result in this run."""
+
+
+class Refused(SagaflowError):
+    """The move is unsafe, or does not apply to the run as it stands."""
+
+
+class CannotCancel(Refused):
+    """The run has ended, or is past its point of no return."""

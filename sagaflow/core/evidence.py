@@ -1,0 +1,145 @@
+"""What the log proves about one action: applied, not applied, or still in doubt."""
+
+import math
+from collections.abc import Iterable
+from hashlib import blake2b
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from sagaflow.core.definitions import Action
+from sagaflow.core.log import Attempt, Event, Log, Ref
+from sagaflow.core.states import NO_ANSWER, EventType, Kind, Outcome
+from sagaflow.core.terms import Terms
+
+_FRESH_ATTEMPTS = (EventType.RETRY, EventType.RESOLVE_NOT_APPLIED)
+
+
+class Success(NamedTuple):
+    seq: int
+    at: float
+    result: str | None  # None if it could not be stored.
+
+
+class Evidence:
+    """`action` is today's definition, or None where this program lacks it."""
+
+    def __init__(self, log: Log, ref: Ref, action: Action[Any, Any] | None, now: float) -> None:
+        self.log = log
+        self.ref = ref
+        self.action = action
+        self.now = now
+        self.attempts = log.attempts_of(ref)
+        self.events = log.events_of(ref)
+        self.calls = [attempt for attempt in self.attempts if attempt.kind is Kind.CALL]
+
+    @property
+    def name(self) -> str:
+        if self.action is not None:
+            return self.action.name
+        return self.calls[-1].action if self.calls else self.ref.step
+
+    @property
+    def running(self) -> bool:
+        return any(attempt.outcome is None for attempt in self.attempts)
+
+    @property
+    def terms(self) -> Terms:
+        return self._strictest(self.calls)
+
+    def last(self, *types: EventType) -> Event | None:
+        return next((event for event in reversed(self.events) if event.type in types), None)
+
+    def success(self) -> Success | None:
+        """The first one recorded, so that a late report never changes a result already in use."""
+        found = [
+            Success(attempt.end_seq or 0, attempt.over_at, attempt.result)
+            for attempt in self.attempts
+            if attempt.outcome is Outcome.APPLIED
+        ]
+        for event in self.events:
+            if event.type is EventType.RESOLVE_APPLIED:
+                found.append(Success(event.seq, event.at, event.data["result"]))
+        return min(found, key=lambda each: (each.result is None, each.seq)) if found else None
+
+    def unanswered(self, before: float = math.inf) -> list[Attempt]:
+        """Calls that may have been applied, as far as their own reports go."""
+        return [
+            call
+            for call in self.calls
+            if call.outcome in NO_ANSWER and not call.terms.atomic and call.seq < before
+        ]
+
+    def settles_at(self, before: float = math.inf) -> float:
+        settle = self.action.terms.settle if self.action else 0
+        return max(
+            (call.over_at + max(settle, call.terms.settle) for call in self.unanswered(before)),
+            default=0,
+        )
+
+    def doubts(self) -> list[Attempt]:
+        """Unanswered calls that nothing has ruled out (rules 2 and 4)."""
+        unanswered = self.unanswered()
+        if not unanswered:
+            return []
+        cleared = max(self._rulings(), default=0)
+        return [call for call in unanswered if call.seq > cleared]
+
+    def _rulings(self) -> Iterable[int]:
+        """The places in the log before which, someone who could know has said, nothing applied."""
+        for attempt in self.attempts:
+            said_no = attempt.outcome is Outcome.NOT_APPLIED
+            if attempt.conclusive or (
+                said_no and attempt.started_at >= self.settles_at(attempt.seq)
+            ):
+                yield attempt.seq
+        for event in self.events:
+            if event.type is EventType.RESOLVE_NOT_APPLIED and self.now >= self.settles_at(
+                event.seq
+            ):
+                yield event.seq
+
+    def key(self) -> str:
+        """Derived, not drawn, so that it survives even a failover that loses recent commits."""
+        renewals = sum(1 for event in self.events if event.data.get("new_key"))
+        digest = blake2b(
+            f"{self.ref.side}:{renewals}:{self.ref.step}".encode(),
+            key=self.log.secret.encode(),
+            digest_size=16,
+        )
+        return str(UUID(bytes=digest.digest(), version=4))
+
+    def repeat_until(self) -> float:
+        """The last moment at which a repeat may be claimed while in doubt (rule 3)."""
+        doubts, key = self.doubts(), self.key()
+        terms = self._strictest(doubts)
+        if not terms.window or any(call.key != key for call in doubts):
+            return -math.inf
+        first_use = next((call.started_at for call in self.calls if call.key == key), self.now)
+        return first_use + terms.window - terms.timeout - terms.settle
+
+    def round(self) -> list[Attempt]:
+        """The calls since an operator last granted fresh attempts."""
+        grant = self.last(*_FRESH_ATTEMPTS)
+        return [call for call in self.calls if call.seq > grant.seq] if grant else self.calls
+
+    def attempts_remain(self) -> bool:
+        calls = self.round()
+        rejected = any(call.outcome is Outcome.REJECTED for call in calls)
+        return not rejected and len(calls) < self._strictest(calls).attempts
+
+    def last_words(self) -> str:
+        """How the latest call ended."""
+        if not self.calls:
+            return ""
+        call = self.calls[-1]
+        if call.outcome is Outcome.LOST:
+            return "it outlived its timeout" if call.overdue else "its worker was lost"
+        if call.outcome is Outcome.REJECTED and call.error and call.error.type == "Rejected":
+            return call.error.text
+        return str(call.error or "")
+
+    def _strictest(self, calls: list[Attempt]) -> Terms:
+        terms = self.action.terms if self.action else self.calls[-1].terms
+        for call in calls:
+            terms = terms.stricter(call.terms)
+        return terms

@@ -1,0 +1,122 @@
+"""A run's log told as a timeline."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+
+from sagaflow.core.evidence import Evidence
+from sagaflow.core.log import Attempt, Event, Log
+from sagaflow.core.snapshot import failure_of, moment
+from sagaflow.core.states import FINAL, NO_ANSWER, EventType, Kind, Outcome
+
+_EVENT_TEXTS = {
+    EventType.PASSED: "failed, but is harmless: the run goes on",
+    EventType.DEADLINE_MISSED: "the deadline passed after the point of no return",
+    EventType.STEP_MISSING: "a worker could not take it",
+    EventType.NO_WORKER: "no worker has taken it; alerted",
+    EventType.RETRY: "given fresh attempts",
+    EventType.VERIFY: "sent to be verified",
+    EventType.RESOLVE_APPLIED: "declared applied",
+    EventType.RESOLVE_NOT_APPLIED: "declared not applied",
+    EventType.SKIP: "skipped",
+    EventType.COMPENSATE: "told to roll back what can be",
+    EventType.CLOSE: "settled by hand",
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    at: datetime
+    action: str | None
+    event: str
+    text: str
+
+
+def history_of(log: Log) -> tuple[Entry, ...]:
+    return tuple(entry for _, entry in sorted(_entries(log), key=lambda each: each[0]))
+
+
+def _entries(log: Log) -> Iterator[tuple[float, Entry]]:
+    """Each with its place in the log. What has no number of its own is placed by its time."""
+    numbered = [(0.0, Entry(moment(log.created_at), None, "started", f"{log.saga} started"))]
+    timed = []
+    for attempt in (attempt for attempts in log.attempts.values() for attempt in attempts):
+        verb = "attempt" if attempt.kind is Kind.CALL else "verify"
+        started = Entry(
+            moment(attempt.started_at), attempt.action, verb, f"{verb} {attempt.number}"
+        )
+        numbered.append((attempt.seq, started))
+        if attempt.lost_at is not None:
+            timed.append(Entry(moment(attempt.lost_at), attempt.action, *_loss(attempt)))
+        if attempt.end_seq is not None:
+            ended = Entry(moment(attempt.over_at), attempt.action, *_ending(log, attempt))
+            numbered.append((attempt.end_seq, ended))
+    numbered += [(event.seq, _event_entry(log, event)) for event in log.events]
+    for letter in log.letters:
+        word = "parked" if letter.parks else "dead_letter"
+        text = f"dead letter: {letter.detail}"
+        numbered.append((letter.seq, Entry(moment(letter.opened_at), letter.action, word, text)))
+        if letter.resolved_at is not None:
+            at = moment(letter.resolved_at)
+            timed.append(Entry(at, letter.action, "resolved", "dead letter resolved"))
+    if log.state in FINAL:
+        timed.append(Entry(moment(log.updated_at), None, log.state, f"{log.saga} {log.state}"))
+    yield from numbered
+    for entry in sorted(timed, key=lambda entry: entry.at):
+        before = max((seq for seq, other in numbered if other.at <= entry.at), default=0)
+        yield before + 0.5, entry
+
+
+def _loss(attempt: Attempt) -> tuple[str, str]:
+    what = "still running after its timeout" if attempt.overdue else "its worker was lost"
+    if attempt.kind is Kind.VERIFY:
+        return "cannot_tell", f"verify cannot tell: {what}"
+    if attempt.terms.atomic:
+        return "failed", f"rolled back: {what}"
+    return "indeterminate", f"may have been applied: {what}"
+
+
+def _ending(log: Log, attempt: Attempt) -> tuple[str, str]:
+    event, text = _outcome(log, attempt)
+    if attempt.error and attempt.error.text and attempt.error.type in ("Rejected", "TryAgain"):
+        text += f": {attempt.error.text}"
+    elif attempt.error and attempt.error.type not in ("Rejected", "TryAgain"):
+        text += f": {attempt.error}"
+    if attempt.lost_at is not None:
+        text = f"late report of attempt {attempt.number}: {text}"
+    return event, text
+
+
+def _outcome(log: Log, attempt: Attempt) -> tuple[str, str]:
+    outcome = attempt.outcome
+    if outcome is Outcome.APPLIED:
+        return "applied", "applied" if attempt.kind is Kind.CALL else "verify found it applied"
+    if outcome is Outcome.NOT_APPLIED:
+        settles_at = Evidence(log, attempt.ref, None, attempt.over_at).settles_at(attempt.seq)
+        if attempt.started_at < settles_at:
+            return "not_yet", "verify found nothing, but it could still be applied"
+        return "not_applied", "verify found it not applied"
+    if attempt.kind is Kind.VERIFY:
+        return "cannot_tell", "verify cannot tell"
+    if outcome in NO_ANSWER:
+        if attempt.terms.atomic:
+            return "failed", "rolled back"
+        return "indeterminate", "may have been applied"
+    if outcome is Outcome.REJECTED:
+        return "rejected", "rejected"
+    return str(outcome), "not applied, try again" if outcome is Outcome.TRY_AGAIN else "not started"
+
+
+def _event_entry(log: Log, event: Event) -> Entry:
+    if event.type is EventType.ROLLBACK:
+        text = f"rolling back: {failure_of(log, event.at)}"
+        return Entry(moment(event.at), None, event.type, text)
+    text = _EVENT_TEXTS[event.type]
+    if event.data.get("new_key"):
+        text += ", with a new key"
+    if by := event.data.get("by"):
+        text += f" by {by}"
+    if note := event.data.get("note"):
+        text += f": {note}"
+    action = Evidence(log, event.ref, None, event.at).name if event.ref else None
+    return Entry(moment(event.at), action, event.type, text)

@@ -1,0 +1,184 @@
+"""One run's record in memory, and what has changed in it since it was loaded.
+
+Times are seconds since the epoch on PostgreSQL's clock. `seq` numbers a run's entries in the
+order they were recorded, and the latest is the run's version.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from sagaflow.core.plan import Plan
+from sagaflow.core.states import EventType, Kind, Outcome, Reason, RunState, Side
+from sagaflow.core.terms import Terms
+from sagaflow.core.text import ErrorInfo
+
+
+class Ref(NamedTuple):
+    """One action of one run."""
+
+    step: str
+    side: Side = Side.STEP
+
+    @property
+    def undo(self) -> "Ref":
+        return Ref(self.step, Side.COMPENSATION)
+
+
+@dataclass(slots=True)
+class Attempt:
+    seq: int
+    id: str  # The fencing token.
+    ref: Ref
+    kind: Kind
+    action: str
+    number: int
+    key: str
+    terms: Terms
+    queue: str
+    worker: str
+    started_at: float
+    lease_until: float
+    overdue: bool = False  # Seen running after its deadline.
+    lost_at: float | None = None
+    outcome: Outcome | None = None
+    end_seq: int | None = None
+    ended_at: float | None = None
+    result: str | None = None
+    error: ErrorInfo | None = None
+    retry_after: float | None = None
+    conclusive: bool = False
+
+    @property
+    def deadline(self) -> float:
+        return self.started_at + self.terms.timeout
+
+    @property
+    def over_at(self) -> float:
+        """When it stopped, or must have, as far as anyone knows."""
+        if self.ended_at is not None:
+            return self.ended_at
+        return self.lease_until if self.overdue else self.deadline
+
+
+@dataclass(slots=True)
+class Event:
+    type: EventType
+    ref: Ref | None = None
+    data: dict[str, Any] = field(default_factory=dict)
+    seq: int = 0
+    at: float = 0
+
+
+@dataclass(slots=True)
+class Letter:
+    seq: int
+    ref: Ref
+    action: str
+    reason: Reason
+    detail: str
+    parks: bool
+    opened_at: float
+    resolved_at: float | None = None
+
+
+class Alert(NamedTuple):
+    type: str
+    letter: int | None
+    data: dict[str, Any]
+
+
+class Wake(NamedTuple):
+    """A worker on this queue must look at the run from `due_at` on."""
+
+    due_at: float
+    sent_at: float | None = None
+
+
+@dataclass(slots=True)
+class Changes:
+    # One writer runs one attempt at a time, so a save holds at most one of each.
+    report: Attempt | None = None
+    claim: Attempt | None = None
+    events: list[Event] = field(default_factory=list)
+    letters: dict[int, Letter] = field(default_factory=dict)
+    alerts: list[Alert] = field(default_factory=list)
+    wakes: bool = False
+
+
+@dataclass(slots=True)
+class Log:
+    id: str
+    saga: str
+    plan: Plan
+    input: str
+    secret: str  # Keys derive from it.
+    queue: str  # Where the run's own timers wake it.
+    created_at: float
+    deadline: float | None = None
+    state: RunState = RunState.RUNNING
+    updated_at: float = 0
+    saved_version: int = 0
+    version: int = 0
+    events: list[Event] = field(default_factory=list)
+    letters: list[Letter] = field(default_factory=list)
+    wakes: dict[str, Wake] = field(default_factory=dict)
+    attempts: dict[Ref, list[Attempt]] = field(default_factory=dict)
+    changes: Changes = field(default_factory=Changes)
+    _events_by_ref: dict[Ref | None, list[Event]] = field(default_factory=dict)
+    _first_events: dict[EventType, Event] = field(default_factory=dict)
+
+    def attempts_of(self, ref: Ref) -> Sequence[Attempt]:
+        return self.attempts.get(ref, ())
+
+    def events_of(self, ref: Ref) -> Sequence[Event]:
+        return self._events_by_ref.get(ref, ())
+
+    def first(self, type: EventType) -> Event | None:
+        return self._first_events.get(type)
+
+    def find(self, attempt: Attempt) -> Attempt | None:
+        """This log's own copy of an attempt."""
+        return next((a for a in self.attempts_of(attempt.ref) if a.id == attempt.id), None)
+
+    def open_letters(self) -> list[Letter]:
+        return [letter for letter in self.letters if letter.resolved_at is None]
+
+    def parking_letter(self) -> Letter | None:
+        return next((letter for letter in self.open_letters() if letter.parks), None)
+
+    def index_attempt(self, attempt: Attempt) -> None:
+        self.attempts.setdefault(attempt.ref, []).append(attempt)
+
+    def index_event(self, event: Event) -> None:
+        self.events.append(event)
+        self._events_by_ref.setdefault(event.ref, []).append(event)
+        self._first_events.setdefault(event.type, event)
+
+    def next_seq(self) -> int:
+        self.version += 1
+        return self.version
+
+    def add_event(self, event: Event, now: float) -> None:
+        event.seq, event.at = self.next_seq(), now
+        self.index_event(event)
+        self.changes.events.append(event)
+
+    def set_state(self, state: RunState) -> None:
+        if state is not self.state:
+            self.state = state
+            self.next_seq()
+
+    def set_wakes(self, wakes: dict[str, Wake]) -> None:
+        if wakes != self.wakes:
+            self.wakes = wakes
+            self.changes.wakes = True
+            self.next_seq()
+
+    @property
+    def changed(self) -> bool:
+        return self.version != self.saved_version
+
+    def mark_saved(self) -> None:
+        self.saved_version = self.version
+        self.changes = Changes()

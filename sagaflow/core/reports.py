@@ -1,0 +1,94 @@
+"""Records how an attempt ended, and notices when that news comes too late (rule 9)."""
+
+from dataclasses import dataclass
+
+from sagaflow.core.catalog import Catalog
+from sagaflow.core.decide import Block
+from sagaflow.core.evidence import Evidence
+from sagaflow.core.letters import open_letter
+from sagaflow.core.log import Attempt, Log
+from sagaflow.core.states import FINAL, NO_ANSWER, EventType, Kind, Outcome, Reason, Side
+from sagaflow.core.text import ErrorInfo
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    outcome: Outcome
+    result: str | None = None
+    error: ErrorInfo | None = None
+    retry_after: float | None = None
+    conclusive: bool = False
+
+
+def record(log: Log, catalog: Catalog, attempt: Attempt, report: Report, now: float) -> None:
+    """`attempt` is the log's own, and has no report yet."""
+    if attempt.outcome is not Outcome.LOST:
+        _write(log, attempt, report, now)
+        return
+    evidence = Evidence(log, attempt.ref, catalog.action(attempt.ref), now)
+    was_applied = evidence.success() is not None
+    was_in_doubt = evidence.doubts()
+    ruled_out = attempt in evidence.unanswered() and attempt not in was_in_doubt
+    _write(log, attempt, report, now)
+
+    trouble = None
+    if report.outcome is Outcome.APPLIED:
+        trouble = _harm_of_late_success(evidence, attempt, was_applied, ruled_out)
+    elif (
+        report.outcome in NO_ANSWER
+        and log.state in FINAL
+        and not (was_applied or was_in_doubt or evidence.terms.harmless)
+        and evidence.doubts()
+    ):
+        trouble = "was still running when it was ruled not applied, and may have been applied since"
+    if trouble:
+        detail = f"{attempt.action} (attempt {attempt.number}) {trouble}"
+        block = Block(attempt.ref, attempt.action, Reason.LATE_REPORT, detail)
+        open_letter(log, catalog, block, now, parks=False)
+
+
+def _write(log: Log, attempt: Attempt, report: Report, now: float) -> None:
+    attempt.outcome = report.outcome
+    attempt.result = report.result
+    attempt.error = report.error
+    attempt.retry_after = report.retry_after
+    attempt.conclusive = report.conclusive
+    attempt.ended_at = now
+    attempt.end_seq = log.next_seq()
+    log.changes.report = attempt
+
+
+def _harm_of_late_success(
+    evidence: Evidence, attempt: Attempt, was_applied: bool, ruled_out: bool
+) -> str | None:
+    log, ref = evidence.log, attempt.ref
+    if attempt.kind is Kind.VERIFY:
+        # It changed nothing itself, but may contradict what the run has acted on.
+        if log.state in FINAL and not (was_applied or evidence.doubts()):
+            return "was found applied after the run had ended without it"
+        return None
+    if ref.side is Side.STEP and ref.undo in log.attempts:
+        return "succeeded after its compensation had begun, so its effect may stand"
+    if ruled_out and not _covers_repeats(evidence, attempt):
+        return "succeeded after it was ruled not applied and repeated: it may have applied twice"
+    gave_up = log.state in FINAL or (
+        ref.side is Side.STEP and (log.first(EventType.ROLLBACK) or evidence.last(EventType.SKIP))
+    )
+    if ruled_out and gave_up and not was_applied:
+        return "succeeded after it was ruled not applied and the run had moved on"
+    return None
+
+
+def _covers_repeats(evidence: Evidence, late: Attempt) -> bool:
+    """Whether the provider will have taken `late` and every call after it for one."""
+    repeats = [
+        call
+        for call in evidence.calls
+        if call.seq > late.seq and call.outcome in {None, Outcome.APPLIED, *NO_ANSWER}
+    ]
+    first_use = next(call.started_at for call in evidence.calls if call.key == late.key)
+    return all(
+        call.key == late.key
+        and max(late.over_at, call.over_at) <= first_use + call.terms.stricter(late.terms).window
+        for call in repeats
+    )

@@ -1,0 +1,62 @@
+"""The options that safety rests on, as each attempt stores them."""
+
+import json
+import math
+from dataclasses import asdict, dataclass
+from functools import cached_property, lru_cache
+from typing import Literal
+
+MAX_DURATION = 10 * 366 * 86400.0
+
+IfFails = Literal["continue", "rollback", "park"]
+_BY_CAUTION: tuple[IfFails, ...] = ("continue", "rollback", "park")
+
+
+@dataclass(frozen=True)
+class Terms:
+    timeout: float
+    settle: float
+    attempts: int
+    # How long the provider drops repeats of a key: 0 is never, infinity is always.
+    window: float = 0
+    atomic: bool = False
+    irreversible: bool = False
+    harmless: bool = False
+    if_fails: IfFails = "rollback"
+    compensation: str | None = None
+    safe_if_absent: bool = False
+
+    def stricter(self, other: "Terms") -> "Terms":
+        """What holds when an attempt was claimed under `other` and the code now says `self`."""
+        if other == self:
+            return self
+        return Terms(
+            timeout=self.timeout,
+            settle=max(self.settle, other.settle),
+            attempts=min(self.attempts, other.attempts),
+            window=min(self.window, other.window),
+            atomic=self.atomic and other.atomic,
+            irreversible=self.irreversible or other.irreversible,
+            harmless=self.harmless and other.harmless,
+            if_fails=max(self.if_fails, other.if_fails, key=_BY_CAUTION.index),
+            compensation=self.compensation or other.compensation,
+            safe_if_absent=self.safe_if_absent and other.safe_if_absent,
+        )
+
+    @cached_property
+    def stored(self) -> str:
+        """JSON without the fields that are at their defaults, which must therefore never change."""
+        fields = {
+            name: value
+            for name, value in asdict(self).items()
+            if value != getattr(Terms, name, None)
+        }
+        if self.window == math.inf:
+            fields["window"] = "inf"
+        return json.dumps(fields, separators=(",", ":"))
+
+    @staticmethod
+    @lru_cache(maxsize=4096)
+    def parse(stored: str) -> "Terms":
+        fields = json.loads(stored)
+        return Terms(**{**fields, "window": float(fields.get("window", 0))})

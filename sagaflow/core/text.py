@@ -1,0 +1,40 @@
+"""Other people's text, made safe to store and to print."""
+
+from typing import NamedTuple
+
+MAX_ERROR_LENGTH = 2000
+
+
+class ErrorInfo(NamedTuple):
+    type: str
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.type}: {self.text}" if self.text else self.type
+
+
+def printable(text: str) -> str:
+    """One line with control characters, NUL and lone surrogates spelled out as escapes."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def brief(text: str, limit: int = MAX_ERROR_LENGTH) -> str:
+    return printable(text if len(text) <= limit else text[:limit] + "…")
+
+
+def describe(error: BaseException) -> ErrorInfo:
+    try:
+        text = str.__str__(str(error))
+    except BaseException:  # A broken __str__ must not cost us the report.
+        text = "(the exception could not be turned into text)"
+    return ErrorInfo(brief(type(error).__name__), brief(text))
+
+
+def span(seconds: float) -> str:
+    """A duration as a person would say it."""
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{round(seconds / size, 1):g} {unit}"
+    return f"{round(seconds, 2):g} s"

@@ -1,0 +1,1 @@
+"""Runs sagas on Celery: tasks, attempts, leases, wake-ups and the sweeper."""

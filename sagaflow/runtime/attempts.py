@@ -1,0 +1,94 @@
+"""Runs one claimed attempt: checks, calls, reports."""
+
+import logging
+import traceback
+
+from sagaflow.core.context import Context
+from sagaflow.core.reports import Report
+from sagaflow.core.states import NO_ANSWER, Kind, Outcome
+from sagaflow.core.text import ErrorInfo, describe, printable
+from sagaflow.runtime.calls import call, timed_out
+from sagaflow.runtime.turn import Claim, Turn
+from sagaflow.store.transactions import AtomicTransaction
+
+logger = logging.getLogger("sagaflow")
+
+_TOO_LATE = Report(
+    Outcome.NOT_STARTED,
+    error=ErrorInfo("LeaseLapsed", "the worker was held up between its claim and its call"),
+)
+
+
+def run_attempt(turn: Turn) -> Report:
+    """On return the attempt is recorded, and `turn.claimed` is the next one or None."""
+    claim = turn.claimed
+    assert claim is not None
+    attempt, keeper = claim.attempt, turn.engine.leases.get()
+    lease = keeper.hold(turn.run_id, attempt.seq, attempt.deadline - turn.loaded.clock.latest())
+    try:
+        report, error = (
+            _call_atomically(turn, claim) if attempt.terms.atomic else _call(turn, claim)
+        )
+        lease.calling = False
+        stopping = isinstance(error, SystemExit | KeyboardInterrupt)
+        if turn.claimed is claim:
+            turn.report(report, last=stopping or report is _TOO_LATE)
+    finally:
+        keeper.release(lease)
+    if report.outcome in NO_ANSWER:
+        _log_failure(turn.run_id, claim, report, error)
+    if error is not None and stopping:
+        raise error
+    return report
+
+
+def _call(
+    turn: Turn, claim: Claim, transaction: AtomicTransaction | None = None
+) -> tuple[Report, BaseException | None]:
+    attempt, clock = claim.attempt, turn.loaded.clock
+    session = transaction.session if transaction else None
+    context = Context(turn.loaded.log, attempt, claim.input_codec, clock.latest, session)
+    # An atomic attempt is fenced at its commit, so only its deadline matters here.
+    limit = attempt.deadline if transaction else min(attempt.lease_until, attempt.deadline)
+    if attempt.outcome is not None or clock.latest() >= limit:
+        return _TOO_LATE, None
+    return call(claim.action, attempt.kind, context, interrupt=not turn.eager)
+
+
+def _call_atomically(turn: Turn, claim: Claim) -> tuple[Report, BaseException | None]:
+    """After an error here the log alone knows whether the commit went through; `report` asks."""
+    deadline, clock = claim.attempt.deadline, turn.loaded.clock
+    outcome: tuple[Report, BaseException | None] | None = None
+    try:
+        with turn.engine.atomic(max(deadline - clock.latest(), 0)) as transaction:
+            outcome = _call(turn, claim, transaction)
+            if outcome[0].outcome is Outcome.APPLIED:
+                if clock.earliest() > deadline:
+                    return timed_out(claim.action), None
+                transaction.end_action()
+                turn.commit(outcome[0], transaction)
+        return outcome
+    except Exception as error:
+        if outcome and (outcome[0].outcome is not Outcome.APPLIED or turn.claimed is not claim):
+            return outcome  # Only the tidying up failed.
+        rejected = outcome is not None and isinstance(error, claim.action.rejected_on)
+        return Report(Outcome.REJECTED if rejected else Outcome.ERROR, error=describe(error)), error
+
+
+def _log_failure(run_id: str, claim: Claim, report: Report, error: BaseException | None) -> None:
+    attempt = claim.attempt
+    if attempt.kind is Kind.VERIFY:
+        meaning = "could not be verified"
+    else:
+        meaning = "was rolled back" if attempt.terms.atomic else "may have been applied"
+    frames = traceback.format_tb(error.__traceback__) if error else []
+    logger.warning(
+        "Run %s: %s, attempt %d, %s: %s%s",
+        printable(run_id),
+        attempt.action,
+        attempt.number,
+        meaning,
+        report.error,
+        "".join(["\n", *frames]).rstrip(),
+        extra={"run_id": run_id, "step": attempt.action},
+    )

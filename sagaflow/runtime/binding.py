@@ -1,0 +1,26 @@
+"""Attaches an engine to its Celery app."""
+
+from typing import Any
+
+from sagaflow.core.definitions import Action
+from sagaflow.core.errors import ConfigurationError
+from sagaflow.runtime.engine import Engine
+from sagaflow.runtime.tasks import Tasks
+from sagaflow.runtime.worker import add_worker_step
+
+
+def bind(engine: Engine) -> None:
+    """The first Sagaflow of a Celery app owns its tasks. Any other can only read and cancel."""
+    if getattr(engine.celery, "_has_sagaflow", False):
+        engine.catalog.subscribe(_refuse)
+        return
+    engine.celery._has_sagaflow = True
+    engine.catalog.subscribe(Tasks(engine).add)
+    add_worker_step(engine)
+
+
+def _refuse(action: Action[Any, Any]) -> None:
+    raise ConfigurationError(
+        f"{action} is declared on a second Sagaflow of the same Celery app. "
+        "Create one Sagaflow, and import it wherever steps are declared."
+    )

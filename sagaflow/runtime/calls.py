@@ -1,0 +1,66 @@
+"""Calls the user's function for one attempt, and says what that means."""
+
+from functools import partial
+from typing import Any
+
+from sagaflow.core.context import Context
+from sagaflow.core.definitions import Action, Step
+from sagaflow.core.errors import InvalidValue
+from sagaflow.core.outcomes import Applied, NotApplied, Rejected, TryAgain
+from sagaflow.core.reports import Report
+from sagaflow.core.states import Kind, Outcome
+from sagaflow.core.text import ErrorInfo, describe, span
+from sagaflow.runtime.timeouts import TimeLimit
+
+
+def call(
+    action: Action[Any, Any], kind: Kind, context: Context[Any], *, interrupt: bool
+) -> tuple[Report, BaseException | None]:
+    """Never raises: it returns the exception, if there was one, beside the report."""
+    function = action.verifier if kind is Kind.VERIFY else action.function
+    assert function is not None
+    limit = TimeLimit(context.time_left, interrupt=interrupt)
+    value, error = None, None
+    try:
+        value = limit.call(partial(function, context))
+    except BaseException as raised:
+        error = raised
+    if limit.expired:
+        return timed_out(action), error
+    if error is not None:
+        return _raised(action, kind, error), error
+    if kind is Kind.CALL:
+        return _applied(action, value), None
+    if isinstance(value, Applied):
+        return _applied(action, value.result), None
+    if isinstance(value, NotApplied):
+        return Report(Outcome.NOT_APPLIED), None
+    problem = f"verify must return Applied(result) or NotApplied(), not {type(value).__name__}"
+    return Report(Outcome.ERROR, error=describe(TypeError(problem))), None
+
+
+def timed_out(action: Action[Any, Any]) -> Report:
+    text = f"no answer within {span(action.terms.timeout)}"
+    return Report(Outcome.TIMEOUT, error=ErrorInfo("Timeout", text))
+
+
+def _applied(action: Action[Any, Any], value: object) -> Report:
+    if not isinstance(action, Step):
+        return Report(Outcome.APPLIED, "null")
+    try:
+        return Report(Outcome.APPLIED, action.codec.encode(value))
+    except InvalidValue as error:
+        # Rule 10: the effect stands all the same, unless it can still be rolled back.
+        outcome = Outcome.REJECTED if action.terms.atomic else Outcome.APPLIED
+        return Report(outcome, error=describe(error))
+
+
+def _raised(action: Action[Any, Any], kind: Kind, error: BaseException) -> Report:
+    info = describe(error)
+    if isinstance(error, TryAgain):
+        outcome = Outcome.TRY_AGAIN if kind is Kind.CALL else Outcome.ERROR
+        return Report(outcome, error=info, retry_after=getattr(error, "after", None))
+    if kind is Kind.CALL and isinstance(error, (Rejected, *action.rejected_on)):
+        conclusive = isinstance(error, Rejected) and bool(getattr(error, "conclusive", False))
+        return Report(Outcome.REJECTED, error=info, conclusive=conclusive)
+    return Report(Outcome.ERROR, error=info)

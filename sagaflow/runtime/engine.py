@@ -1,0 +1,137 @@
+"""What one Sagaflow is bound to, and the load, decide, save that every writer does."""
+
+import logging
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
+
+from celery import Celery
+
+from sagaflow.core import plain
+from sagaflow.core.advance import advance
+from sagaflow.core.catalog import Catalog, SagaDefinition
+from sagaflow.core.errors import RunConflict
+from sagaflow.core.log import Alert, Log, Ref
+from sagaflow.core.text import printable
+from sagaflow.runtime.leases import LeaseKeeper
+from sagaflow.runtime.publisher import COORDINATE, Message, Publisher
+from sagaflow.runtime.routes import Routes
+from sagaflow.runtime.schedule import schedule
+from sagaflow.settings import Settings
+from sagaflow.store import runs
+from sagaflow.store.database import Database
+from sagaflow.store.per_process import PerProcess
+from sagaflow.store.runs import Loaded
+from sagaflow.store.schema import require_schema
+from sagaflow.store.transactions import AtomicTransaction, CallerTransaction, atomic_transaction
+
+logger = logging.getLogger("sagaflow")
+
+
+class Engine:
+    def __init__(self, celery: Celery, catalog: Catalog, settings: Settings) -> None:
+        url = settings.database_url.get_secret_value()
+        self.celery = celery
+        self.catalog = catalog
+        self.settings = settings
+        self.database = Database(url, settings.pool_size)
+        self.routes = Routes(celery, catalog, inline=settings.inline)
+        self.publisher = PerProcess(partial(Publisher, celery))
+        self.leases = PerProcess(lambda: LeaseKeeper(Database(url), settings.lease))
+        self.atomic: Callable[[float], AbstractContextManager[AtomicTransaction]] = partial(
+            atomic_transaction, self.database
+        )
+        self._checked: set[object] = set()
+
+    @property
+    def eager(self) -> bool:
+        return bool(self.celery.conf.task_always_eager)
+
+    def require_schema(self, joined: CallerTransaction | None = None) -> None:
+        database = joined and joined.database
+        if database not in self._checked:
+            if joined:
+                require_schema(joined, "The database of this transaction")
+            else:
+                require_schema(self.database)
+            self._checked.add(database)
+
+    def start(
+        self, saga: SagaDefinition, id: str, input: str, joined: CallerTransaction | None = None
+    ) -> Loaded:
+        self.routes.check()
+        self.require_schema(joined)
+        executor = joined or self.database
+        route = self.routes.of(saga.plan, Ref(saga.plan.steps[0]))
+        publish = self._will_publish(joined)
+        if started := runs.insert(executor, id, saga, input, route.queue, sent=publish):
+            if publish:
+                self._send_after(joined, [Message(route.task, id, route.queue)])
+            return started
+        existing = runs.load(executor, id)
+        if existing.log.saga != saga.name:
+            raise RunConflict(
+                f"Run {id!r} belongs to saga {existing.log.saga!r}, not {saga.name!r}. "
+                "Ids are unique across sagas: use another, such as one with a prefix."
+            )
+        if existing.log.input != input and plain.fingerprint(
+            existing.log.input
+        ) != plain.fingerprint(input):
+            raise RunConflict(
+                f"Run {id!r} was started with another input. Use a new id for a new run."
+            )
+        return existing
+
+    def change(
+        self, id: str, move: Callable[[Log, float], None], joined: CallerTransaction | None = None
+    ) -> Loaded:
+        """Applies `move` to the run as it stands, again if someone else writes first."""
+        self.require_schema(joined)
+        executor = joined or self.database
+        while True:
+            loaded = runs.load(executor, id)
+            log, now = loaded.log, loaded.clock.earliest()
+            move(log, now)
+            if not log.changed:
+                return loaded
+            decision = advance(log, self.catalog, now)
+            work = [(each.at, self.routes.of(log.plan, each.ref)) for each in decision.work]
+            messages = schedule(log, work, now, publish=self._will_publish(joined))
+            alerts = log.changes.alerts
+            if runs.save(executor, loaded):
+                self._send_after(joined, messages)
+                log_alerts(alerts)
+                return loaded
+
+    def send(self, messages: list[Message]) -> None:
+        for message in messages:
+            if self.eager:
+                self.drive(str(message.subject), message.queue)
+            else:
+                self.publisher.get().send(message)
+
+    def drive(self, id: str, queue: str) -> None:
+        """Does what is due in the calling process: the meaning of `task_always_eager`."""
+        self.celery.tasks[COORDINATE].apply((id, queue), throw=True)
+
+    def close(self) -> None:
+        self.database.close()
+        self.publisher.get().close()
+
+    def _will_publish(self, joined: CallerTransaction | None) -> bool:
+        return self.publisher.get().available and (joined is None or joined.announces_commit)
+
+    def _send_after(self, joined: CallerTransaction | None, messages: list[Message]) -> None:
+        if joined is None:
+            self.send(messages)
+        elif messages:
+            joined.after_commit(partial(self.send, messages))
+
+
+def log_alerts(alerts: list[Alert]) -> None:
+    for type, _, data in alerts:
+        level = logging.INFO if type == "dead_letter.resolved" else logging.ERROR
+        extra = {"run_id": data["run_id"], "step": data["action"]}
+        logger.log(
+            level, "%s: run %s: %s", type, printable(data["run_id"]), data["detail"], extra=extra
+        )

@@ -1,0 +1,101 @@
+"""Sends wake-ups. Losing one delays a run and changes nothing else, so this never raises."""
+
+import logging
+import threading
+from contextlib import suppress
+from functools import cached_property
+from time import monotonic
+from typing import NamedTuple
+
+import kombu
+from celery import Celery
+
+from sagaflow.core.text import describe
+from sagaflow.runtime import celery_internals
+
+logger = logging.getLogger("sagaflow")
+
+COORDINATE = "sagaflow.coordinate"
+PROBE = "sagaflow.probe"
+
+_TIMEOUT = 1
+_IMPATIENT = {
+    "max_retries": 0,
+    "retry_on_timeout": False,
+    "socket_connect_timeout": _TIMEOUT,
+    "socket_timeout": _TIMEOUT,
+    "read_timeout": _TIMEOUT,
+    "write_timeout": _TIMEOUT,
+}
+
+
+class Message(NamedTuple):
+    task: str
+    subject: str | float  # A run's id, or a probe's sending time.
+    queue: str
+
+
+def serializer_for(celery: Celery) -> str:
+    accepted = set(celery.conf.accept_content or ())
+    return "json" if accepted & {"json", "application/json"} else str(celery.conf.task_serializer)
+
+
+class Publisher:
+    """One connection of our own, so that the host's patience with its broker stays its own."""
+
+    def __init__(self, celery: Celery, rest: float = 5) -> None:
+        """After a failure it tries nothing for `rest` seconds."""
+        self._celery = celery
+        self._rest = rest
+        self._lock = threading.Lock()
+        self._producer: kombu.Producer | None = None
+        self._resting_until = 0.0
+
+    @property
+    def available(self) -> bool:
+        return monotonic() >= self._resting_until
+
+    def send(self, message: Message) -> bool:
+        with self._lock:
+            while self.available:
+                reused, began = self._producer is not None, monotonic()
+                try:
+                    self._publish(message)
+                except Exception as error:
+                    self._disconnect()
+                    if reused and monotonic() - began < _TIMEOUT / 4:
+                        continue  # It had only gone stale.
+                    self._resting_until = monotonic() + self._rest
+                    logger.warning(
+                        "The broker did not take a wake-up (%s). "
+                        "No run is lost: the sweeper sends it again.",
+                        describe(error),
+                    )
+                else:
+                    return True
+            return False
+
+    def close(self) -> None:
+        with self._lock:
+            self._disconnect()
+
+    @cached_property
+    def _serializer(self) -> str:
+        return serializer_for(self._celery)
+
+    def _publish(self, message: Message) -> None:
+        if self._producer is None:
+            connection = self._celery.connection_for_write(
+                connect_timeout=_TIMEOUT, transport_options=_IMPATIENT
+            )
+            self._producer = kombu.Producer(connection, auto_declare=False)
+        task, subject, queue = message
+        celery_internals.send(
+            self._celery, self._producer, task, (subject, queue), queue, self._serializer
+        )
+
+    def _disconnect(self) -> None:
+        producer, self._producer = self._producer, None
+        if producer is not None:
+            with suppress(Exception):  # Not close(), which would talk to the broker.
+                producer.__connection__.collect(socket_timeout=_TIMEOUT)

@@ -1,0 +1,67 @@
+"""Which task and which queue each action goes to."""
+
+from typing import Any, NamedTuple
+
+from celery import Celery
+from celery.exceptions import QueueNotFound
+from celery.utils.time import rate
+
+from sagaflow.core.catalog import Catalog
+from sagaflow.core.definitions import Action
+from sagaflow.core.errors import ConfigurationError
+from sagaflow.core.log import Ref
+from sagaflow.core.plan import Plan
+from sagaflow.core.states import Side
+from sagaflow.runtime import celery_internals
+from sagaflow.runtime.publisher import COORDINATE
+
+
+class Route(NamedTuple):
+    queue: str
+    # The coordinator, which runs the action in-process, unless it needs a message of its own.
+    task: str = COORDINATE
+    # How long its message may sit in a worker, behind a rate limit, while probes overtake it.
+    held_for: float = 0
+
+
+def task_name(side: Side, name: str) -> str:
+    return f"sagaflow.{side}.{name}"
+
+
+class Routes:
+    def __init__(self, celery: Celery, catalog: Catalog, *, inline: bool) -> None:
+        self._celery = celery
+        self._catalog = catalog
+        self._inline = inline
+        self._known: dict[str, Route] = {}
+
+    def of(self, plan: Plan, ref: Ref) -> Route:
+        if action := self._catalog.action(ref):
+            return self._of_action(action)
+        queue = plan.queues.get(ref.step)
+        return Route(queue or self._queue_of(task_name(Side.STEP, ref.step)))
+
+    def check(self) -> None:
+        """Finds a routing mistake now, and not between an effect and its report."""
+        if len(self._known) < len(self._catalog.actions):
+            for action in list(self._catalog.actions.values()):
+                self._of_action(action)
+
+    def _of_action(self, action: Action[Any, Any]) -> Route:
+        if action.name not in self._known:
+            name = task_name(action.side, action.name)
+            queue = self._queue_of(name)
+            if per_second := rate(self._celery.tasks[name].rate_limit):
+                route = Route(queue, name, held_for=10 + 20 / per_second)
+            else:
+                route = Route(queue, COORDINATE if self._inline else name)
+            self._known[action.name] = route
+        return self._known[action.name]
+
+    def _queue_of(self, name: str) -> str:
+        try:
+            return celery_internals.queue_of(self._celery, name)
+        except QueueNotFound as error:
+            raise ConfigurationError(
+                f"Task {name} cannot be routed: {error.args[0]}. Add that queue to task_queues."
+            ) from error

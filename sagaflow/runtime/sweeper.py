@@ -1,0 +1,97 @@
+"""Keeps runs moving when no message will: timers, lost workers and lost messages."""
+
+import logging
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from time import monotonic
+
+from celery import Celery
+
+from sagaflow.core.errors import SagaflowError
+from sagaflow.runtime.publisher import COORDINATE, PROBE, Message, Publisher
+from sagaflow.settings import Settings
+from sagaflow.store import leases, wakes
+from sagaflow.store.database import Database
+from sagaflow.store.schema import require_schema
+
+logger = logging.getLogger("sagaflow.sweeper")
+
+BATCH = 500
+_TICK = 0.2
+
+
+@dataclass
+class Duty:
+    """A bounded pass that returns how much it did. After a full batch it runs again at once."""
+
+    run: Callable[[], int]
+    every: float
+    due: float = 0
+
+
+class Sweeper:
+    """Needs none of the application's code. Any number may run, with no leader."""
+
+    def __init__(self, celery: Celery, settings: Settings) -> None:
+        self._settings = settings
+        self._database = Database(settings.database_url.get_secret_value())
+        self._publisher = Publisher(celery, rest=2)
+        self._expiry = Duty(self.expire_leases, every=0.4)
+        self._duties = [
+            self._expiry,
+            Duty(self.find_lost_messages, every=0.4),
+            Duty(self.wake_due_runs, every=0),
+        ]
+
+    def run(self, stop: threading.Event) -> None:
+        healthy, complaint = False, ""
+        while not stop.is_set():
+            try:
+                if not healthy:
+                    require_schema(self._database)
+                    wakes.hurry_probes(self._database)  # A worker may have come with us.
+                    logger.info("The sweeper is running.")
+                    healthy, complaint = True, ""
+                if not self._pass():
+                    stop.wait(_TICK)
+            except SagaflowError as error:
+                if str(error) != complaint:
+                    logger.error("The sweeper is waiting. %s", error)
+                healthy, complaint = False, str(error)
+                stop.wait(0.5)
+                # Nobody could renew a lease meanwhile, so let live workers do that first.
+                self._expiry.due = monotonic() + self._settings.lease / 2
+        self._database.close()
+        self._publisher.close()
+
+    def expire_leases(self) -> int:
+        if count := leases.expire(self._database, BATCH):
+            logger.warning("%d attempt(s) lost their worker.", count)
+        return count
+
+    def wake_due_runs(self) -> int:
+        if not self._publisher.available:
+            return 0
+        due = wakes.take_due(self._database, BATCH)
+        for run_id, queue in due:
+            self._publisher.send(Message(COORDINATE, run_id, queue))
+        return len(due)
+
+    def find_lost_messages(self) -> int:
+        if count := wakes.release_lost(self._database, BATCH):
+            logger.info("%d wake-up(s) were lost, and will be sent again.", count)
+        elif self._publisher.available:
+            for queue, sent_at in wakes.take_probes(self._database):
+                self._publisher.send(Message(PROBE, sent_at, queue))
+        return count
+
+    def _pass(self) -> bool:
+        """Says whether there is more to do right away."""
+        more = False
+        for duty in self._duties:
+            if monotonic() >= duty.due:
+                full = duty.run() >= BATCH
+                duty.due = 0 if full else monotonic() + duty.every
+                more |= full
+        return more

@@ -1,0 +1,84 @@
+"""Ends a call at its deadline, as far as the pool allows."""
+
+import asyncio
+import faulthandler
+import inspect
+import signal
+import sys
+import threading
+from collections.abc import Awaitable, Callable
+from time import monotonic
+from types import FrameType
+
+from sagaflow.runtime import celery_internals
+
+_KILL_AFTER = 2  # Seconds past the deadline, for code that a signal cannot interrupt.
+_CANCEL_TIME = 0.4  # What a coroutine gets to unwind in before the signal comes.
+_threads = threading.local()
+
+
+class AttemptTimeout(BaseException):
+    """Not an Exception, so that an action's `except Exception` cannot swallow it."""
+
+
+class TimeLimit:
+    """For one call. `expired` stays true whatever the call does with the interruption."""
+
+    def __init__(self, seconds: float, *, interrupt: bool) -> None:
+        """Signals are for a worker's own processes, and only the main thread receives them."""
+        self.expired = False
+        self._deadline = monotonic() + seconds
+        self._alarm = interrupt and threading.current_thread() is threading.main_thread()
+        self._kill = self._alarm and celery_internals.in_pool_child()
+
+    def call(self, function: Callable[[], object]) -> object:
+        if not self._alarm:
+            return self._finish(function())
+        previous = signal.signal(signal.SIGALRM, self._interrupt)
+        try:
+            try:
+                if self._kill:
+                    faulthandler.dump_traceback_later(
+                        self._left() + _KILL_AFTER, exit=True, file=sys.__stderr__ or 2
+                    )
+                signal.setitimer(signal.ITIMER_REAL, self._left())
+                return self._finish(function())
+            finally:
+                signal.setitimer(signal.ITIMER_REAL, 0)
+        finally:  # Apart, because the alarm may go off inside the block above.
+            signal.signal(signal.SIGALRM, previous)
+            if self._kill:
+                faulthandler.cancel_dump_traceback_later()
+
+    def _left(self) -> float:
+        return max(self._deadline - monotonic(), 0.001)
+
+    def _interrupt(self, number: int, frame: FrameType | None) -> None:
+        self.expired = True
+        raise AttemptTimeout
+
+    def _finish(self, value: object) -> object:
+        if not inspect.isawaitable(value):
+            return value
+        if self._alarm:
+            signal.setitimer(signal.ITIMER_REAL, self._left() + _CANCEL_TIME)
+        # One loop for each thread, because async clients are tied to the loop they first ran on.
+        if not hasattr(_threads, "loop"):
+            _threads.loop = asyncio.new_event_loop()
+        loop: asyncio.AbstractEventLoop = _threads.loop
+        try:
+            return loop.run_until_complete(self._within_time(value))
+        finally:
+            # What the call left running must not have its effect during some later attempt.
+            if leftovers := asyncio.all_tasks(loop):
+                for task in leftovers:
+                    task.cancel()
+                loop.run_until_complete(asyncio.gather(*leftovers, return_exceptions=True))
+
+    async def _within_time(self, awaitable: Awaitable[object]) -> object:
+        limit = asyncio.timeout(self._left())
+        try:
+            async with limit:
+                return await awaitable
+        finally:
+            self.expired |= limit.expired()

@@ -1,0 +1,203 @@
+"""A worker's turn at a run: from one message until there is nothing left for it to claim."""
+
+import logging
+import time
+from typing import Any, NamedTuple
+from uuid import uuid4
+
+from sagaflow.core.advance import advance, claim
+from sagaflow.core.codec import Codec
+from sagaflow.core.definitions import Action
+from sagaflow.core.errors import DatabaseUnavailable, InvalidValue
+from sagaflow.core.log import Attempt, Log, Ref
+from sagaflow.core.reports import Report, record
+from sagaflow.core.states import NO_ANSWER, Outcome, RunState, Side
+from sagaflow.core.text import printable
+from sagaflow.core.verdict import Work
+from sagaflow.runtime.engine import Engine, log_alerts
+from sagaflow.runtime.missing import postpone
+from sagaflow.runtime.publisher import COORDINATE, Message
+from sagaflow.runtime.routes import Route
+from sagaflow.runtime.schedule import schedule
+from sagaflow.store import runs
+from sagaflow.store.database import Executor
+from sagaflow.store.runs import Loaded
+from sagaflow.store.transactions import AtomicTransaction
+
+logger = logging.getLogger("sagaflow")
+
+# After this long the run goes to the back of the queue, which keeps things fair and a warm
+# shutdown short.
+TURN_SECONDS = 1
+
+
+class Claim(NamedTuple):
+    attempt: Attempt
+    action: Action[Any, Any]
+    input_codec: Codec
+
+
+class LeaseLost(Exception):
+    """An atomic attempt must not commit: the run has gone on without it."""
+
+
+class Turn:
+    def __init__(
+        self, engine: Engine, message: Message, worker: str, *, eager: bool = False
+    ) -> None:
+        self.engine = engine
+        self.run_id = str(message.subject)
+        self.eager = eager
+        self.claimed: Claim | None = None
+        self.loaded: Loaded
+        self._message = message
+        self._worker = worker
+        self._ends_at = time.monotonic() + TURN_SECONDS
+        self._readable: Codec | None = None
+        self._stale = False  # `loaded` holds changes that may not have been saved.
+        # The next claim's id outlives a failed save, so that a lost reply can be looked up.
+        self._token = str(uuid4())
+
+    def begin(self) -> None:
+        self.loaded = runs.load(self.engine.database, self.run_id)
+        log, now = self.loaded.log, self.loaded.clock.earliest()
+        if log.state is RunState.PARKED and all(wake.due_at > now for wake in log.wakes.values()):
+            return  # A stray message must not move a run that a person may be looking at.
+        self._write_patiently(None)
+
+    def report(self, report: Report, *, last: bool = False) -> None:
+        """Records the claimed attempt and claims the next, in one commit."""
+        if last:
+            self._ends_at = 0
+        # Settling counts from the recorded end, so take it from the server, after the call.
+        self._stale |= report.outcome in NO_ANSWER
+        self._write_patiently(report)
+
+    def commit(self, report: Report, transaction: AtomicTransaction) -> None:
+        """As `report`, inside an atomic action's transaction. If it raises, call `report`."""
+        self._write(transaction, report, transaction)
+
+    def _write_patiently(self, report: Report | None) -> None:
+        """Giving up would turn a known outcome, or a call never made, into doubt."""
+        pause = 0.05
+        while True:
+            try:
+                self._write(self.engine.database, report)
+                return
+            except DatabaseUnavailable as error:
+                logger.warning(
+                    "Run %s: its log could not be written; trying again. %s",
+                    printable(self.run_id),
+                    error,
+                )
+                time.sleep(pause)
+                pause = min(pause * 2, 2)
+
+    def _write(
+        self, executor: Executor, report: Report | None, atomic: AtomicTransaction | None = None
+    ) -> None:
+        while True:
+            if self._stale:
+                self.loaded = runs.load(executor, self.run_id)
+            self._stale = True
+            log, now = self.loaded.log, self.loaded.clock.earliest()
+            if report and self.claimed:
+                self._record(log, self.claimed.attempt, report, now, fenced=atomic is not None)
+            claimed, messages = self._plan_next(log, now)
+            alerts = log.changes.alerts
+            if not log.changed or runs.save(executor, self.loaded):
+                break
+        if atomic:
+            atomic.commit()
+        self._stale, self.claimed, self._token = False, claimed, str(uuid4())
+        self.engine.send(messages)
+        log_alerts(alerts)
+
+    def _record(self, log: Log, mine: Attempt, report: Report, now: float, *, fenced: bool) -> None:
+        attempt = log.find(mine)
+        if attempt is None:  # A failover lost the claim. The key is derived, so it is not lost.
+            raise LeaseLost(f"the log of run {self.run_id!r} no longer holds this attempt")
+        if attempt.lost_at is not None:
+            self._ends_at = 0
+            if fenced:
+                raise LeaseLost("the attempt's lease lapsed before it could commit")
+        if attempt.end_seq is None:
+            record(log, self.engine.catalog, attempt, report, now)
+
+    def _plan_next(self, log: Log, now: float) -> tuple[Claim | None, list[Message]]:
+        if not log.changed and (mine := self._already_claimed(log)):
+            return mine, []
+        engine, first = self.engine, self.claimed is None
+        decision = advance(log, engine.catalog, now)
+        sent_here_for_it = first and not log.changed
+        claimed, rest = None, []
+        for work in decision.work:
+            at, route = work.at, engine.routes.of(log.plan, work.ref)
+            if work.kind is not None and at <= now and claimed is None:
+                action = engine.catalog.action(work.ref)
+                if action is None and sent_here_for_it and route.queue not in log.wakes:
+                    route = Route(self._message.queue)  # The sender knew better than our guess.
+                if self._may_take(route, first=first):
+                    taken = self._claim(log, work, now)
+                    if isinstance(taken, Claim):
+                        claimed = taken
+                        continue
+                    at = postpone(log, work.ref, taken, now, engine.settings.missing_step_after)
+            rest.append((at, route))
+        consumed = self._message.queue if first else None
+        publish = engine.publisher.get().available and not self.eager
+        return claimed, schedule(log, rest, now, consumed=consumed, publish=publish)
+
+    def _may_take(self, route: Route, *, first: bool) -> bool:
+        message = self._message
+        if self.eager:
+            return self._ends_at > 0
+        if message.task != COORDINATE:
+            return first and route.task == message.task
+        in_time = first or time.monotonic() < self._ends_at
+        return in_time and route.task == COORDINATE and route.queue == message.queue
+
+    def _claim(self, log: Log, work: Work, now: float) -> Claim | str:
+        """The claim, or why this worker cannot make it."""
+        able = self._means_for(log, work.ref)
+        if isinstance(able, str):
+            return able
+        action, codec = able
+        attempt = claim(
+            log,
+            work,
+            action,
+            now,
+            token=self._token,
+            lease=self.engine.settings.lease,
+            queue=self._message.queue,
+            worker=self._worker,
+        )
+        return Claim(attempt, action, codec)
+
+    def _means_for(self, log: Log, ref: Ref) -> tuple[Action[Any, Any], Codec] | str:
+        catalog = self.engine.catalog
+        action = catalog.action(ref)
+        if action is None:
+            what = "step" if ref.side is Side.STEP else "compensation for"
+            return f"its code has no {what} {ref.step!r}"
+        codec = catalog.input_codec(log.saga, ref)
+        if codec is None:
+            return f"its code has no saga {log.saga!r}"
+        if codec is not self._readable:
+            try:
+                codec.decode(log.input)
+            except InvalidValue as error:
+                return f"its code cannot read the run's input ({error})"
+            self._readable = codec
+        return action, codec
+
+    def _already_claimed(self, log: Log) -> Claim | None:
+        """Our own claim, from a save that was committed though its reply was lost."""
+        for attempts in log.attempts.values():
+            for attempt in attempts:
+                if attempt.id == self._token and attempt.outcome in (None, Outcome.LOST):
+                    means = self._means_for(log, attempt.ref)
+                    assert not isinstance(means, str)
+                    return Claim(attempt, *means)
+        return None

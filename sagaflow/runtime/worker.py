@@ -1,0 +1,91 @@
+"""What sagaflow adds to a starting `celery worker`."""
+
+import logging
+import os
+import pickle
+from typing import Any
+
+from celery import bootsteps
+from celery.utils.nodenames import node_format
+
+from sagaflow.core.errors import ConfigurationError, DatabaseUnavailable, SchemaError
+from sagaflow.runtime import celery_internals
+from sagaflow.runtime.engine import Engine
+from sagaflow.runtime.publisher import COORDINATE, PROBE, serializer_for
+from sagaflow.runtime.routes import task_name
+from sagaflow.runtime.supervisor import Brief, Supervisor
+
+logger = logging.getLogger("sagaflow")
+
+_TIME_TO_REPORT = 300
+_BUILT_IN_SERIALIZERS = ("json", "msgpack", "pickle", "yaml")
+
+
+def add_worker_step(engine: Engine) -> None:
+    class SagaflowStep(bootsteps.StartStopStep):  # type: ignore[misc]
+        supervisor: Supervisor | None = None
+
+        def create(self, worker: Any) -> None:
+            # Before the pool is forked, so that its children inherit all of this.
+            celery_internals.guard_torn_down_redis_channel()
+            engine.routes.check()
+            _lift_host_limits(engine, worker)
+
+        def start(self, worker: Any) -> None:
+            _check_schema(engine)
+            if engine.settings.sweeper:
+                self.supervisor = _start_sweeper(engine, worker)
+
+        def stop(self, worker: Any) -> None:
+            if self.supervisor:
+                self.supervisor.stop()
+
+        terminate = stop
+
+    engine.celery.steps["worker"].add(SagaflowStep)
+
+
+def _lift_host_limits(engine: Engine, worker: Any) -> None:
+    """The host's limits are for its own tasks. Ours are bounded by their actions' timeouts."""
+    actions = engine.catalog.actions.values()
+    limit = _TIME_TO_REPORT + max((action.terms.timeout for action in actions), default=0)
+    for name in (COORDINATE, PROBE, *(task_name(action.side, action.name) for action in actions)):
+        task = engine.celery.tasks[name]
+        if name in (COORDINATE, PROBE):
+            task.rate_limit = None
+        # Only where needed: the pool keeps each task's timer in memory until it would have fired.
+        if task.time_limit or worker.time_limit:
+            task.time_limit = limit
+        if task.soft_time_limit or worker.soft_time_limit:
+            task.soft_time_limit = limit
+
+
+def _check_schema(engine: Engine) -> None:
+    """The worker stays up either way: it has the host's tasks to run."""
+    try:
+        engine.require_schema()
+    except (DatabaseUnavailable, SchemaError) as error:
+        logger.error("Sagas cannot run yet. %s", error)
+    engine.database.close()
+
+
+def _start_sweeper(engine: Engine, worker: Any) -> Supervisor:
+    alternative = "Set SAGAFLOW_SWEEPER=false and run `sagaflow sweeper` beside the workers."
+    serializer = serializer_for(engine.celery)
+    if serializer not in _BUILT_IN_SERIALIZERS:
+        raise ConfigurationError(
+            f"A worker's own sweeper cannot use the serializer {serializer!r}. {alternative}"
+        )
+    brief = Brief(
+        parent=os.getpid(),
+        settings=engine.settings,
+        broker=celery_internals.broker_settings(engine.celery),
+        log_level=worker.loglevel or logging.WARNING,
+        log_file=node_format(worker.logfile, worker.hostname) if worker.logfile else None,
+    )
+    try:
+        return Supervisor(brief)
+    except (pickle.PicklingError, TypeError, AttributeError) as error:
+        raise ConfigurationError(
+            f"The broker settings cannot be passed to a sweeper process ({error}). {alternative}"
+        ) from error

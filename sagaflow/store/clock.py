@@ -1,0 +1,23 @@
+"""PostgreSQL's time, carried forward on the local monotonic clock between round trips."""
+
+from time import monotonic
+from typing import NamedTuple
+
+
+class Clock(NamedTuple):
+    """The server read its clock somewhere between `asked` and `answered`.
+
+    A process can be frozen in between, so each use takes the bound that is safe for it.
+    """
+
+    reading: float
+    asked: float
+    answered: float
+
+    def earliest(self) -> float:
+        """For "has enough time passed?"."""
+        return self.reading + (monotonic() - self.answered)
+
+    def latest(self) -> float:
+        """For "is there still time?"."""
+        return self.reading + (monotonic() - self.asked)

@@ -1,0 +1,108 @@
+"""sagaflow's own connections. They hold no session state, so any pooler may sit in between."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Protocol, cast
+
+import psycopg
+import sqlalchemy
+from psycopg import errors
+from psycopg.conninfo import conninfo_to_dict
+
+from sagaflow.core.errors import DatabaseUnavailable, SagaflowError, SchemaError
+from sagaflow.core.text import brief
+from sagaflow.store.per_process import PerProcess
+
+Parameters = Sequence[object] | Mapping[str, object]
+
+# Without these a server that vanishes is waited for until the kernel gives up.
+_CONNECTION_DEFAULTS = {
+    "application_name": "sagaflow",
+    "connect_timeout": 5,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 25_000,
+}
+_SCHEMA_FAULTS = (errors.InvalidSchemaName, errors.UndefinedTable, errors.UndefinedFunction)
+MIGRATE = "Run `sagaflow migrate`."
+
+
+class Executor(Protocol):
+    """Anything that runs one statement: our pool, or a transaction of the caller's."""
+
+    def scalar(self, sql: str, parameters: Sequence[object] = ()) -> Any: ...
+
+
+class Database:
+    def __init__(self, url: str, pool_size: int = 1) -> None:
+        self._options: dict[str, Any] = {
+            **_CONNECTION_DEFAULTS,
+            **conninfo_to_dict(url),
+            "client_encoding": "utf8",
+        }
+        self._engine = PerProcess(
+            lambda: sqlalchemy.create_engine(
+                "postgresql+psycopg://",
+                connect_args={**self._options, "prepare_threshold": None},
+                pool_size=pool_size,
+                max_overflow=0,
+                pool_use_lifo=True,
+                hide_parameters=True,  # They are inputs and results, and errors are logged.
+            )
+        )
+
+    def scalar(self, sql: str, parameters: Sequence[object] = ()) -> Any:
+        rows = self.rows(sql, parameters)
+        return rows[0][0] if rows else None
+
+    def rows(self, sql: str, parameters: Parameters = ()) -> list[tuple[Any, ...]]:
+        """Commits one statement. It must be safe to run twice: a dead connection is retried."""
+        try:
+            try:
+                return self._execute(sql, parameters)
+            except _Disconnected:
+                return self._execute(sql, parameters)
+        except (psycopg.Error, sqlalchemy.exc.SQLAlchemyError, _Disconnected) as error:
+            raise translate(error) from None
+
+    @contextmanager
+    def connect(self) -> Iterator[sqlalchemy.Connection]:
+        """A SQLAlchemy connection, whose transaction is rolled back unless it is committed."""
+        with self._engine.get().connect() as connection:
+            cast(psycopg.Connection, connection.connection.dbapi_connection).autocommit = False
+            yield connection
+
+    def close(self) -> None:
+        """Closes this process's idle connections. The next statement opens a new one."""
+        self._engine.get().dispose()
+
+    def _execute(self, sql: str, parameters: Parameters) -> list[tuple[Any, ...]]:
+        # psycopg directly: SQLAlchemy's execution layer costs more than these statements do.
+        pooled = self._engine.get().raw_connection()
+        connection = cast(psycopg.Connection, pooled.dbapi_connection)
+        try:
+            if not connection.autocommit:
+                connection.autocommit = True
+            cursor = connection.execute(sql, parameters or None)
+            return cursor.fetchall() if cursor.rownumber is not None else []
+        except psycopg.Error as error:
+            if not connection.closed:
+                raise
+            pooled.invalidate()
+            self.close()  # Whatever ended this one has probably ended the others.
+            raise _Disconnected(str(error)) from None
+        finally:
+            pooled.close()
+
+
+class _Disconnected(Exception):
+    pass
+
+
+def translate(error: Exception) -> SagaflowError:
+    cause = getattr(error, "orig", error)
+    if isinstance(cause, _SCHEMA_FAULTS):
+        return SchemaError(f"The database has no sagaflow schema, or an older one. {MIGRATE}")
+    # The first line only: those after it may quote a row's values.
+    return DatabaseUnavailable(f"PostgreSQL: {brief(str(cause).partition(chr(10))[0])}")

@@ -1,0 +1,37 @@
+"""Renews leases, and takes away those that have lapsed."""
+
+from collections.abc import Sequence
+
+from sagaflow.store.database import Database
+
+_RENEW = """
+UPDATE sagaflow.attempt SET lease_until = sagaflow.now() + make_interval(secs => %s)
+WHERE (run_id, seq) IN (
+    SELECT run_id, seq FROM sagaflow.attempt
+    JOIN unnest(%s::text[], %s::integer[]) AS held (run_id, seq) USING (run_id, seq)
+    WHERE outcome IS NULL
+    FOR UPDATE OF attempt SKIP LOCKED
+)
+"""
+
+_EXPIRE = """
+SELECT sagaflow.lose(run_id, seq) FROM (
+    SELECT a.run_id, a.seq FROM sagaflow.attempt a JOIN sagaflow.run r ON r.id = a.run_id
+    WHERE a.outcome IS NULL AND a.lease_until < (SELECT sagaflow.now())
+    ORDER BY a.lease_until LIMIT %s
+    FOR UPDATE OF r SKIP LOCKED
+) lapsed
+"""
+
+
+def renew(database: Database, attempts: Sequence[tuple[str, int]], lease: float) -> None:
+    run_ids, seqs = zip(*attempts, strict=True)
+    database.rows(_RENEW, (lease, list(run_ids), list(seqs)))
+
+
+def report_overdue(database: Database, run_id: str, seq: int, lease: float) -> None:
+    database.rows("SELECT sagaflow.still_running(%s, %s, %s)", (run_id, seq, lease))
+
+
+def expire(database: Database, limit: int) -> int:
+    return len(database.rows(_EXPIRE, (limit,)))

@@ -1,0 +1,10 @@
+"""Alembic's entry point. `store.schema.migrate` supplies the connection and the transaction."""
+
+from alembic import context
+
+context.configure(
+    connection=context.config.attributes["connection"],
+    version_table="version",
+    version_table_schema="sagaflow",
+)
+context.run_migrations()

@@ -1,0 +1,151 @@
+-- Functions, because PL/pgSQL keeps their plans without prepared statements, which a
+-- transaction pooler would break. Times cross as seconds since the epoch.
+-- Locks are always taken in this order: run, attempt, wake.
+
+-- The one clock. Write (SELECT sagaflow.now()) in a condition, or no index will be used.
+CREATE FUNCTION sagaflow.now() RETURNS timestamptz LANGUAGE sql VOLATILE
+AS 'SELECT clock_timestamp()';
+
+-- Returns the time, or NULL if the id is taken.
+CREATE FUNCTION sagaflow.start(
+    _id text, _saga text, _plan text, _input text, _secret text, _queue text,
+    _deadline double precision, _sent boolean
+) RETURNS double precision LANGUAGE plpgsql AS $$
+DECLARE
+    _now timestamptz := sagaflow.now();
+BEGIN
+    INSERT INTO sagaflow.run (id, created_at, updated_at, deadline, secret, saga, queue, plan, input)
+    VALUES (_id, _now, _now, _now + make_interval(secs => _deadline), _secret::uuid,
+            _saga, _queue, _plan, _input)
+    ON CONFLICT DO NOTHING;
+    IF NOT FOUND THEN
+        RETURN NULL;
+    END IF;
+    INSERT INTO sagaflow.wake VALUES (_id, _queue, _now, CASE WHEN _sent THEN _now END);
+    RETURN date_part('epoch', _now);
+END $$;
+
+-- One statement, so one snapshot. The rows are positional; store/runs.py names the fields.
+CREATE FUNCTION sagaflow.load(_id text) RETURNS text LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (
+        SELECT json_build_array(
+            date_part('epoch', sagaflow.now()),
+            json_build_array(
+                r.saga, r.plan, r.input, r.secret, r.queue, date_part('epoch', r.created_at),
+                date_part('epoch', r.deadline), r.state, date_part('epoch', r.updated_at), r.version
+            ),
+            (SELECT json_agg(json_build_array(
+                queue, date_part('epoch', due_at), date_part('epoch', sent_at)
+            )) FROM sagaflow.wake WHERE run_id = _id),
+            CASE WHEN r.version > 0 THEN (SELECT json_agg(json_build_array(
+                seq, id, step, side, kind, action, number, key, terms, queue, worker,
+                date_part('epoch', started_at), date_part('epoch', lease_until), overdue,
+                date_part('epoch', lost_at), outcome, end_seq, date_part('epoch', ended_at),
+                result, error_type, error_text, retry_after, conclusive
+            ) ORDER BY seq) FROM sagaflow.attempt WHERE run_id = _id) END,
+            CASE WHEN r.version > 0 THEN (SELECT json_agg(json_build_array(
+                seq, date_part('epoch', at), type, step, side, data
+            ) ORDER BY seq) FROM sagaflow.event WHERE run_id = _id) END,
+            CASE WHEN r.version > 0 THEN (SELECT json_agg(json_build_array(
+                seq, step, side, action, reason, detail, parks,
+                date_part('epoch', opened_at), date_part('epoch', resolved_at)
+            ) ORDER BY seq) FROM sagaflow.dead_letter WHERE run_id = _id) END
+        )::text
+        FROM sagaflow.run r WHERE r.id = _id
+    );
+END $$;
+
+-- Writes everything or nothing. Returns the time, or NULL if the run is no longer at _expected.
+CREATE FUNCTION sagaflow.save(
+    _id text, _expected integer, _version integer, _state text, _changes text
+) RETURNS double precision LANGUAGE plpgsql AS $$
+DECLARE
+    _c jsonb := _changes::jsonb;
+    _now timestamptz := sagaflow.now();
+BEGIN
+    UPDATE sagaflow.run SET version = _version, state = _state, updated_at = _now
+    WHERE id = _id AND version = _expected;
+    IF NOT FOUND THEN
+        RETURN NULL;
+    END IF;
+    IF _c ? 'report' THEN
+        UPDATE sagaflow.attempt SET
+            outcome = _c->'report'->>1, end_seq = (_c->'report'->2)::integer,
+            ended_at = to_timestamp((_c->'report'->3)::float8), result = _c->'report'->>4,
+            error_type = _c->'report'->>5, error_text = _c->'report'->>6,
+            retry_after = (_c->'report'->>7)::float8, conclusive = (_c->'report'->8)::boolean
+        WHERE run_id = _id AND seq = (_c->'report'->0)::integer;
+    END IF;
+    IF _c ? 'claim' THEN
+        INSERT INTO sagaflow.attempt (
+            run_id, seq, id, step, side, kind, action, number, key, terms, queue, worker,
+            started_at, lease_until
+        ) VALUES (
+            _id, (_c->'claim'->0)::integer, (_c->'claim'->>1)::uuid, _c->'claim'->>2,
+            _c->'claim'->>3, _c->'claim'->>4, _c->'claim'->>5, (_c->'claim'->6)::integer,
+            (_c->'claim'->>7)::uuid, _c->'claim'->>8, _c->'claim'->>9, _c->'claim'->>10,
+            to_timestamp((_c->'claim'->11)::float8), to_timestamp((_c->'claim'->12)::float8)
+        );
+    END IF;
+    IF _c ? 'wakes' THEN
+        DELETE FROM sagaflow.wake WHERE run_id = _id;
+        IF _c->'wakes' <> '[]' THEN
+            INSERT INTO sagaflow.wake
+            SELECT _id, w->>0, to_timestamp((w->1)::float8), to_timestamp((w->>2)::float8)
+            FROM jsonb_array_elements(_c->'wakes') w;
+        END IF;
+    END IF;
+    IF _c ? 'events' THEN
+        INSERT INTO sagaflow.event
+        SELECT _id, (e->0)::integer, to_timestamp((e->1)::float8), e->>2, e->>3, e->>4,
+               (e->>5)::json
+        FROM jsonb_array_elements(_c->'events') e;
+    END IF;
+    IF _c ? 'letters' THEN
+        INSERT INTO sagaflow.dead_letter
+        SELECT _id, (l->0)::integer, l->>1, l->>2, l->>3, l->>4, l->>5, (l->6)::boolean,
+               to_timestamp((l->7)::float8), to_timestamp((l->>8)::float8)
+        FROM jsonb_array_elements(_c->'letters') l
+        ON CONFLICT (run_id, seq) DO UPDATE SET resolved_at = excluded.resolved_at;
+    END IF;
+    IF _c ? 'alerts' THEN
+        INSERT INTO sagaflow.alert (run_id, type, letter, data, created_at)
+        SELECT _id, a->>0, (a->>1)::integer, (a->>2)::json, _now
+        FROM jsonb_array_elements(_c->'alerts') a;
+    END IF;
+    RETURN date_part('epoch', sagaflow.now());
+END $$;
+
+-- Takes an attempt's lease away and wakes its run. The caller holds the run's lock.
+CREATE FUNCTION sagaflow.lose(_run_id text, _seq integer) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    _now timestamptz := sagaflow.now();
+    _queue text;
+BEGIN
+    UPDATE sagaflow.attempt SET outcome = 'lost', lost_at = _now
+    WHERE run_id = _run_id AND seq = _seq AND outcome IS NULL AND (overdue OR lease_until < _now)
+    RETURNING queue INTO _queue;
+    IF FOUND THEN
+        UPDATE sagaflow.run SET version = version + 1, updated_at = _now WHERE id = _run_id;
+        INSERT INTO sagaflow.wake VALUES (_run_id, _queue, _now, NULL)
+        ON CONFLICT (run_id, queue) DO UPDATE SET due_at = _now, sent_at = NULL;
+    END IF;
+END $$;
+
+-- An attempt is still running after its deadline. It loses its lease, but has not ended. The
+-- version moves, so that nobody acts on a reading in which it had settled.
+CREATE FUNCTION sagaflow.still_running(_run_id text, _seq integer, _lease double precision)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE sagaflow.run SET version = version + 1 WHERE id = _run_id;
+    UPDATE sagaflow.attempt
+    SET overdue = true, lease_until = sagaflow.now() + make_interval(secs => _lease)
+    WHERE run_id = _run_id AND seq = _seq AND end_seq IS NULL;
+    PERFORM sagaflow.lose(_run_id, _seq);
+END $$;
+
+CREATE FUNCTION sagaflow.refuse_commit() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE EXCEPTION 'an atomic action cannot commit: sagaflow commits when the action returns';
+END $$;

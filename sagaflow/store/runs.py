@@ -1,0 +1,133 @@
+"""Starts, loads and saves a run's log, in one round trip each."""
+
+import json
+from dataclasses import dataclass
+from time import monotonic
+from typing import Any
+from uuid import uuid4
+
+from sagaflow.core.catalog import SagaDefinition
+from sagaflow.core.errors import RunNotFound
+from sagaflow.core.log import Attempt, Event, Letter, Log, Ref, Wake
+from sagaflow.core.plan import Plan
+from sagaflow.core.states import EventType, Kind, Outcome, Reason, RunState, Side
+from sagaflow.core.terms import Terms
+from sagaflow.core.text import ErrorInfo
+from sagaflow.store.clock import Clock
+from sagaflow.store.database import Executor
+
+_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+@dataclass(slots=True)
+class Loaded:
+    log: Log
+    clock: Clock
+
+
+def insert(
+    executor: Executor, id: str, saga: SagaDefinition, input: str, queue: str, *, sent: bool
+) -> Loaded | None:
+    """None if the id is taken. `sent` says that the caller will publish the first wake-up."""
+    secret, asked = str(uuid4()), monotonic()
+    now = executor.scalar(
+        "SELECT sagaflow.start(%s, %s, %s, %s, %s, %s, %s, %s)",
+        (id, saga.name, saga.plan.stored, input, secret, queue, saga.deadline, sent),
+    )
+    if now is None:
+        return None
+    deadline = None if saga.deadline is None else now + saga.deadline
+    log = Log(id, saga.name, saga.plan, input, secret, queue, now, deadline, updated_at=now)
+    log.wakes[queue] = Wake(now, now if sent else None)
+    return Loaded(log, Clock(now, asked, monotonic()))
+
+
+def load(executor: Executor, id: str) -> Loaded:
+    asked = monotonic()
+    document = executor.scalar("SELECT sagaflow.load(%s)", (id,))
+    answered = monotonic()
+    if document is None:
+        raise RunNotFound(f"There is no run {id!r}.")
+    now, run, wakes, attempts, events, letters = json.loads(document)
+    saga, plan, input, secret, queue, created_at, deadline, state, updated_at, version = run
+    log = Log(id, saga, Plan.parse(plan), input, secret, queue, created_at, deadline)
+    log.state, log.updated_at = RunState(state), updated_at
+    log.saved_version = log.version = version
+    log.wakes = {queue: Wake(due_at, sent_at) for queue, due_at, sent_at in wakes or ()}
+    for row in attempts or ():
+        log.index_attempt(_attempt(row))
+    for seq, at, type, step, side, data in events or ():
+        log.index_event(Event(EventType(type), step and Ref(step, Side(side)), data, seq, at))
+    for seq, step, side, action, reason, *rest in letters or ():
+        log.letters.append(Letter(seq, Ref(step, Side(side)), action, Reason(reason), *rest))
+    return Loaded(log, Clock(now, asked, answered))
+
+
+def save(executor: Executor, loaded: Loaded) -> bool:
+    """False if someone else wrote first. The log in memory is then of no further use."""
+    log, asked = loaded.log, monotonic()
+    now = executor.scalar(
+        "SELECT sagaflow.save(%s, %s, %s, %s, %s)",
+        (log.id, log.saved_version, log.version, log.state.value, _to_json(_changes(log))),
+    )
+    if now is None:
+        return False
+    loaded.clock = Clock(now, asked, monotonic())
+    log.updated_at = now
+    log.mark_saved()
+    return True
+
+
+def state_of(executor: Executor, id: str) -> RunState:
+    state = executor.scalar("SELECT state FROM sagaflow.run WHERE id = %s", (id,))
+    if state is None:
+        raise RunNotFound(f"There is no run {id!r}.")
+    return RunState(state)
+
+
+def _attempt(row: list[Any]) -> Attempt:
+    seq, id, step, side, kind, action, number, key, terms, queue, worker, *rest = row
+    started_at, lease_until, overdue, lost_at, outcome, end_seq, ended_at, *report = rest
+    result, error_type, error_text, retry_after, conclusive = report
+    return Attempt(
+        *(seq, id, Ref(step, Side(side)), Kind(kind), action, number, key, Terms.parse(terms)),
+        *(queue, worker, started_at, lease_until, overdue, lost_at),
+        outcome=outcome and Outcome(outcome),
+        end_seq=end_seq,
+        ended_at=ended_at,
+        result=result,
+        error=None if error_type is None else ErrorInfo(error_type, error_text),
+        retry_after=retry_after,
+        conclusive=conclusive,
+    )
+
+
+def _changes(log: Log) -> dict[str, object]:
+    changes = log.changes
+    rows: dict[str, object] = {}
+    if a := changes.report:
+        rows["report"] = (
+            *(a.seq, a.outcome, a.end_seq, a.ended_at, a.result),
+            *(a.error or (None, None)),
+            *(a.retry_after, a.conclusive),
+        )
+    if a := changes.claim:
+        rows["claim"] = (
+            *(a.seq, a.id, *a.ref, a.kind, a.action, a.number, a.key, a.terms.stored),
+            *(a.queue, a.worker, a.started_at, a.lease_until),
+        )
+    if changes.wakes:
+        rows["wakes"] = [(queue, *wake) for queue, wake in log.wakes.items()]
+    if changes.events:
+        rows["events"] = [
+            (e.seq, e.at, e.type, *(e.ref or (None, None)), _to_json(e.data))
+            for e in changes.events
+        ]
+    if changes.letters:
+        rows["letters"] = [
+            (d.seq, *d.ref, d.action, d.reason, d.detail, d.parks, d.opened_at, d.resolved_at)
+            for d in changes.letters.values()
+        ]
+    if changes.alerts:
+        rows["alerts"] = [(type, letter, _to_json(data)) for type, letter, data in changes.alerts]
+    return rows

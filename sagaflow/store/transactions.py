@@ -1,0 +1,163 @@
+"""Transactions that the saga log shares with someone else's writes."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any, Protocol
+
+import sqlalchemy
+from sqlalchemy import Connection, event
+from sqlalchemy.orm import Session, SessionTransaction, scoped_session
+
+from sagaflow.core.errors import ConfigurationError
+from sagaflow.store.database import Database, Executor
+
+SessionLike = Session | scoped_session[Any] | Connection
+
+# A holdable cursor is evaluated at COMMIT, so until this one is closed any commit fails and
+# rolls back, however it was asked for. The timeouts free the locks of a frozen worker.
+FORBID_COMMIT = """
+SET LOCAL statement_timeout = {milliseconds};
+SET LOCAL idle_in_transaction_session_timeout = {milliseconds};
+DECLARE sagaflow_atomic NO SCROLL CURSOR WITH HOLD FOR SELECT sagaflow.refuse_commit()
+"""
+# Fails if the action ended the transaction and began another.
+ALLOW_COMMIT = "CLOSE sagaflow_atomic"
+
+
+def forbid_commit(seconds: float) -> str:
+    return FORBID_COMMIT.format(milliseconds=math.ceil(seconds * 1000) + 1000)
+
+
+class CallerTransaction(Executor, Protocol):
+    """A caller's open transaction. We write in it, and never end it."""
+
+    @property
+    def database(self) -> object:
+        """Equal for transactions on the same database."""
+
+    @property
+    def announces_commit(self) -> bool:
+        """Whether `after_commit` works. If not, the sweeper sends the wake-up."""
+
+    def after_commit(self, callback: Callable[[], object]) -> None: ...
+
+    def is_open(self) -> bool: ...
+
+
+class AtomicTransaction(Executor, Protocol):
+    """An atomic action's transaction. Leaving its context without `commit` rolls it back."""
+
+    @property
+    def session(self) -> Session | None: ...
+
+    def end_action(self) -> None:
+        """Flushes the action's writes and allows the commit."""
+
+    def commit(self) -> None: ...
+
+
+class _OnConnection:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def scalar(self, sql: str, parameters: Sequence[object] = ()) -> Any:
+        values = {f"p{index}": value for index, value in enumerate(parameters)}
+        return self._connection.scalar(_as_text(sql), values)
+
+
+@lru_cache(maxsize=64)
+def _as_text(sql: str) -> sqlalchemy.TextClause:
+    """Named parameters, so that the caller's driver may be any."""
+    return sqlalchemy.text(sql % tuple(f":p{index}" for index in range(sql.count("%s"))))
+
+
+class SqlAlchemyTransaction(_OnConnection):
+    def __init__(self, given: SessionLike) -> None:
+        owner = given() if isinstance(given, scoped_session) else given
+        if not isinstance(owner, Session | Connection):
+            raise TypeError(
+                f"session= takes a SQLAlchemy Session or Connection, not {type(given).__name__}. "
+                "With an AsyncSession, call this from its run_sync()."
+            )
+        connection = owner.connection() if isinstance(owner, Session) else owner
+        if connection.dialect.name != "postgresql":
+            raise ConfigurationError(
+                f"session= is connected to {connection.dialect.name}. "
+                "It must be on the PostgreSQL database that holds the sagaflow schema."
+            )
+        super().__init__(connection)
+        self._owner = owner
+        self._transaction = connection.get_transaction()
+        self.database = connection.engine.url
+        # A connection has no event after its commit, and a session on one does not own it.
+        self.announces_commit = isinstance(owner, Session) and not isinstance(
+            owner.bind, Connection
+        )
+
+    def scalar(self, sql: str, parameters: Sequence[object] = ()) -> Any:
+        value = super().scalar(sql, parameters)
+        self._transaction = self._connection.get_transaction()  # It may have begun just now.
+        return value
+
+    def is_open(self) -> bool:
+        if self._transaction is None or not self._transaction.is_active:
+            return False
+        return not getattr(self._connection.connection.dbapi_connection, "autocommit", False)
+
+    def after_commit(self, callback: Callable[[], object]) -> None:
+        session = self._owner
+        if _CALLBACKS not in session.info:
+            session.info[_CALLBACKS] = []
+            event.listen(session, "after_commit", _run_callbacks)
+            event.listen(session, "after_transaction_end", _drop_callbacks)
+        session.info[_CALLBACKS].append(callback)
+
+
+_CALLBACKS = "sagaflow.after_commit"
+
+
+def _run_callbacks(session: Session) -> None:
+    if not session.in_nested_transaction():  # The event also fires for a savepoint.
+        for callback in session.info[_CALLBACKS]:
+            callback()
+
+
+def _drop_callbacks(session: Session, transaction: SessionTransaction) -> None:
+    if transaction.parent is None:
+        session.info[_CALLBACKS].clear()
+
+
+class _SessionTransaction(_OnConnection):
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(connection)
+        # The session's own commit() and rollback() then reach only a savepoint.
+        self.session = Session(connection, join_transaction_mode="create_savepoint")
+
+    def end_action(self) -> None:
+        self.session.commit()
+        self._connection.exec_driver_sql(ALLOW_COMMIT)
+
+    def commit(self) -> None:
+        self._connection.commit()
+
+
+@contextmanager
+def atomic_transaction(database: Database, seconds: float) -> Iterator[AtomicTransaction]:
+    for last_try in (False, True):
+        with database.connect() as connection:
+            try:
+                connection.exec_driver_sql(forbid_commit(seconds))
+            except sqlalchemy.exc.DBAPIError as error:
+                if error.connection_invalidated and not last_try:
+                    continue  # It died in the pool, which should not cost an attempt.
+                raise
+            transaction = _SessionTransaction(connection)
+            try:
+                yield transaction
+            finally:
+                if connection.in_transaction():
+                    connection.rollback()
+                transaction.session.close()
+            return

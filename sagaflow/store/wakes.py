@@ -1,0 +1,81 @@
+"""The sweeper's statements about wake-ups and probes. Any number of sweepers may run them."""
+
+from sagaflow.store.database import Database
+
+_TAKE_DUE = """
+UPDATE sagaflow.wake SET sent_at = sagaflow.now()
+WHERE (run_id, queue) IN (
+    SELECT run_id, queue FROM sagaflow.wake
+    WHERE sent_at IS NULL AND due_at <= (SELECT sagaflow.now())
+    ORDER BY due_at LIMIT %s
+    FOR UPDATE SKIP LOCKED
+)
+RETURNING run_id, queue
+"""
+
+# The pause after a probe's arrival lets messages just ahead of it be claimed.
+_RELEASE_LOST = """
+UPDATE sagaflow.wake SET sent_at = NULL
+WHERE (run_id, queue) IN (
+    SELECT lost.* FROM sagaflow.probe p, LATERAL (
+        SELECT run_id, queue FROM sagaflow.wake
+        WHERE queue = p.queue AND sent_at < p.drained_to
+        ORDER BY sent_at LIMIT %s
+        FOR UPDATE SKIP LOCKED
+    ) lost
+    WHERE p.arrived_at < (SELECT sagaflow.now()) - interval '0.25 s'
+)
+RETURNING 1
+"""
+
+# The recursion visits one index entry for each queue, however long its backlog is.
+# Probes slow down on a queue that nobody serves, so that they do not pile up in it.
+_TAKE_PROBES = """
+WITH RECURSIVE oldest AS (
+    (SELECT queue, sent_at FROM sagaflow.wake WHERE sent_at IS NOT NULL
+     ORDER BY queue, sent_at LIMIT 1)
+    UNION ALL
+    SELECT next.* FROM oldest, LATERAL (
+        SELECT queue, sent_at FROM sagaflow.wake WHERE sent_at IS NOT NULL AND queue > oldest.queue
+        ORDER BY queue, sent_at LIMIT 1
+    ) next
+)
+INSERT INTO sagaflow.probe AS p (queue, sent_at)
+SELECT queue, sagaflow.now() FROM oldest
+WHERE sent_at < sagaflow.now() - interval '1.5 s' AND NOT EXISTS (
+    SELECT FROM sagaflow.probe WHERE queue = oldest.queue
+    AND sent_at > sagaflow.now() - make_interval(secs => least(2 + unanswered / 10.0, 30))
+)
+ON CONFLICT (queue) DO UPDATE SET sent_at = excluded.sent_at, unanswered = p.unanswered + 1
+WHERE p.sent_at < excluded.sent_at - interval '1 s'
+RETURNING queue, date_part('epoch', sent_at)
+"""
+
+_PROBE_ARRIVED = """
+UPDATE sagaflow.probe
+SET drained_to = to_timestamp(%(sent_at)s), arrived_at = sagaflow.now(), unanswered = 0
+WHERE queue = %(queue)s AND coalesce(drained_to < to_timestamp(%(sent_at)s), true)
+"""
+
+
+def take_due(database: Database, limit: int) -> list[tuple[str, str]]:
+    """Marks them sent. If they are not published after all, a probe shows them lost."""
+    return database.rows(_TAKE_DUE, (limit,))
+
+
+def release_lost(database: Database, limit: int) -> int:
+    """Whatever was sent before a probe that has arrived, and is still unclaimed, is due again."""
+    return len(database.rows(_RELEASE_LOST, (limit,)))
+
+
+def take_probes(database: Database) -> list[tuple[str, float]]:
+    """The queues where wake-ups wait and a probe is due, each with its sending time."""
+    return database.rows(_TAKE_PROBES)
+
+
+def probe_arrived(database: Database, queue: str, sent_at: float) -> None:
+    database.rows(_PROBE_ARRIVED, {"queue": queue, "sent_at": sent_at})
+
+
+def hurry_probes(database: Database) -> None:
+    database.rows("UPDATE sagaflow.probe SET unanswered = 0 WHERE unanswered > 0")
