@@ -3,7 +3,17 @@
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar, Unpack, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Generic,
+    Protocol,
+    TypeAlias,
+    TypeVar,
+    Unpack,
+    overload,
+)
 
 from sagaflow.core.annotations import input_type, result_type
 from sagaflow.core.codec import Codec
@@ -19,7 +29,7 @@ In = TypeVar("In")
 Result = TypeVar("Result")
 Function = Callable[..., Any]
 Answer = Applied[Result] | NotApplied
-Verifier = Callable[["Context[In]"], Answer[Result] | Awaitable[Answer[Result]]]
+Verifier: TypeAlias = "Callable[[Context[In]], Answer[Result] | Awaitable[Answer[Result]]]"
 
 
 class Action(Generic[In, Result]):
@@ -46,7 +56,7 @@ class Action(Generic[In, Result]):
         self.queue = self._options.queue()
         self.verifier: Function | None = None
 
-    def verify(self, function: Verifier[In, Result]) -> Verifier[In, Result]:
+    def verify(self, function: "Verifier[In, Result]") -> "Verifier[In, Result]":
         """Declares the function that asks the provider whether this action was applied."""
         if self.terms.atomic:
             raise DefinitionError(
