@@ -1,0 +1,195 @@
+"""A model of everything around `decide`: time, unreliable workers and a provider with a ledger.
+
+The provider keeps its declared contract and nothing more: it forgets keys when the window ends,
+and applies a call as late as `settle` allows.
+"""
+
+import heapq
+import itertools
+import random
+from collections import Counter
+from contextlib import suppress
+
+from sagaflow import CannotCancel
+from sagaflow.core.advance import advance, cancel, claim
+from sagaflow.core.log import Log
+from sagaflow.core.reports import Report, record
+from sagaflow.core.states import FINAL, EventType, Kind, Outcome, Side
+from sagaflow.core.text import ErrorInfo
+
+LEASE = 8
+ERROR = Report(Outcome.ERROR, error=ErrorInfo("ConnectionError", "reset"))
+APPLIED = Report(Outcome.APPLIED, "null")
+
+
+class Provider:
+    def __init__(self):
+        self.applied = Counter()
+        self.standing = set()
+        self.undone_while_absent = set()
+        self._first_seen = {}
+
+    def apply(self, ref, key, window, now):
+        if key in self._first_seen and now - self._first_seen[key] < window:
+            return
+        self._first_seen[key] = now
+        self.applied[ref] += 1
+        if ref.side is Side.STEP:
+            self.standing.add(ref.step)
+        elif ref.step in self.standing:
+            self.standing.remove(ref.step)
+        else:
+            self.undone_while_absent.add(ref.step)
+
+
+class World:
+    def __init__(self, catalog, saga, seed, trouble):
+        """`trouble` is the chance that an attempt does not simply succeed."""
+        self.catalog = catalog
+        self.random = random.Random(seed)
+        self.trouble = trouble
+        self.provider = Provider()
+        self.now = 1000.0
+        deadline = saga.deadline and self.now + saga.deadline
+        self.log = Log("run", saga.name, saga.plan, "null", "secret", "q", self.now, deadline)
+        self._agenda = []
+        self._order = itertools.count()
+        self._looks = set()
+
+    def after(self, delay, happening):
+        heapq.heappush(self._agenda, (self.now + delay, next(self._order), happening))
+
+    def cancel(self):
+        with suppress(CannotCancel):
+            cancel(self.log, self.catalog, self.now)
+
+    def run(self):
+        """Until nothing more can happen, late effects and reports included."""
+        if self.log.deadline:
+            self._look_at(self.log.deadline)
+        self._decide()
+        for _ in range(20_000):
+            if not self._agenda:
+                return self.log
+            self.now, _, happening = heapq.heappop(self._agenda)
+            final = self.log.state in FINAL and self.log.state
+            happening()
+            self._decide()
+            assert not final or self.log.state is final
+        raise AssertionError("the run never came to rest")
+
+    def _look_at(self, at):
+        if at not in self._looks:
+            self._looks.add(at)
+            # A wake-up can be very late, so what was safe when it was scheduled may not be now.
+            delay = self.random.choice([0.001, 0.001, 0.001, 5, 500])
+            self.after(max(at - self.now, 0) + delay, lambda: self._looks.discard(at))
+
+    def _decide(self):
+        while True:
+            work = advance(self.log, self.catalog, self.now).work
+            self.log.mark_saved()
+            ready = [each for each in work if each.kind and each.at <= self.now]
+            if not ready or self.random.random() < 0.1:
+                break
+            self._start(self.random.choice(ready))
+        for each in work:
+            self._look_at(each.at)
+
+    def _start(self, work):
+        action = self.catalog.action(work.ref)
+        token = f"attempt-{next(self._order)}"
+        attempt = claim(
+            self.log, work, action, self.now, token=token, lease=LEASE, queue="q", worker="w"
+        )
+        if work.kind is Kind.VERIFY:
+            self._verify(attempt)
+        elif attempt.terms.atomic:
+            self._call_atomically(attempt)
+        else:
+            self._call(attempt)
+
+    def _fate(self, *troubles):
+        return self.random.choice(troubles) if self.random.random() < self.trouble else "fine"
+
+    def _call(self, attempt):
+        terms = attempt.terms
+        took = self.random.uniform(0, terms.timeout)
+        fate = self._fate("rejected", "busy", "error", "timeout", "crash", "frozen", "overdue")
+        ended = {"timeout": terms.timeout, "crash": terms.timeout}.get(fate, took)
+        if fate in ("fine", "frozen"):
+            self._effect(attempt, self.random.uniform(0, took))
+        elif fate == "overdue" and terms.window in (0, float("inf")):
+            self._overrun(attempt)
+            return
+        elif fate not in ("rejected", "busy") and self.random.random() < 0.6:
+            self._effect(attempt, self.random.uniform(0, ended + terms.settle) * 0.999)
+
+        if fate == "crash":
+            self._lose(attempt, took + LEASE)
+        elif fate == "frozen":
+            self._lose(attempt, took + LEASE)
+            self._report(attempt, took + LEASE + self.random.expovariate(1 / 100), APPLIED)
+        else:
+            reports = {
+                "fine": APPLIED,
+                "rejected": Report(Outcome.REJECTED, error=ErrorInfo("Rejected", "no")),
+                "busy": Report(Outcome.TRY_AGAIN, retry_after=self.random.choice([0, 400])),
+            }
+            self._report(attempt, ended, reports.get(fate, ERROR))
+
+    def _overrun(self, attempt):
+        """A thread that cannot be stopped: it says that it still runs, and applies at its end."""
+        took = attempt.terms.timeout + self.random.uniform(1, 300)
+
+        def still_running():
+            attempt.overdue, attempt.lease_until = True, attempt.started_at + took + LEASE
+
+        self.after(attempt.terms.timeout, still_running)
+        self._lose(attempt, attempt.terms.timeout)
+        self._effect(attempt, took)
+        self._report(attempt, took, APPLIED)
+
+    def _call_atomically(self, attempt):
+        took = self.random.uniform(0, attempt.terms.timeout)
+        fate = self._fate("rejected", "error", "crash")
+        if fate == "crash":
+            self._lose(attempt, took + LEASE)
+        elif fate == "fine":
+
+            def commit():
+                self.provider.apply(attempt.ref, attempt.key, 0, self.now)
+                record(self.log, self.catalog, attempt, APPLIED, self.now)
+
+            self.after(took, commit)
+        else:
+            self._report(attempt, took, ERROR if fate == "error" else Report(Outcome.REJECTED))
+
+    def _verify(self, attempt):
+        found = self.provider.applied[attempt.ref]
+        answer = APPLIED if found else Report(Outcome.NOT_APPLIED)
+        took = self.random.uniform(0, attempt.terms.timeout)
+        fate = self._fate("error", "crash", "frozen")
+        if fate in ("crash", "frozen"):
+            self._lose(attempt, took + LEASE)
+        if fate == "frozen":
+            self._report(attempt, took + LEASE + self.random.expovariate(1 / 100), answer)
+        elif fate != "crash":
+            self._report(attempt, took, ERROR if fate == "error" else answer)
+
+    def _effect(self, attempt, delay):
+        ref, key, window = attempt.ref, attempt.key, attempt.terms.window
+        self.after(delay, lambda: self.provider.apply(ref, key, window, self.now))
+
+    def _report(self, attempt, delay, report):
+        self.after(delay, lambda: record(self.log, self.catalog, attempt, report, self.now))
+
+    def _lose(self, attempt, delay):
+        def lose():
+            attempt.outcome, attempt.lost_at = Outcome.LOST, self.now
+
+        self.after(delay, lose)
+
+    def passed_over(self):
+        """Harmless steps that failed while the run went on."""
+        return {event.ref.step for event in self.log.events if event.type is EventType.PASSED}
