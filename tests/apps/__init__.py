@@ -1,0 +1,1 @@
+"""Saga apps that a test and its workers both import."""

@@ -1,0 +1,113 @@
+"""Fixtures for tests on real servers. Each xdist worker has servers of its own."""
+
+from contextlib import ExitStack
+
+import pytest
+from redis import Redis as RedisClient
+
+from sagaflow.testing.servers import Postgres, Redis
+from tests.support.database import migrate, unique_name
+from tests.support.deployment import Deployment
+
+SHOP = "tests.apps.shop"
+WATCHED_WORKERS = pytest.StashKey[list]()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def redis():
+    with Redis() as server:
+        yield server
+
+
+@pytest.fixture
+def private_postgres():
+    """A server that the test may restart. `deploy` then uses it."""
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def private_redis():
+    """A server that the test may flush, restart or freeze. `deploy` then uses it."""
+    with Redis() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def migrated_template(postgres):
+    migrate(postgres.create_database("migrated"))
+    return "migrated"
+
+
+@pytest.fixture
+def database_url(request):
+    """A new, migrated database."""
+    if "private_postgres" in request.fixturenames:
+        return migrate(request.getfixturevalue("private_postgres").create_database("private"))
+    template = request.getfixturevalue("migrated_template")
+    return request.getfixturevalue("postgres").create_database(unique_name("test"), template)
+
+
+@pytest.fixture
+def broker_url(request):
+    """An empty Redis database."""
+    server = "private_redis" if "private_redis" in request.fixturenames else "redis"
+    url = request.getfixturevalue(server).url(1)  # 0 belongs to the shared shop.
+    with RedisClient.from_url(url) as client:
+        client.flushdb()
+    return url
+
+
+@pytest.fixture
+def deploy(request, database_url, broker_url, tmp_path):
+    """Make a `Deployment` for this test alone. It has no worker until the test starts one."""
+
+    def deploy(module=SHOP, **options):
+        options = {"database_url": database_url, "broker_url": broker_url, **options}
+        return _watch(request, stack.enter_context(Deployment(module, logs=tmp_path, **options)))
+
+    with ExitStack() as stack:
+        yield deploy
+
+
+@pytest.fixture(scope="session")
+def shared_shop(postgres, redis, migrated_template, tmp_path_factory):
+    with Deployment(
+        SHOP,
+        database_url=postgres.create_database("shop", migrated_template),
+        broker_url=redis.url(0),
+        logs=tmp_path_factory.mktemp("shop"),
+    ) as deployment:
+        deployment.worker()
+        yield deployment
+
+
+@pytest.fixture
+def shop(request, shared_shop):
+    """The shop on default settings, with a prefork worker that later tests will use too."""
+    yield _watch(request, shared_shop)
+    shared_shop.provider.hang_up()
+
+
+def _watch(request, deployment):
+    """Have the workers' output from now on printed if the test fails."""
+    seen = {worker.name: len(worker.output()) for worker in deployment.workers}
+    request.node.stash.setdefault(WATCHED_WORKERS, []).append((deployment.workers, seen))
+    return deployment
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.failed and call.when == "call":
+        for workers, seen in item.stash.get(WATCHED_WORKERS, []):
+            for worker in workers:
+                output = worker.output()[seen.get(worker.name, 0) :]
+                report.sections.append((f"Log of {worker.name}", output[-20_000:]))
+    return report

@@ -1,0 +1,9 @@
+"""The harness for tests on real servers and workers.
+
+deployment  a saga app from tests/apps, its database, broker, provider and workers
+worker      one `celery worker` process
+provider    the outside world: a scriptable HTTP service that keeps a ledger for each run
+host        what an app module uses to find those servers and to call the provider
+database    plain SQL, and faults injected by triggers
+proxy       a proxy in front of PostgreSQL that loses the reply to a commit
+"""

@@ -1,0 +1,67 @@
+"""One real `celery worker` process."""
+
+import re
+import signal
+import sys
+from pathlib import Path
+
+from sagaflow.testing.processes import Process, wait_until
+from tests.support.provider import PATIENCE
+
+ROOT = Path(__file__).parents[2]
+
+
+class Worker(Process):
+    def __init__(self, module, name, *, env, log, pool="prefork", concurrency=2, queues=None):
+        self.name = name
+        argv = [sys.executable, "-m", "celery", "-A", f"{module}:celery", "worker"]
+        argv += [f"--hostname={name}@test", f"--pool={pool}", f"--concurrency={concurrency}"]
+        # Mingling only adds a second to every start.
+        argv += ["--loglevel=INFO", "--without-mingle"]
+        if queues:
+            argv.append(f"--queues={','.join(queues)}")
+        super().__init__(argv, env={**env, "TEST_WORKER": name}, cwd=ROOT, log=log)
+
+    def wait_ready(self):
+        self.wait_for_output(f"{self.name}@test ready.")
+        return self
+
+    def wait_for_output(self, text):
+        wait_until(
+            lambda: not self.alive or text in self.output(), PATIENCE, f"{self.name} to log {text}"
+        )
+        assert text in self.output(), f"{self.name} exited before it logged {text}"
+
+    def begin_shutdown(self):
+        """Ask for a warm shutdown, in which running tasks finish."""
+        self.signal(signal.SIGTERM)
+        self.wait_for_output("Warm shutdown")
+
+    def shut_down(self):
+        self.begin_shutdown()
+        return self.wait(PATIENCE)
+
+    def received(self):
+        """The task names of the messages that it took from the broker."""
+        return re.findall(r"MainProcess\] Task (\S+)\[\S+\] received", self.output())
+
+    def sweepers(self):
+        """The process ids of this worker's live sweepers."""
+        pids = [int(path.name) for path in Path("/proc").glob("[0-9]*")]
+        return [
+            pid
+            for pid in pids
+            if f"\nPPid:\t{self.pid}\n" in _read_proc(pid, "status")
+            and "sagaflow.runtime.sweeper_process" in _read_proc(pid, "cmdline")
+        ]
+
+
+def is_running(pid):
+    return bool(_read_proc(pid, "cmdline"))  # A zombie's is empty.
+
+
+def _read_proc(pid, name):
+    try:
+        return Path(f"/proc/{pid}/{name}").read_text(errors="replace")
+    except OSError:
+        return ""
