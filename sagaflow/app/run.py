@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -9,10 +10,12 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from sagaflow.core import plain, snapshot
 from sagaflow.core.advance import cancel
 from sagaflow.core.definitions import Step
-from sagaflow.core.errors import DatabaseUnavailable, SagaflowError
+from sagaflow.core.errors import DatabaseUnavailable, InvalidValue, SagaflowError
 from sagaflow.core.history import Entry, history_of
+from sagaflow.core.moves import Advice, Move, Standing, advise, standing
 from sagaflow.core.snapshot import DeadLetter, Failure, StepStatus
 from sagaflow.core.states import RunState
+from sagaflow.operations.recovery import Request, newest_letter, recover, signature
 from sagaflow.store import runs
 from sagaflow.store.runs import Loaded
 from sagaflow.store.transactions import CallerTransaction, SessionLike
@@ -78,6 +81,16 @@ class Run:
         """All of them, oldest first. An open one has no `resolved_at`."""
         return tuple(snapshot.dead_letter_of(self._log, letter) for letter in self._log.letters)
 
+    @property
+    def standing(self) -> Standing:
+        """The steps whose effects stand, or may."""
+        return standing(self._log, self._now)
+
+    @property
+    def moves(self) -> tuple[Advice, ...]:
+        """Each recovery move, whether it is safe now, and why."""
+        return tuple(advise(self._log, self._app._catalog, self._now))
+
     def result(self, step: Step[Any, Result]) -> Result:
         """What the step returned. Raises `NoResult` if it has not been applied."""
         return cast(Result, snapshot.result_of(self._log, step, self._now))
@@ -111,13 +124,56 @@ class Run:
                 )
             time.sleep(pause if seconds is None else min(pause, seconds - waited))
 
-    def cancel(self, *, session: SessionLike | None = None) -> "Run":
+    def cancel(
+        self, *, session: SessionLike | None = None, by: str | None = None, note: str | None = None
+    ) -> "Run":
         """Rolls the run back. Raises `CannotCancel` if it has completed or cannot be undone."""
-        app, joined = self._app, self._app._transaction(session)
+        app, joined, signed = self._app, self._app._transaction(session), signature(by, note)
         loaded = app._engine.change(
-            self.id, lambda log, now: cancel(log, app._catalog, now), joined
+            self.id, lambda log, now: cancel(log, app._catalog, now, signed), joined
         )
         return Run(app, loaded, joined)
+
+    def retry(self, *, by: str | None = None, note: str | None = None) -> "Run":
+        """Gives the parked action fresh attempts. Like every move, it may raise `Refused`."""
+        return self._move(Request(Move.RETRY, by, note))
+
+    def verify(self, *, by: str | None = None, note: str | None = None) -> "Run":
+        """Has a worker run the parked action's `verify` again."""
+        return self._move(Request(Move.VERIFY, by, note))
+
+    def resolve(
+        self,
+        *,
+        applied: bool,
+        result: object = None,
+        new_key: bool = False,
+        by: str | None = None,
+        note: str | None = None,
+    ) -> "Run":
+        """States what the provider shows. "Not applied" takes effect once it has settled."""
+        if not isinstance(applied, bool):
+            raise InvalidValue(f"applied must be True or False, not {applied!r}.")
+        if new_key if applied else result is not None:
+            raise InvalidValue("A result goes only with applied, a new key only with not applied.")
+        move = Move.APPLIED if applied else Move.NOT_APPLIED
+        return self._move(Request(move, by, note, result, new_key))
+
+    def skip(self, *, by: str | None = None, note: str | None = None) -> "Run":
+        """Goes on without the parked action."""
+        return self._move(Request(Move.SKIP, by, note))
+
+    def compensate(self, *, by: str | None = None, note: str | None = None) -> "Run":
+        """Rolls back what can be, even if an irreversible step stands."""
+        return self._move(Request(Move.COMPENSATE, by, note))
+
+    def close(self, *, by: str | None = None, note: str | None = None) -> "Run":
+        """Ends a parked run that was settled by hand, or resolves another run's dead letters."""
+        return self._move(Request(Move.CLOSE, by, note))
+
+    def _move(self, request: Request) -> "Run":
+        request = replace(request, seen=newest_letter(self._log))
+        return Run(self._app, recover(self._app._engine, self.id, request))
 
     def __repr__(self) -> str:
         return f"<Run {self.id!r} of {self.saga!r}: {self.state}>"

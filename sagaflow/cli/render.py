@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 from rich.console import Console
+from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -64,7 +65,7 @@ def _jsonable(value: Any) -> Any:
 
 
 def run_document(run: Run) -> dict[str, object]:
-    fields = "id saga state created_at updated_at failure steps history dead_letters"
+    fields = "id saga state created_at updated_at failure steps history dead_letters standing moves"
     return {name: getattr(run, name) for name in fields.split()}
 
 
@@ -87,6 +88,7 @@ def print_run(console: Console, run: Run) -> None:
     console.print(text(f"Started {run.created_at:%Y-%m-%d %H:%M:%S} UTC"))
     if run.failure:
         console.print(text(f"Failure: {run.failure}"))
+    console.print(text(f"Standing: {run.standing}"))
     console.print()
     rows: list[Sequence[object]] = []
     for step in run.steps.values():
@@ -97,3 +99,23 @@ def print_run(console: Console, run: Run) -> None:
     console.print(table(("Step", "State", "Attempts", "Key"), rows))
     console.print()
     print_timeline(console, run)
+    if any(advice.safe for advice in run.moves):
+        _print_moves(console, run)
+
+
+def _print_moves(console: Console, run: Run) -> None:
+    for safe, title in ((True, "Safe moves"), (False, "Refused")):
+        if not safe and run.state != "parked":
+            return
+        console.print()
+        console.print(Text(title, "bold"))
+        for advice in run.moves:
+            if advice.safe is safe:
+                # Unfolded, so that it can be copied; a refused move is not offered for copying.
+                line = (
+                    Text(f"  {advice.command}", "green")
+                    if safe
+                    else Text(f"  {advice.move}", "red")
+                )
+                console.print(line, soft_wrap=True)
+                console.print(Padding.indent(text(advice.reason), 6))

@@ -1,34 +1,17 @@
-"""Commands about runs: start, list, show, cancel."""
+"""Commands about runs: start, list, show."""
 
-import json
-from decimal import Decimal
 from typing import Any
 
 import click
 
 from sagaflow.app.saga import Saga
 from sagaflow.cli import render
+from sagaflow.cli.parameters import duration, parse_json
 from sagaflow.cli.root import current_app, json_option
+from sagaflow.core.moves import quote
 from sagaflow.core.states import RunState
 from sagaflow.core.text import printable
 from sagaflow.store import queries
-
-
-def parse_json(text: str, option: str) -> Any:
-    try:
-        return json.loads(text, parse_float=_number)
-    except RecursionError:
-        raise click.BadParameter("it is nested too deep.", param_hint=option) from None
-    except ValueError as error:
-        raise click.BadParameter(
-            f"""it is not JSON ({error}). Quote it like this: '{{"sku": "A1"}}'""",
-            param_hint=option,
-        ) from None
-
-
-def _number(digits: str) -> float | Decimal:
-    """A float, unless that would lose digits of an amount."""
-    return float(digits) if Decimal(repr(float(digits))) == Decimal(digits) else Decimal(digits)
 
 
 @click.command()
@@ -52,20 +35,27 @@ def start(saga: str, input_json: str, id: str | None, as_json: bool) -> None:
 
 
 @click.command("list")
-@click.option("--saga", help="Only runs of this saga.")
+@click.option("--saga", type=str.strip, metavar="NAME", help="Only runs of this saga.")
 @click.option("--state", type=click.Choice(RunState, case_sensitive=False))
+@click.option("--older-than", type=duration, help="Started more than this long ago: 45m, 2h, 7d.")
+@click.option("--newer-than", type=duration, help="Started less than this long ago.")
 @click.option("--limit", type=click.IntRange(1, 100_000), default=50, show_default=True)
+@click.option("--after", type=str.strip, metavar="RUN", help="The last run of the page before.")
 @json_option
-def list_runs(saga: str | None, state: RunState | None, limit: int, as_json: bool) -> None:
+def list_runs(as_json: bool, limit: int, **filters: Any) -> None:
     """List runs, newest first."""
-    found = queries.list_runs(current_app()._engine.database, saga=saga, state=state, limit=limit)
+    found = queries.list_runs(current_app()._engine.database, limit=limit + 1, **filters)
+    page = found[:limit]
     if as_json:
-        render.print_json(found)
-    elif not found:
-        click.echo("No runs.")
-    else:
-        rows = ((r.id, r.saga, render.text(r.state, r.state), r.created_at) for r in found)
-        render.console().print(render.table(("Run", "Saga", "State", "Started (UTC)"), rows))
+        render.print_json(page)
+        return
+    if not page:
+        click.echo("No runs match." if any(filters.values()) else "No runs.")
+        return
+    rows = ((r.id, r.saga, render.text(r.state, r.state), r.created_at) for r in page)
+    render.console().print(render.table(("Run", "Saga", "State", "Started (UTC)"), rows))
+    if len(found) > limit:
+        click.echo(f"There are more: add --after={quote(page[-1].id)}", err=True)
 
 
 @click.command()
@@ -80,12 +70,4 @@ def show(run_id: str, as_json: bool) -> None:
         render.print_run(render.console(), run)
 
 
-@click.command()
-@click.argument("run_id", metavar="RUN")
-def cancel(run_id: str) -> None:
-    """Roll a run back."""
-    run = current_app().get(run_id).cancel()
-    click.echo(f"Cancelled. {printable(run.id)} is {run.state}.")
-
-
-COMMANDS = (start, list_runs, show, cancel)
+COMMANDS = (start, list_runs, show)

@@ -65,7 +65,7 @@ def claim(
     return attempt
 
 
-def cancel(log: Log, catalog: Catalog, now: float, by: str | None = None) -> None:
+def cancel(log: Log, catalog: Catalog, now: float, signature: dict[str, Any] | None = None) -> None:
     if log.state is RunState.COMPENSATED:
         return
     if log.state in FINAL:
@@ -76,5 +76,6 @@ def cancel(log: Log, catalog: Catalog, now: float, by: str | None = None) -> Non
             "and has been or may have been applied."
         )
     if not log.first(EventType.ROLLBACK):
-        reason = f"cancelled by {by}" if by else "cancelled"
-        log.add_event(rollback(Cause.CANCELLED, reason), now)
+        event = rollback(Cause.CANCELLED, "cancelled")
+        event.data.update(signature or {})
+        log.add_event(event, now)

@@ -72,6 +72,13 @@ class Codec:
         except Exception as error:
             raise InvalidValue(f"{self._subject} cannot be read: {describe(error)}") from error
 
+    def accepts(self, value: object) -> bool:
+        try:
+            self.encode(value)
+        except InvalidValue:
+            return False
+        return True
+
     def _reads_as_itself(self, text: str) -> bool:
         try:
             return plain.dump(self.decode(text), self._subject) == text

@@ -1,5 +1,11 @@
 """The errors that sagaflow raises."""
 
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from sagaflow.core.moves import Advice
+
 
 class SagaflowError(Exception):
     """Base of every error below."""
@@ -39,6 +45,15 @@ class NoResult(SagaflowError, LookupError):
 
 class Refused(SagaflowError):
     """The move is unsafe, or does not apply to the run as it stands."""
+
+    def __init__(self, reason: str, alternatives: "Sequence[Advice]" = ()) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.alternatives = tuple(alternatives)
+
+    def __str__(self) -> str:
+        lines = [f"  {each.command}\n      {each.reason}" for each in self.alternatives]
+        return "\n".join([self.reason, *(["Safe instead:", *lines] if lines else [])])
 
 
 class CannotCancel(Refused):

@@ -108,14 +108,19 @@ class Evidence:
         )
         return str(UUID(bytes=digest.digest(), version=4))
 
+    def window(self) -> float:
+        """How long the provider drops repeats of what is in doubt."""
+        doubts, key = self.doubts(), self.key()
+        return self._strictest(doubts).window if all(call.key == key for call in doubts) else 0
+
+    def first_use(self) -> float:
+        key = self.key()
+        return next((call.started_at for call in self.calls if call.key == key), self.now)
+
     def repeat_until(self) -> float:
         """The last moment at which a repeat may be claimed while in doubt (rule 3)."""
-        doubts, key = self.doubts(), self.key()
-        terms = self._strictest(doubts)
-        if not terms.window or any(call.key != key for call in doubts):
-            return -math.inf
-        first_use = next((call.started_at for call in self.calls if call.key == key), self.now)
-        return first_use + terms.window - terms.timeout - terms.settle
+        window, terms = self.window(), self._strictest(self.doubts())
+        return self.first_use() + window - terms.timeout - terms.settle if window else -math.inf
 
     def round(self) -> list[Attempt]:
         """The calls since an operator last granted fresh attempts."""

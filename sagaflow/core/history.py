@@ -108,15 +108,13 @@ def _outcome(log: Log, attempt: Attempt) -> tuple[str, str]:
 
 
 def _event_entry(log: Log, event: Event) -> Entry:
-    if event.type is EventType.ROLLBACK:
-        text = f"rolling back: {failure_of(log, event.at)}"
-        return Entry(moment(event.at), None, event.type, text)
-    text = _EVENT_TEXTS[event.type]
+    rollback = event.type is EventType.ROLLBACK
+    text = f"rolling back: {failure_of(log, event.at)}" if rollback else _EVENT_TEXTS[event.type]
     if event.data.get("new_key"):
         text += ", with a new key"
     if by := event.data.get("by"):
         text += f" by {by}"
     if note := event.data.get("note"):
         text += f": {note}"
-    action = Evidence(log, event.ref, None, event.at).name if event.ref else None
+    action = Evidence(log, event.ref, None, event.at).name if event.ref and not rollback else None
     return Entry(moment(event.at), action, event.type, text)

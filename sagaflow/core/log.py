@@ -116,6 +116,7 @@ class Log:
     queue: str  # Where the run's own timers wake it.
     created_at: float
     deadline: float | None = None
+    trace: str | None = None
     state: RunState = RunState.RUNNING
     updated_at: float = 0
     saved_version: int = 0

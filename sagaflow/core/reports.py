@@ -7,7 +7,7 @@ from sagaflow.core.decide import Block
 from sagaflow.core.evidence import Evidence
 from sagaflow.core.letters import open_letter
 from sagaflow.core.log import Attempt, Log
-from sagaflow.core.states import FINAL, NO_ANSWER, EventType, Kind, Outcome, Reason, Side
+from sagaflow.core.states import FINAL, NO_ANSWER, EventType, Kind, Outcome, Reason, RunState, Side
 from sagaflow.core.text import ErrorInfo
 
 
@@ -76,6 +76,8 @@ def _harm_of_late_success(
     )
     if ruled_out and gave_up and not was_applied:
         return "succeeded after it was ruled not applied and the run had moved on"
+    if log.state is RunState.CLOSED and not was_applied:
+        return "succeeded after the run was closed"
     return None
 
 

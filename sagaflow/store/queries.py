@@ -1,8 +1,9 @@
 """What an operator asks about many runs."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
+from sagaflow.core.errors import RunNotFound
 from sagaflow.core.snapshot import DeadLetter
 from sagaflow.core.states import Reason, RunState
 from sagaflow.store.database import Database
@@ -12,16 +13,24 @@ _RUNS = """
 SELECT newest.* FROM unnest(%(states)s::text[]) wanted (state), LATERAL (
     SELECT id, saga, state, created_at, updated_at FROM sagaflow.run
     WHERE state = wanted.state AND (%(saga)s::text IS NULL OR saga = %(saga)s)
-    ORDER BY created_at DESC LIMIT %(limit)s
+    AND created_at <= (SELECT least(sagaflow.now() - %(older)s::interval, %(at)s, 'infinity'))
+    AND created_at >= (SELECT coalesce(sagaflow.now() - %(newer)s::interval, '-infinity'))
+    AND (%(after)s::text IS NULL OR (created_at, id) < (%(at)s::timestamptz, %(after)s))
+    ORDER BY created_at DESC, id DESC LIMIT %(limit)s
 ) newest
-ORDER BY created_at DESC LIMIT %(limit)s
+ORDER BY created_at DESC, id DESC LIMIT %(limit)s
 """
 
 _OPEN_LETTERS = """
 SELECT d.run_id, r.saga, d.action, d.reason, d.detail, d.opened_at
 FROM sagaflow.dead_letter d JOIN sagaflow.run r ON r.id = d.run_id
 WHERE d.resolved_at IS NULL
-ORDER BY d.opened_at
+AND (%(saga)s::text IS NULL OR r.saga = %(saga)s)
+AND (%(action)s::text IS NULL OR d.action = %(action)s)
+AND (%(reason)s::text IS NULL OR d.reason = %(reason)s)
+AND d.opened_at <= (SELECT coalesce(sagaflow.now() - %(older)s::interval, 'infinity'))
+AND d.opened_at >= (SELECT coalesce(sagaflow.now() - %(newer)s::interval, '-infinity'))
+ORDER BY d.opened_at, d.run_id LIMIT %(limit)s OFFSET %(offset)s
 """
 
 
@@ -35,18 +44,56 @@ class RunSummary:
 
 
 def list_runs(
-    database: Database, *, saga: str | None = None, state: RunState | None = None, limit: int = 50
+    database: Database,
+    *,
+    saga: str | None = None,
+    state: RunState | None = None,
+    older_than: timedelta | None = None,
+    newer_than: timedelta | None = None,
+    after: str | None = None,
+    limit: int = 50,
 ) -> list[RunSummary]:
-    states = [each.value for each in RunState if state in (None, each)]
-    rows = database.rows(_RUNS, {"states": states, "saga": saga, "limit": limit})
+    """Newest first. `after` is the last id of the page before."""
+    at = after and database.scalar("SELECT created_at FROM sagaflow.run WHERE id = %s", (after,))
+    if after and not at:
+        raise RunNotFound(f"There is no run {after!r} to list after.")
+    parameters = {
+        "states": [each.value for each in RunState if state in (None, each)],
+        "saga": saga,
+        "older": older_than,
+        "newer": newer_than,
+        "after": after or None,
+        "at": at or None,
+        "limit": limit,
+    }
     return [
         RunSummary(id, saga, RunState(state), created.astimezone(UTC), updated.astimezone(UTC))
-        for id, saga, state, created, updated in rows
+        for id, saga, state, created, updated in database.rows(_RUNS, parameters)
     ]
 
 
-def open_letters(database: Database) -> list[DeadLetter]:
+def open_letters(
+    database: Database,
+    *,
+    saga: str | None = None,
+    action: str | None = None,
+    reason: Reason | None = None,
+    older_than: timedelta | None = None,
+    newer_than: timedelta | None = None,
+    limit: int | None = None,
+    offset: int = 0,
+) -> list[DeadLetter]:
+    """Oldest first."""
+    parameters = {
+        "saga": saga,
+        "action": action,
+        "reason": reason and reason.value,
+        "older": older_than,
+        "newer": newer_than,
+        "limit": limit,
+        "offset": offset,
+    }
     return [
         DeadLetter(run_id, saga, action, Reason(reason), detail, opened.astimezone(UTC), None)
-        for run_id, saga, action, reason, detail, opened in database.rows(_OPEN_LETTERS)
+        for run_id, saga, action, reason, detail, opened in database.rows(_OPEN_LETTERS, parameters)
     ]

@@ -26,18 +26,25 @@ class Loaded:
 
 
 def insert(
-    executor: Executor, id: str, saga: SagaDefinition, input: str, queue: str, *, sent: bool
+    executor: Executor,
+    id: str,
+    saga: SagaDefinition,
+    input: str,
+    queue: str,
+    *,
+    sent: bool,
+    trace: str | None = None,
 ) -> Loaded | None:
     """None if the id is taken. `sent` says that the caller will publish the first wake-up."""
     secret, asked = str(uuid4()), monotonic()
     now = executor.scalar(
-        "SELECT sagaflow.start(%s, %s, %s, %s, %s, %s, %s, %s)",
-        (id, saga.name, saga.plan.stored, input, secret, queue, saga.deadline, sent),
+        "SELECT sagaflow.start(%s, %s, %s, %s, %s, %s, %s, %s, %s)",
+        (id, saga.name, saga.plan.stored, input, secret, queue, saga.deadline, sent, trace),
     )
     if now is None:
         return None
     deadline = None if saga.deadline is None else now + saga.deadline
-    log = Log(id, saga.name, saga.plan, input, secret, queue, now, deadline, updated_at=now)
+    log = Log(id, saga.name, saga.plan, input, secret, queue, now, deadline, trace, updated_at=now)
     log.wakes[queue] = Wake(now, now if sent else None)
     return Loaded(log, Clock(now, asked, monotonic()))
 
@@ -49,8 +56,8 @@ def load(executor: Executor, id: str) -> Loaded:
     if document is None:
         raise RunNotFound(f"There is no run {id!r}.")
     now, run, wakes, attempts, events, letters = json.loads(document)
-    saga, plan, input, secret, queue, created_at, deadline, state, updated_at, version = run
-    log = Log(id, saga, Plan.parse(plan), input, secret, queue, created_at, deadline)
+    saga, plan, input, secret, queue, created_at, deadline, state, updated_at, version, trace = run
+    log = Log(id, saga, Plan.parse(plan), input, secret, queue, created_at, deadline, trace)
     log.state, log.updated_at = RunState(state), updated_at
     log.saved_version = log.version = version
     log.wakes = {queue: Wake(due_at, sent_at) for queue, due_at, sent_at in wakes or ()}

@@ -9,14 +9,16 @@ AS 'SELECT clock_timestamp()';
 -- Returns the time, or NULL if the id is taken.
 CREATE FUNCTION sagaflow.start(
     _id text, _saga text, _plan text, _input text, _secret text, _queue text,
-    _deadline double precision, _sent boolean
+    _deadline double precision, _sent boolean, _trace text
 ) RETURNS double precision LANGUAGE plpgsql AS $$
 DECLARE
     _now timestamptz := sagaflow.now();
 BEGIN
-    INSERT INTO sagaflow.run (id, created_at, updated_at, deadline, secret, saga, queue, plan, input)
+    INSERT INTO sagaflow.run (
+        id, created_at, updated_at, deadline, secret, saga, queue, plan, input, trace
+    )
     VALUES (_id, _now, _now, _now + make_interval(secs => _deadline), _secret::uuid,
-            _saga, _queue, _plan, _input)
+            _saga, _queue, _plan, _input, _trace)
     ON CONFLICT DO NOTHING;
     IF NOT FOUND THEN
         RETURN NULL;
@@ -33,7 +35,8 @@ BEGIN
             date_part('epoch', sagaflow.now()),
             json_build_array(
                 r.saga, r.plan, r.input, r.secret, r.queue, date_part('epoch', r.created_at),
-                date_part('epoch', r.deadline), r.state, date_part('epoch', r.updated_at), r.version
+                date_part('epoch', r.deadline), r.state, date_part('epoch', r.updated_at), r.version,
+                r.trace
             ),
             (SELECT json_agg(json_build_array(
                 queue, date_part('epoch', due_at), date_part('epoch', sent_at)

@@ -15,7 +15,9 @@ CREATE TABLE sagaflow.run (
     saga text NOT NULL,
     queue text NOT NULL,
     plan text NOT NULL,
-    input text NOT NULL
+    input text NOT NULL,
+    -- The trace context of whatever started the run, as a JSON object of headers.
+    trace text
 ) WITH (fillfactor = 80);
 CREATE INDEX run_by_state ON sagaflow.run (state, created_at);
 

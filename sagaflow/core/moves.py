@@ -1,0 +1,249 @@
+"""What a person may do with a run, and why not. The guards, `show` and the runbook all ask here."""
+
+import shlex
+from dataclasses import dataclass
+from enum import StrEnum
+
+from sagaflow.core.catalog import Catalog
+from sagaflow.core.evidence import Evidence
+from sagaflow.core.log import Log, Ref
+from sagaflow.core.states import FINAL, EventType, Side
+from sagaflow.core.text import span
+
+
+class Move(StrEnum):
+    VERIFY = "verify"
+    RETRY = "retry"
+    APPLIED = "resolve --applied"
+    NOT_APPLIED = "resolve --not-applied"
+    SKIP = "skip"
+    COMPENSATE = "compensate"
+    CLOSE = "close"
+
+
+@dataclass(frozen=True)
+class Advice:
+    move: Move
+    safe: bool
+    reason: str  # What it does, or what it would cause.
+    command: str
+
+
+@dataclass(frozen=True)
+class Standing:
+    """The steps whose effects have not been undone."""
+
+    applied: tuple[str, ...]
+    in_doubt: tuple[str, ...]
+
+    def __str__(self) -> str:
+        doubtful = [f"possibly {name}" for name in self.in_doubt]
+        names = [*self.applied, *doubtful]
+        shown = ", ".join(names[:20]) + (f" and {len(names) - 20} more" if len(names) > 20 else "")
+        return shown or "nothing"
+
+
+def standing(log: Log, now: float) -> Standing:
+    applied, in_doubt = [], []
+    for ref in log.attempts:
+        if ref.side is Side.COMPENSATION:
+            continue
+        step, undo = Evidence(log, ref, None, now), Evidence(log, ref.undo, None, now)
+        if undo.success():
+            continue
+        if step.success() and not (undo.running or undo.doubts()):
+            applied.append(ref.step)
+        elif step.success() or step.doubts() or step.running:
+            in_doubt.append(ref.step)
+    return Standing(tuple(applied), tuple(in_doubt))
+
+
+def quote(text: str) -> str:
+    """One harmless shell argument, on one line, whatever the text holds."""
+    if text.isprintable():
+        return shlex.quote(text)
+    return "$'" + "".join(_shell_escape(byte) for byte in text.encode()) + "'"
+
+
+def command(words: str, run_id: str) -> str:
+    quoted = quote(run_id)
+    verb, _, options = words.partition(" ")
+    parts = (verb, options, "--", quoted) if run_id.startswith("-") else (verb, quoted, options)
+    return " ".join(["sagaflow", *filter(None, parts)])
+
+
+def _shell_escape(byte: int) -> str:
+    return chr(byte) if byte < 128 and chr(byte).isalnum() else f"\\x{byte:02x}"
+
+
+def target(log: Log) -> Ref | None:
+    """The action that a move is about."""
+    letter = log.parking_letter()
+    return letter.ref if letter else None
+
+
+def advise(log: Log, catalog: Catalog, now: float) -> list[Advice]:
+    """Every move, in the order that a person should consider them."""
+    ref = target(log)
+    if ref is None:
+        why = f"The run is {log.state}, not parked."
+        verdicts = {**dict.fromkeys(Move, (False, why)), Move.CLOSE: _close_unparked(log, now, why)}
+        needs_result = False
+    else:
+        guard = _Guard(Evidence(log, ref, catalog.action(ref), now), catalog)
+        verdicts = {
+            Move.VERIFY: guard.verify(),
+            Move.RETRY: guard.retry(),
+            Move.APPLIED: guard.applied(),
+            Move.NOT_APPLIED: guard.not_applied(),
+            Move.SKIP: guard.skip(),
+            Move.COMPENSATE: guard.compensate(),
+            Move.CLOSE: _close(log, now),
+        }
+        needs_result = guard.needs_result()
+    words = {Move.APPLIED: f"{Move.APPLIED} --result JSON"} if needs_result else {}
+    return [
+        Advice(move, safe, reason, command(words.get(move, move), log.id))
+        for move, (safe, reason) in verdicts.items()
+    ]
+
+
+def safe_commands(log: Log, catalog: Catalog, now: float) -> list[str]:
+    safe = [advice.command for advice in advise(log, catalog, now) if advice.safe]
+    return [command("show", log.id), *safe]
+
+
+def waits_for_code(log: Log) -> bool:
+    """No worker can take the run's next action, and nothing has happened since."""
+    attempts = [attempt for attempts in log.attempts.values() for attempt in attempts]
+    alerted = [event.seq for event in log.events if event.type is EventType.NO_WORKER]
+    return (
+        log.state not in FINAL
+        and bool(alerted)
+        and all(a.outcome is not None and a.seq < alerted[-1] for a in attempts)
+    )
+
+
+_Verdict = tuple[bool, str]
+
+
+def _close(log: Log, now: float) -> _Verdict:
+    return True, (
+        "Once you have settled it by hand: ends the run and does nothing more. "
+        f"Left standing: {standing(log, now)}."
+    )
+
+
+def _close_unparked(log: Log, now: float, why_not: str) -> _Verdict:
+    if log.open_letters():
+        return (
+            True,
+            f"Once you have dealt with it: resolves the dead letter. The run stays {log.state}.",
+        )
+    return _close(log, now) if waits_for_code(log) else (False, why_not)
+
+
+class _Guard:
+    def __init__(self, evidence: Evidence, catalog: Catalog) -> None:
+        self.evidence = evidence
+        self.catalog = catalog
+        self.name = evidence.name
+        self.is_step = evidence.ref.side is Side.STEP
+        self.rolling_back = evidence.log.first(EventType.ROLLBACK) is not None
+        self.in_doubt = bool(evidence.doubts())
+        self.success = evidence.success()
+
+    def needs_result(self) -> bool:
+        step = self.catalog.step(self.evidence.ref.step)
+        return self.is_step and step is not None and not step.codec.accepts(None)
+
+    def verify(self) -> _Verdict:
+        if self.success or not self.in_doubt:
+            return False, f"{self.name} is not in doubt: {self._known()}."
+        if self.evidence.action is None or self.evidence.action.verifier is None:
+            return False, f"{self.name} has no verify. Look up key {self._key()} at the provider."
+        return True, f"Asks the provider whether {self.name} was applied, and goes on from there."
+
+    def retry(self) -> _Verdict:
+        evidence = self.evidence
+        if self.success:
+            return False, f"{self.name} was applied, so a retry would apply it twice."
+        if not self.in_doubt:
+            return True, f"Gives {self.name} fresh attempts. None so far was applied."
+        until = evidence.repeat_until()
+        if evidence.now <= until:
+            left = until - evidence.now
+            bound = f" This is allowed for another {span(left)}." if left < float("inf") else ""
+            return True, f"Repeats {self.name} with the same key, which the provider drops.{bound}"
+        if window := evidence.window():
+            age = span(evidence.now - evidence.first_use())
+            why = (
+                f"its key was first used {age} ago, and a repeat might end outside the "
+                f"{span(window)} for which the provider remembers it"
+            )
+        else:
+            why = "it is not idempotent"
+        return False, f"{self.name} may have been applied and {why}. A retry could apply it twice."
+
+    def applied(self) -> _Verdict:
+        if self.success and self.success.result is not None:
+            return False, f"{self.name} is already known to be applied."
+        if self.success:
+            return True, f"Supplies the result of {self.name}; the run then goes on."
+        seen = (
+            f"the provider shows key {self._key()} applied"
+            if self.in_doubt
+            else "you did it by hand"
+        )
+        return True, f"If {seen}: counts {self.name} as applied, and the run goes on."
+
+    def not_applied(self) -> _Verdict:
+        if self.success:
+            return False, f"{self.name} was applied: the log holds its answer."
+        wait = self.evidence.settles_at() - self.evidence.now
+        when = f" It could still be applied for {span(wait)}; the run waits." if wait > 0 else ""
+        then = "the rollback goes on" if self.rolling_back and self.is_step else "it is tried again"
+        return True, (
+            f"If the provider has nothing for key {self._key()}: counts {self.name} as not "
+            f"applied, and {then}.{when}"
+        )
+
+    def skip(self) -> _Verdict:
+        if not self.is_step:
+            stands = "may stand" if self.in_doubt else "stands"
+            return True, (
+                f"Gives up {self.name} and undoes the rest. {self.evidence.ref.step} {stands}, "
+                "so the run ends closed."
+            )
+        if self.success:
+            return False, f"{self.name} was applied, so it cannot be left out."
+        if self.in_doubt and not self.evidence.terms.harmless:
+            return False, f"{self.name} may have been applied. Skipping would leave that unknown."
+        return True, f"Goes on without {self.name}. Later steps will find no result for it."
+
+    def compensate(self) -> _Verdict:
+        evidence = self.evidence
+        terms = evidence.terms
+        if not self.is_step:
+            return False, f"The run is already rolling back, and {self.name} holds it up."
+        if self.in_doubt and not self.success and not (terms.harmless or terms.safe_if_absent):
+            return False, (
+                f"{self.name} may have been applied. A rollback now could leave it standing "
+                "with everything else undone."
+            )
+        lacks_result = self.success and self.success.result is None
+        if lacks_result and terms.compensation and not terms.safe_if_absent:
+            return False, f"{terms.compensation} would have no result of {self.name} to work from."
+        log, now = evidence.log, evidence.now
+        stays = [
+            name
+            for name in standing(log, now).applied
+            if not Evidence(log, Ref(name), self.catalog.action(Ref(name)), now).terms.compensation
+        ]
+        return True, f"Rolls back what can be. Left standing: {Standing(tuple(stays), ())}."
+
+    def _known(self) -> str:
+        return "it was applied" if self.success else "it was not applied"
+
+    def _key(self) -> str:
+        return self.evidence.calls[-1].key

@@ -1,0 +1,114 @@
+"""Makes an operator's move if the guards allow it, for Python, the CLI and the console alike."""
+
+import getpass
+import socket
+from dataclasses import dataclass
+from typing import Any
+
+from sagaflow.core import plain
+from sagaflow.core.catalog import Catalog
+from sagaflow.core.decide import cause_of, rollback
+from sagaflow.core.errors import InvalidValue, Refused
+from sagaflow.core.evidence import Evidence
+from sagaflow.core.letters import resolve_letter
+from sagaflow.core.log import Event, Log, Ref
+from sagaflow.core.moves import Move, advise, target
+from sagaflow.core.states import EventType, RunState, Side
+from sagaflow.core.text import brief
+from sagaflow.runtime.engine import Engine
+from sagaflow.store.runs import Loaded
+
+_EVENTS = {
+    Move.VERIFY: EventType.VERIFY,
+    Move.RETRY: EventType.RETRY,
+    Move.APPLIED: EventType.RESOLVE_APPLIED,
+    Move.NOT_APPLIED: EventType.RESOLVE_NOT_APPLIED,
+    Move.SKIP: EventType.SKIP,
+    Move.COMPENSATE: EventType.COMPENSATE,
+    Move.CLOSE: EventType.CLOSE,
+}
+MAX_NOTE_LENGTH = 2000
+
+
+@dataclass(frozen=True)
+class Request:
+    move: Move
+    by: str | None = None
+    note: str | None = None
+    result: object = None
+    new_key: bool = False
+    # `newest_letter` of the run as the operator saw it. What they found out about one parking
+    # says nothing about the next.
+    seen: int | None = None
+
+
+def newest_letter(log: Log) -> int | None:
+    return max((letter.seq for letter in log.open_letters()), default=None)
+
+
+def signature(by: str | None, note: str | None) -> dict[str, Any]:
+    """Who made a move and why, as its event stores it."""
+    if note and len(note) > MAX_NOTE_LENGTH:
+        raise InvalidValue(f"A note has at most {MAX_NOTE_LENGTH} characters; shorten this one.")
+    return {"by": brief(by or _local_user(), 200), **({"note": brief(note)} if note else {})}
+
+
+def recover(engine: Engine, run_id: str, request: Request) -> Loaded:
+    """Raises `Refused`, with the reason and the safe alternatives."""
+    return engine.change(run_id, lambda log, now: apply(log, engine.catalog, now, request))
+
+
+def apply(log: Log, catalog: Catalog, now: float, request: Request) -> None:
+    """Records the move in a log in memory."""
+    _guard(log, catalog, now, request)
+    move, ref = request.move, target(log)
+    data = signature(request.by, request.note)
+    if move is Move.APPLIED and ref:
+        data["result"] = _stored_result(catalog, ref, request.result)
+    if move is Move.NOT_APPLIED and request.new_key:
+        data["new_key"] = True
+    log.add_event(Event(_EVENTS[move], ref, data), now)
+
+    if move is Move.COMPENSATE and ref and not log.first(EventType.ROLLBACK):
+        step = Evidence(log, ref, catalog.action(ref), now)
+        log.add_event(rollback(cause_of(step), step.last_words(), ref), now)
+    letters = log.open_letters()
+    if move is Move.CLOSE and (log.state is RunState.PARKED or not letters):
+        log.set_state(RunState.CLOSED)
+    for letter in letters:
+        if move is Move.CLOSE or letter.parks:
+            resolve_letter(log, letter, now)
+
+
+def _guard(log: Log, catalog: Catalog, now: float, request: Request) -> None:
+    if request.seen is not None and (newest_letter(log) or 0) > request.seen:
+        raise Refused(
+            f"Refused: run {log.id!r} has a new dead letter since you read it. Read it again."
+        )
+    advice = advise(log, catalog, now)
+    asked = next(each for each in advice if each.move is request.move)
+    if not asked.safe:
+        raise Refused(
+            f"Refused: {request.move} of run {log.id!r}. {asked.reason}",
+            [each for each in advice if each.safe],
+        )
+
+
+def _stored_result(catalog: Catalog, ref: Ref, result: object) -> str:
+    step = catalog.step(ref.step)
+    if ref.side is Side.COMPENSATION or step is None:
+        return plain.dump(result, "result")
+    try:
+        return step.codec.encode(result)
+    except InvalidValue as error:
+        raise InvalidValue(
+            f"Give the result that {step.name} would have returned (--result JSON): {error}"
+        ) from None
+
+
+def _local_user() -> str:
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):  # A container's user often has no name.
+        user = "unknown"
+    return f"{user}@{socket.gethostname()}"
