@@ -119,6 +119,7 @@ class Log:
     trace: str | None = None
     state: RunState = RunState.RUNNING
     updated_at: float = 0
+    waiting: bool = False  # In a declared wait, where a run is never reported as stuck.
     saved_version: int = 0
     version: int = 0
     events: list[Event] = field(default_factory=list)
