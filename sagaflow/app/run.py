@@ -12,10 +12,10 @@ from sagaflow.core.advance import cancel
 from sagaflow.core.definitions import Step
 from sagaflow.core.errors import DatabaseUnavailable, InvalidValue, SagaflowError
 from sagaflow.core.history import Entry, history_of
-from sagaflow.core.moves import Advice, Move, Standing, advise, standing
+from sagaflow.core.moves import Advice, Move, Standing, advise, newest_letter, standing
 from sagaflow.core.snapshot import DeadLetter, Failure, StepStatus
 from sagaflow.core.states import RunState
-from sagaflow.operations.recovery import Request, newest_letter, recover, signature
+from sagaflow.operations.recovery import Request, recover, signature
 from sagaflow.store import runs
 from sagaflow.store.runs import Loaded
 from sagaflow.store.transactions import CallerTransaction, SessionLike
@@ -154,8 +154,6 @@ class Run:
         """States what the provider shows. "Not applied" takes effect once it has settled."""
         if not isinstance(applied, bool):
             raise InvalidValue(f"applied must be True or False, not {applied!r}.")
-        if new_key if applied else result is not None:
-            raise InvalidValue("A result goes only with applied, a new key only with not applied.")
         move = Move.APPLIED if applied else Move.NOT_APPLIED
         return self._move(Request(move, by, note, result, new_key))
 
@@ -172,7 +170,8 @@ class Run:
         return self._move(Request(Move.CLOSE, by, note))
 
     def _move(self, request: Request) -> "Run":
-        request = replace(request, seen=newest_letter(self._log))
+        if request.seen is None:
+            request = replace(request, seen=newest_letter(self._log))
         return Run(self._app, recover(self._app._engine, self.id, request))
 
     def __repr__(self) -> str:

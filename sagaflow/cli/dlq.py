@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.progress import track
 
 from sagaflow.cli import render
-from sagaflow.cli.parameters import duration
+from sagaflow.cli.parameters import duration, name
 from sagaflow.cli.root import current_app, json_option
 from sagaflow.core.states import Reason
 from sagaflow.core.text import printable
@@ -28,8 +28,8 @@ def _filters(command: Callable[..., None]) -> Callable[..., None]:
         click.option("--newer-than", type=duration, help="Opened less than this long ago."),
         click.option("--older-than", type=duration, help="Opened more than this long ago: 2h, 7d."),
         click.option("--reason", type=click.Choice(Reason, case_sensitive=False)),
-        click.option("--action", type=str.strip, metavar="NAME", help="Only of this action."),
-        click.option("--saga", type=str.strip, metavar="NAME", help="Only of this saga."),
+        click.option("--action", type=name, metavar="NAME", help="Only of this action."),
+        click.option("--saga", type=name, metavar="NAME", help="Only of this saga."),
     ):
         command = option(command)
     return command

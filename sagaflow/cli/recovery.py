@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 import click
 
@@ -10,7 +9,16 @@ from sagaflow.app.run import Run
 from sagaflow.cli import render
 from sagaflow.cli.parameters import parse_json
 from sagaflow.cli.root import current_app
-from sagaflow.core.text import printable
+from sagaflow.core.moves import Move, settles_in
+from sagaflow.core.text import printable, span
+from sagaflow.operations.recovery import Request
+
+_seen_option = click.option(
+    "--seen",
+    type=click.IntRange(0),
+    metavar="N",
+    help="Refuse unless the run still has this dead letter. Suggested commands carry it.",
+)
 
 
 def _move(function: Callable[..., None]) -> click.Command:
@@ -55,9 +63,11 @@ def verify(run_id: str, note: str | None, wait: float) -> None:
 @click.option("--result", metavar="JSON", help="With --applied: what the step would have returned.")
 @click.option("--not-applied", is_flag=True, help="The provider has nothing for the key.")
 @click.option("--new-key", is_flag=True, help="With --not-applied: try again under a new key.")
+@_seen_option
 def resolve(
     run_id: str,
     note: str | None,
+    seen: int | None,
     applied: bool,
     result: str | None,
     not_applied: bool,
@@ -66,30 +76,37 @@ def resolve(
     """State what happened to a parked action. The run then goes on."""
     if applied == not_applied:
         raise click.UsageError("Say what you found: either --applied or --not-applied.")
-    value: Any = None if result is None else parse_json(result, "--result")
+    value = None if result is None else parse_json(result, "--result")
+    move = Move.APPLIED if applied else Move.NOT_APPLIED
     run = current_app().get(run_id)
-    _say("Resolved.", run.resolve(applied=applied, result=value, new_key=new_key, note=note))
+    after = run._move(Request(move, note=note, result=value, new_key=new_key, seen=seen))
+    _say("Resolved.", after)
+    if not_applied and (wait := settles_in(run._log, run._app._catalog, run._now)):
+        click.echo(f"A slow call could still be applied, so the run waits {span(wait)} first.")
 
 
 @_move
-def skip(run_id: str, note: str | None) -> None:
+@_seen_option
+def skip(run_id: str, note: str | None, seen: int | None) -> None:
     """Go on without a parked action."""
-    _say("Skipped.", current_app().get(run_id).skip(note=note))
+    _say("Skipped.", current_app().get(run_id)._move(Request(Move.SKIP, note=note, seen=seen)))
 
 
 @_move
-def compensate(run_id: str, note: str | None) -> None:
+@_seen_option
+def compensate(run_id: str, note: str | None, seen: int | None) -> None:
     """Roll back what can be, past the point of no return too."""
     run = current_app().get(run_id)
     outlook = next(advice.reason for advice in run.moves if advice.move == "compensate")
-    run = run.compensate(note=note)
+    run = run._move(Request(Move.COMPENSATE, note=note, seen=seen))
     click.echo(printable(f"{run.id} is {run.state}. {outlook}"))
 
 
 @_move
-def close(run_id: str, note: str | None) -> None:
+@_seen_option
+def close(run_id: str, note: str | None, seen: int | None) -> None:
     """End a parked run that was settled by hand, or resolve a late dead letter."""
-    _say("Done.", current_app().get(run_id).close(note=note))
+    _say("Done.", current_app().get(run_id)._move(Request(Move.CLOSE, note=note, seen=seen)))
 
 
 COMMANDS = (cancel, retry, verify, resolve, skip, compensate, close)

@@ -88,6 +88,9 @@ def print_run(console: Console, run: Run) -> None:
     console.print(text(f"Started {run.created_at:%Y-%m-%d %H:%M:%S} UTC"))
     if run.failure:
         console.print(text(f"Failure: {run.failure}"))
+    for letter in run.dead_letters:
+        if letter.resolved_at is None:
+            console.print(text(f"Dead letter: {letter.detail}", "dead_letter"))
     console.print(text(f"Standing: {run.standing}"))
     console.print()
     rows: list[Sequence[object]] = []

@@ -6,7 +6,7 @@ import click
 
 from sagaflow.app.saga import Saga
 from sagaflow.cli import render
-from sagaflow.cli.parameters import duration, parse_json
+from sagaflow.cli.parameters import duration, name, parse_json
 from sagaflow.cli.root import current_app, json_option
 from sagaflow.core.moves import quote
 from sagaflow.core.states import RunState
@@ -35,12 +35,12 @@ def start(saga: str, input_json: str, id: str | None, as_json: bool) -> None:
 
 
 @click.command("list")
-@click.option("--saga", type=str.strip, metavar="NAME", help="Only runs of this saga.")
+@click.option("--saga", type=name, metavar="NAME", help="Only runs of this saga.")
 @click.option("--state", type=click.Choice(RunState, case_sensitive=False))
 @click.option("--older-than", type=duration, help="Started more than this long ago: 45m, 2h, 7d.")
 @click.option("--newer-than", type=duration, help="Started less than this long ago.")
 @click.option("--limit", type=click.IntRange(1, 100_000), default=50, show_default=True)
-@click.option("--after", type=str.strip, metavar="RUN", help="The last run of the page before.")
+@click.option("--after", type=name, metavar="RUN", help="The last run of the page before.")
 @json_option
 def list_runs(as_json: bool, limit: int, **filters: Any) -> None:
     """List runs, newest first."""
@@ -48,12 +48,11 @@ def list_runs(as_json: bool, limit: int, **filters: Any) -> None:
     page = found[:limit]
     if as_json:
         render.print_json(page)
-        return
-    if not page:
+    elif not page:
         click.echo("No runs match." if any(filters.values()) else "No runs.")
-        return
-    rows = ((r.id, r.saga, render.text(r.state, r.state), r.created_at) for r in page)
-    render.console().print(render.table(("Run", "Saga", "State", "Started (UTC)"), rows))
+    else:
+        rows = ((r.id, r.saga, render.text(r.state, r.state), r.created_at) for r in page)
+        render.console().print(render.table(("Run", "Saga", "State", "Started (UTC)"), rows))
     if len(found) > limit:
         click.echo(f"There are more: add --after={quote(page[-1].id)}", err=True)
 

@@ -21,6 +21,10 @@ class Move(StrEnum):
     CLOSE = "close"
 
 
+# These rest on what a person found out or decided, which holds for one dead letter only.
+_JUDGEMENTS = frozenset(Move) - {Move.VERIFY, Move.RETRY}
+
+
 @dataclass(frozen=True)
 class Advice:
     move: Move
@@ -82,6 +86,17 @@ def target(log: Log) -> Ref | None:
     return letter.ref if letter else None
 
 
+def newest_letter(log: Log) -> int | None:
+    """The number of the newest open dead letter."""
+    return max((letter.seq for letter in log.open_letters()), default=None)
+
+
+def settles_in(log: Log, catalog: Catalog, now: float) -> float:
+    """For how long the provider could still apply the parked action."""
+    ref = target(log)
+    return max(Evidence(log, ref, catalog.action(ref), now).settles_at() - now, 0) if ref else 0
+
+
 def advise(log: Log, catalog: Catalog, now: float) -> list[Advice]:
     """Every move, in the order that a person should consider them."""
     ref = target(log)
@@ -101,9 +116,14 @@ def advise(log: Log, catalog: Catalog, now: float) -> list[Advice]:
             Move.CLOSE: _close(log, now),
         }
         needs_result = guard.needs_result()
-    words = {Move.APPLIED: f"{Move.APPLIED} --result JSON"} if needs_result else {}
+    words = {move: str(move) for move in Move}
+    if needs_result:
+        words[Move.APPLIED] += " --result JSON"
+    if seen := newest_letter(log):
+        # Pasted from an old alert, the command must not act on the run's next parking.
+        words |= {move: f"{words[move]} --seen {seen}" for move in _JUDGEMENTS}
     return [
-        Advice(move, safe, reason, command(words.get(move, move), log.id))
+        Advice(move, safe, reason, command(words[move], log.id))
         for move, (safe, reason) in verdicts.items()
     ]
 

@@ -12,7 +12,7 @@ from sagaflow.core.errors import InvalidValue, Refused
 from sagaflow.core.evidence import Evidence
 from sagaflow.core.letters import resolve_letter
 from sagaflow.core.log import Event, Log, Ref
-from sagaflow.core.moves import Move, advise, target
+from sagaflow.core.moves import Move, advise, newest_letter, target
 from sagaflow.core.states import EventType, RunState, Side
 from sagaflow.core.text import brief
 from sagaflow.runtime.engine import Engine
@@ -37,13 +37,15 @@ class Request:
     note: str | None = None
     result: object = None
     new_key: bool = False
-    # `newest_letter` of the run as the operator saw it. What they found out about one parking
-    # says nothing about the next.
+    # `newest_letter` of the run as the operator saw it, or 0. What they found out about one
+    # parking says nothing about the next.
     seen: int | None = None
 
-
-def newest_letter(log: Log) -> int | None:
-    return max((letter.seq for letter in log.open_letters()), default=None)
+    def __post_init__(self) -> None:
+        if self.result is not None and self.move is not Move.APPLIED:
+            raise InvalidValue("A result goes only with applied. Leave it out.")
+        if self.new_key and self.move is not Move.NOT_APPLIED:
+            raise InvalidValue("A new key goes only with not applied. Leave it out.")
 
 
 def signature(by: str | None, note: str | None) -> dict[str, Any]:
@@ -65,7 +67,7 @@ def apply(log: Log, catalog: Catalog, now: float, request: Request) -> None:
     data = signature(request.by, request.note)
     if move is Move.APPLIED and ref:
         data["result"] = _stored_result(catalog, ref, request.result)
-    if move is Move.NOT_APPLIED and request.new_key:
+    if request.new_key:
         data["new_key"] = True
     log.add_event(Event(_EVENTS[move], ref, data), now)
 
@@ -81,9 +83,12 @@ def apply(log: Log, catalog: Catalog, now: float, request: Request) -> None:
 
 
 def _guard(log: Log, catalog: Catalog, now: float, request: Request) -> None:
-    if request.seen is not None and (newest_letter(log) or 0) > request.seen:
+    newest = newest_letter(log) or 0
+    if request.seen not in (None, newest):
+        now_is = "has another dead letter now" if newest else f"is {log.state}, not parked"
         raise Refused(
-            f"Refused: run {log.id!r} has a new dead letter since you read it. Read it again."
+            f"Refused: {request.move} of run {log.id!r}. The run has moved on since you read it, "
+            f"and {now_is}. Read it again."
         )
     advice = advise(log, catalog, now)
     asked = next(each for each in advice if each.move is request.move)
