@@ -1,19 +1,38 @@
 """Settings, from arguments or `SAGAFLOW_*` variables."""
 
+import base64
+import binascii
 import re
 from datetime import timedelta
-from typing import Annotated, Any, TypedDict
+from typing import Annotated, Any, Self, TypedDict
+from urllib.parse import urlsplit
 
 from psycopg import ProgrammingError
 from psycopg.conninfo import conninfo_to_dict
-from pydantic import BeforeValidator, Field, SecretStr, ValidationError, field_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, SettingsConfigDict
 from sqlalchemy import URL
 
 from sagaflow.core.errors import ConfigurationError
+from sagaflow.core.terms import MAX_DURATION
+from sagaflow.core.typed import read_duration
+
+_MAKE_SECRET = 'Make one with: echo "whsec_$(openssl rand -base64 32)"'
 
 
 def _to_seconds(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("it must be a duration, such as 90s, 45m or 30d")
+    if isinstance(value, str) and value.strip()[-1:].isalpha():
+        value = read_duration(value)
     return value.total_seconds() if isinstance(value, timedelta) else value
 
 
@@ -21,7 +40,55 @@ def _strip(value: object) -> object:
     return value.strip() if isinstance(value, str) else value
 
 
-Seconds = Annotated[float, BeforeValidator(_to_seconds), Field(gt=0, allow_inf_nan=False)]
+def _none_if_blank(value: object) -> object:
+    return (value.strip() or None) if isinstance(value, str) else value
+
+
+def _retention(value: object) -> object:
+    """Text needs a unit: whoever types 30 means days, and would lose all but 30 seconds."""
+    if not isinstance(value, str):
+        return value
+    return None if value.strip().lower() in ("", "off", "never") else read_duration(value)
+
+
+def _check_http_url(url: SecretStr) -> SecretStr:
+    text = url.get_secret_value()
+    try:
+        parts = urlsplit(text)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:  # Its message quotes the URL.
+        usable = False
+    if not usable or not re.fullmatch(r"[!-~]+", text):
+        raise ValueError(
+            "it must be an http:// or https:// URL, with spaces and non-ASCII characters "
+            "percent-encoded"
+        )
+    return url
+
+
+def signing_key(secret: SecretStr) -> bytes:
+    """The bytes of a Standard Webhooks secret."""
+    encoded = secret.get_secret_value().removeprefix("whsec_").rstrip("=")
+    try:
+        key = base64.b64decode(encoded.encode() + b"=" * (-len(encoded) % 4), validate=True)
+    except (binascii.Error, UnicodeError):
+        key = b""
+    if len(key) < 16:
+        raise ValueError(f"it must be whsec_ and then 16 bytes or more in base64. {_MAKE_SECRET}")
+    return key
+
+
+def _check_secret(secret: SecretStr) -> SecretStr:
+    signing_key(secret)
+    return secret
+
+
+Seconds = Annotated[
+    float, Field(gt=0, le=MAX_DURATION, allow_inf_nan=False), BeforeValidator(_to_seconds)
+]
+Url = Annotated[SecretStr, AfterValidator(_check_http_url)]
+SigningSecret = Annotated[SecretStr, AfterValidator(_check_secret)]
+_Blank = BeforeValidator(_none_if_blank)
 Switch = Annotated[bool, BeforeValidator(_strip)]
 
 
@@ -31,6 +98,15 @@ class SettingArguments(TypedDict, total=False):
     sweeper: bool
     pool_size: int
     missing_step_after: float | timedelta
+    stuck_after: float | timedelta
+    retention: float | timedelta | None
+    alert_webhook_url: str | None
+    alert_webhook_secret: str | None
+    alert_slack_url: str | None
+    alert_pagerduty_key: str | None
+    alert_pagerduty_url: str
+    alert_queue: str | None
+    alert_timeout: float | timedelta
 
 
 class Settings(BaseSettings):
@@ -44,6 +120,26 @@ class Settings(BaseSettings):
     sweeper: Switch = True
     pool_size: Annotated[int, Field(ge=1)] = 10
     missing_step_after: Seconds = 60
+    stuck_after: Seconds = 45 * 60
+    retention: Annotated[Seconds | None, BeforeValidator(_retention)] = None
+    alert_webhook_url: Annotated[Url | None, _Blank] = None
+    alert_webhook_secret: Annotated[SigningSecret | None, _Blank] = None
+    alert_slack_url: Annotated[Url | None, _Blank] = None
+    alert_pagerduty_key: Annotated[SecretStr | None, _Blank] = None
+    alert_pagerduty_url: Annotated[Url, BeforeValidator(_strip)] = SecretStr(
+        "https://events.pagerduty.com/v2/enqueue"
+    )
+    alert_queue: Annotated[str | None, _Blank] = None
+    alert_timeout: Annotated[Seconds, Field(le=300)] = 10
+
+    @model_validator(mode="after")
+    def _webhook_is_signed(self) -> Self:
+        if self.alert_webhook_url and not self.alert_webhook_secret:
+            raise ValueError(
+                "alert_webhook_url needs alert_webhook_secret (SAGAFLOW_ALERT_WEBHOOK_SECRET), "
+                f"with which its requests are signed. {_MAKE_SECRET}"
+            )
+        return self
 
     @field_validator("database_url", mode="before")
     @classmethod
@@ -89,6 +185,7 @@ def load_settings(**given: Any) -> Settings:
                     f"There is no setting {name}. Use: {', '.join(Settings.model_fields)}."
                 )
             else:
-                why = problem["msg"].removeprefix("Value error, ")
-                problems.append(f"{name} ({variable}) is wrong: {why}.")
+                why = problem["msg"].removeprefix("Value error, ").removesuffix(".")
+                subject = f"{name} ({variable}) is wrong: " if problem["loc"] else ""
+                problems.append(f"{subject}{why}" + ("" if why.endswith(_MAKE_SECRET) else "."))
         raise ConfigurationError(" ".join(problems)) from None

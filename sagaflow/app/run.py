@@ -59,7 +59,14 @@ class Run:
         return snapshot.moment(self._log.updated_at)
 
     @property
+    def pruned_at(self) -> datetime | None:
+        """If set, only the run's id, saga, final state and times are left."""
+        return None if self._log.pruned_at is None else snapshot.moment(self._log.pruned_at)
+
+    @property
     def input(self) -> Any:
+        if self.pruned_at:
+            raise SagaflowError(f"Run {self.id!r} was pruned, so its input is gone.")
         saga = self._app._catalog.sagas.get(self.saga)
         return saga.codec.decode(self._log.input) if saga else plain.load(self._log.input)
 

@@ -1,7 +1,7 @@
 """The application object."""
 
 from datetime import timedelta
-from typing import Any, TypeVar, Unpack, cast
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast
 
 from celery import Celery
 from sqlalchemy import URL
@@ -18,6 +18,9 @@ from sagaflow.runtime.engine import Engine
 from sagaflow.settings import SettingArguments, load_settings
 from sagaflow.store import runs, schema
 from sagaflow.store.transactions import CallerTransaction, SessionLike, SqlAlchemyTransaction
+
+if TYPE_CHECKING:
+    from sagaflow.operations.metrics import MetricsCollector
 
 In = TypeVar("In")
 
@@ -75,6 +78,12 @@ class Sagaflow:
     def migrate(self) -> bool:
         """Creates or upgrades the schema, and says whether there was anything to do."""
         return schema.migrate(self._engine.database)
+
+    def collector(self) -> "MetricsCollector":
+        """A Prometheus collector to register. It needs the `metrics` extra."""
+        from sagaflow.operations.metrics import MetricsCollector
+
+        return MetricsCollector(self._engine.database)
 
     def close(self) -> None:
         """Closes this process's idle connections. They open again when needed."""

@@ -66,7 +66,9 @@ def _jsonable(value: Any) -> Any:
 
 def run_document(run: Run) -> dict[str, object]:
     fields = "id saga state created_at updated_at failure steps history dead_letters standing moves"
-    return {name: getattr(run, name) for name in fields.split()}
+    document = {name: getattr(run, name) for name in (*fields.split(), "pruned_at")}
+    # What a pruned run left standing is unknown, which is not the same as nothing.
+    return {**document, "standing": None} if run.pruned_at else document
 
 
 def print_timeline(console: Console, run: Run) -> None:
@@ -86,6 +88,9 @@ def print_run(console: Console, run: Run) -> None:
         Text.assemble(text(run.id), "  ", text(run.saga), "  ", text(run.state, run.state))
     )
     console.print(text(f"Started {run.created_at:%Y-%m-%d %H:%M:%S} UTC"))
+    if run.pruned_at:
+        console.print(text(f"Pruned {run.pruned_at:%Y-%m-%d %H:%M:%S} UTC: its history is gone."))
+        return
     if run.failure:
         console.print(text(f"Failure: {run.failure}"))
     for letter in run.dead_letters:

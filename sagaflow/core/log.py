@@ -104,6 +104,7 @@ class Changes:
     letters: dict[int, Letter] = field(default_factory=dict)
     alerts: list[Alert] = field(default_factory=list)
     wakes: bool = False
+    state: bool = False
 
 
 @dataclass(slots=True)
@@ -119,6 +120,8 @@ class Log:
     trace: str | None = None
     state: RunState = RunState.RUNNING
     updated_at: float = 0
+    idle_since: float | None = None
+    pruned_at: float | None = None  # If set, `input` is only a digest and the history is gone.
     waiting: bool = False  # In a declared wait, where a run is never reported as stuck.
     saved_version: int = 0
     version: int = 0
@@ -169,6 +172,7 @@ class Log:
     def set_state(self, state: RunState) -> None:
         if state is not self.state:
             self.state = state
+            self.changes.state = True
             self.next_seq()
 
     def set_wakes(self, wakes: dict[str, Wake]) -> None:

@@ -5,6 +5,7 @@ The tags are a storage format. Add to them; never change one.
 
 import base64
 import dataclasses
+import hashlib
 import json
 import math
 from collections import deque
@@ -91,6 +92,11 @@ def fingerprint(text: str) -> str:
         return node
 
     return json.dumps(json.loads(text, object_hook=canonical), sort_keys=True)
+
+
+def digest(text: str) -> str:
+    """What a pruned run keeps of its input. It is stored, so `fingerprint` must not change."""
+    return hashlib.blake2b(fingerprint(text).encode(), digest_size=16).hexdigest()
 
 
 def _revive(node: dict[str, Any]) -> object:

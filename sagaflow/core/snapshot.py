@@ -74,7 +74,9 @@ def result_of(log: Log, step: Step[Any, Any], now: float) -> Any:
     success = Evidence(log, Ref(step.name), step, now).success()
     if success and success.result is not None:
         return step.codec.decode(success.result)
-    if success:
+    if log.pruned_at is not None:
+        why = "the run was pruned"
+    elif success:
         why = "what it returned could not be stored"
     elif step.name not in log.plan.steps:
         why = "it is not in the plan that this run started with"

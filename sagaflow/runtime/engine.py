@@ -74,9 +74,7 @@ class Engine:
                 f"Run {id!r} belongs to saga {existing.log.saga!r}, not {saga.name!r}. "
                 "Ids are unique across sagas: use another, such as one with a prefix."
             )
-        if existing.log.input != input and plain.fingerprint(
-            existing.log.input
-        ) != plain.fingerprint(input):
+        if not _has_input(existing.log, input):
             raise RunConflict(
                 f"Run {id!r} was started with another input. Use a new id for a new run."
             )
@@ -126,6 +124,12 @@ class Engine:
             self.send(messages)
         elif messages:
             joined.after_commit(partial(self.send, messages))
+
+
+def _has_input(log: Log, input: str) -> bool:
+    if log.pruned_at is not None:
+        return log.input == plain.digest(input)
+    return log.input == input or plain.fingerprint(log.input) == plain.fingerprint(input)
 
 
 def log_alerts(alerts: list[Alert]) -> None:

@@ -40,6 +40,18 @@ def serializer_for(celery: Celery) -> str:
     return "json" if accepted & {"json", "application/json"} else str(celery.conf.task_serializer)
 
 
+def impatient_connection(celery: Celery, **options: object) -> kombu.Connection:
+    """Gives up on a silent broker after a second. End it with `drop`."""
+    return celery.connection_for_write(
+        connect_timeout=_TIMEOUT, transport_options={**_IMPATIENT, **options}
+    )
+
+
+def drop(connection: kombu.Connection) -> None:
+    with suppress(Exception):  # Not close(), which would talk to the broker.
+        connection.collect(socket_timeout=_TIMEOUT)
+
+
 class Publisher:
     """One connection of our own, so that the host's patience with its broker stays its own."""
 
@@ -85,10 +97,7 @@ class Publisher:
 
     def _publish(self, message: Message) -> None:
         if self._producer is None:
-            connection = self._celery.connection_for_write(
-                connect_timeout=_TIMEOUT, transport_options=_IMPATIENT
-            )
-            self._producer = kombu.Producer(connection, auto_declare=False)
+            self._producer = kombu.Producer(impatient_connection(self._celery), auto_declare=False)
         task, subject, queue = message
         celery_internals.send(
             self._celery, self._producer, task, (subject, queue), queue, self._serializer
@@ -97,5 +106,4 @@ class Publisher:
     def _disconnect(self) -> None:
         producer, self._producer = self._producer, None
         if producer is not None:
-            with suppress(Exception):  # Not close(), which would talk to the broker.
-                producer.__connection__.collect(socket_timeout=_TIMEOUT)
+            drop(producer.__connection__)

@@ -2,32 +2,22 @@
 
 import logging
 import threading
-from collections.abc import Callable
-from dataclasses import dataclass
 from time import monotonic
 
 from celery import Celery
 
 from sagaflow.core.errors import SagaflowError
+from sagaflow.runtime.duties import BATCH, Duty, run_due
 from sagaflow.runtime.publisher import COORDINATE, PROBE, Message, Publisher
+from sagaflow.runtime.upkeep import Upkeep
 from sagaflow.settings import Settings
-from sagaflow.store import leases, wakes
+from sagaflow.store import health, leases, wakes
 from sagaflow.store.database import Database
 from sagaflow.store.schema import require_schema
 
 logger = logging.getLogger("sagaflow.sweeper")
 
-BATCH = 500
 _TICK = 0.2
-
-
-@dataclass
-class Duty:
-    """A bounded pass that returns how much it did. After a full batch it runs again at once."""
-
-    run: Callable[[], int]
-    every: float
-    due: float = 0
 
 
 class Sweeper:
@@ -37,14 +27,17 @@ class Sweeper:
         self._settings = settings
         self._database = Database(settings.database_url.get_secret_value())
         self._publisher = Publisher(celery, rest=2)
+        self._upkeep = Upkeep(celery, settings)
         self._expiry = Duty(self.expire_leases, every=0.4)
         self._duties = [
             self._expiry,
             Duty(self.find_lost_messages, every=0.4),
             Duty(self.wake_due_runs, every=0),
+            Duty(self.beat, every=2),
         ]
 
     def run(self, stop: threading.Event) -> None:
+        self._upkeep.start(stop)
         healthy, complaint = False, ""
         while not stop.is_set():
             try:
@@ -53,7 +46,7 @@ class Sweeper:
                     wakes.hurry_probes(self._database)  # A worker may have come with us.
                     logger.info("The sweeper is running.")
                     healthy, complaint = True, ""
-                if not self._pass():
+                if not run_due(self._duties):
                     stop.wait(_TICK)
             except SagaflowError as error:
                 if str(error) != complaint:
@@ -62,6 +55,7 @@ class Sweeper:
                 stop.wait(0.5)
                 # Nobody could renew a lease meanwhile, so let live workers do that first.
                 self._expiry.due = monotonic() + self._settings.lease / 2
+        self._upkeep.join()
         self._database.close()
         self._publisher.close()
 
@@ -86,12 +80,6 @@ class Sweeper:
                 self._publisher.send(Message(PROBE, sent_at, queue))
         return count
 
-    def _pass(self) -> bool:
-        """Says whether there is more to do right away."""
-        more = False
-        for duty in self._duties:
-            if monotonic() >= duty.due:
-                full = duty.run() >= BATCH
-                duty.due = 0 if full else monotonic() + duty.every
-                more |= full
-        return more
+    def beat(self) -> int:
+        health.beat(self._database)
+        return 0

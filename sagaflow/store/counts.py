@@ -1,10 +1,91 @@
-"""How many runs there are."""
+"""Counts of runs and attempts: the tallies of ended runs, plus what is not in them yet.
+
+Each is one statement, so a run is counted once even while it moves into the tallies.
+"""
+
+from datetime import timedelta
+from typing import NamedTuple
 
 from sagaflow.core.states import RunState
 from sagaflow.store.database import Database
 
+LIVE = "state IN ('running', 'compensating', 'parked')"
+
+# OFFSET 0 keeps these as look-ups by key, whatever the planner believes about a table that churns.
+_UNTALLIED = f"""
+SELECT id, saga, state FROM sagaflow.run WHERE {LIVE}
+UNION ALL
+SELECT r.* FROM sagaflow.untallied u, LATERAL (
+    SELECT id, saga, state FROM sagaflow.run WHERE id = u.run_id OFFSET 0
+) r
+"""
+
+_RUNS = f"""
+SELECT saga, state, sum(runs)::bigint, sum(pruned)::bigint FROM (
+    SELECT saga, state, count(*) AS runs, 0 AS pruned FROM ({_UNTALLIED}) r GROUP BY saga, state
+    UNION ALL
+    SELECT saga, state, ended, pruned FROM sagaflow.run_tally
+) parts
+GROUP BY saga, state ORDER BY saga, state
+"""
+
+_ATTEMPTS = f"""
+SELECT saga, action, kind, outcome, bucket, sum(attempts)::bigint, sum(took) FROM (
+    SELECT r.saga, a.action, a.kind, a.outcome, a.bucket, count(*) AS attempts, sum(a.took) AS took
+    FROM ({_UNTALLIED}) r, LATERAL (
+        SELECT * FROM sagaflow.measured_attempt WHERE run_id = r.id OFFSET 0
+    ) a
+    GROUP BY 1, 2, 3, 4, 5
+    UNION ALL
+    SELECT * FROM sagaflow.attempt_tally
+) parts
+GROUP BY 1, 2, 3, 4, 5 ORDER BY 1, 2, 3, 4, 5
+"""
+
+_OPEN_LETTERS = """
+SELECT (SELECT saga FROM sagaflow.run WHERE id = d.run_id), reason, count(*)
+FROM sagaflow.dead_letter d WHERE resolved_at IS NULL GROUP BY 1, 2 ORDER BY 1, 2
+"""
+
+
+class RunCount(NamedTuple):
+    saga: str
+    state: RunState
+    runs: int  # With those since pruned.
+    pruned: int
+
+
+class AttemptCount(NamedTuple):
+    saga: str
+    action: str
+    kind: str
+    outcome: str
+    bucket: int  # How many of `duration_bounds` they exceeded.
+    attempts: int
+    took: timedelta
+
 
 def counts_by_saga_and_state(database: Database) -> dict[tuple[str, RunState], int]:
-    """The runs that are stored now. A pair with none is left out."""
-    rows = database.rows("SELECT saga, state, count(*) FROM sagaflow.run GROUP BY saga, state")
-    return {(saga, RunState(state)): count for saga, state, count in rows}
+    """The runs that have not been pruned. A pair with none is left out."""
+    return {(c.saga, c.state): c.runs - c.pruned for c in runs(database) if c.runs > c.pruned}
+
+
+def runs(database: Database) -> list[RunCount]:
+    return [RunCount(saga, RunState(state), *rest) for saga, state, *rest in database.rows(_RUNS)]
+
+
+def attempts(database: Database) -> list[AttemptCount]:
+    return [AttemptCount(*row) for row in database.rows(_ATTEMPTS)]
+
+
+def duration_bounds(database: Database) -> list[float]:
+    return list(database.scalar("SELECT sagaflow.duration_bounds()"))
+
+
+def open_letters(database: Database) -> list[tuple[str, str, int]]:
+    """By saga and reason."""
+    return database.rows(_OPEN_LETTERS)
+
+
+def tally(database: Database, limit: int) -> int:
+    return int(database.scalar("SELECT sagaflow.tally(%s)", (limit,)))

@@ -8,11 +8,13 @@ from sagaflow.core.snapshot import DeadLetter
 from sagaflow.core.states import Reason, RunState
 from sagaflow.store.database import Database
 
-# State by state, so that one index serves the list with and without a filter.
+# State by state and saga by saga, so that one index serves the list under every filter.
 _RUNS = """
 SELECT newest.* FROM unnest(%(states)s::text[]) wanted (state), LATERAL (
+    SELECT * FROM sagaflow.sagas_in(wanted.state) saga WHERE saga = coalesce(%(saga)s, saga)
+) present, LATERAL (
     SELECT id, saga, state, created_at, updated_at FROM sagaflow.run
-    WHERE state = wanted.state AND (%(saga)s::text IS NULL OR saga = %(saga)s)
+    WHERE state = wanted.state AND saga = present.saga
     AND created_at <= (SELECT least(sagaflow.now() - %(older)s::interval, %(at)s, 'infinity'))
     AND created_at >= (SELECT coalesce(sagaflow.now() - %(newer)s::interval, '-infinity'))
     AND (%(after)s::text IS NULL OR (created_at, id) < (%(at)s::timestamptz, %(after)s))

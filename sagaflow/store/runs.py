@@ -10,7 +10,8 @@ from sagaflow.core.catalog import SagaDefinition
 from sagaflow.core.errors import RunNotFound
 from sagaflow.core.log import Attempt, Event, Letter, Log, Ref, Wake
 from sagaflow.core.plan import Plan
-from sagaflow.core.states import EventType, Kind, Outcome, Reason, RunState, Side
+from sagaflow.core.progress import idleness
+from sagaflow.core.states import FINAL, EventType, Kind, Outcome, Reason, RunState, Side
 from sagaflow.core.terms import Terms
 from sagaflow.core.text import ErrorInfo
 from sagaflow.store.clock import Clock
@@ -45,6 +46,7 @@ def insert(
         return None
     deadline = None if saga.deadline is None else now + saga.deadline
     log = Log(id, saga.name, saga.plan, input, secret, queue, now, deadline, trace, updated_at=now)
+    log.idle_since = now
     log.wakes[queue] = Wake(now, now if sent else None)
     return Loaded(log, Clock(now, asked, monotonic()))
 
@@ -56,9 +58,11 @@ def load(executor: Executor, id: str) -> Loaded:
     if document is None:
         raise RunNotFound(f"There is no run {id!r}.")
     now, run, wakes, attempts, events, letters = json.loads(document)
-    saga, plan, input, secret, queue, created_at, deadline, state, updated_at, version, trace = run
+    saga, plan, input, secret, queue, created_at, deadline, state, updated_at, *rest = run
+    version, trace, idle_since, pruned_at = rest
     log = Log(id, saga, Plan.parse(plan), input, secret, queue, created_at, deadline, trace)
     log.state, log.updated_at = RunState(state), updated_at
+    log.idle_since, log.pruned_at = idle_since, pruned_at
     log.saved_version = log.version = version
     log.wakes = {queue: Wake(due_at, sent_at) for queue, due_at, sent_at in wakes or ()}
     for row in attempts or ():
@@ -73,20 +77,23 @@ def load(executor: Executor, id: str) -> Loaded:
 def save(executor: Executor, loaded: Loaded) -> bool:
     """False if someone else wrote first. The log in memory is then of no further use."""
     log, asked = loaded.log, monotonic()
+    idle = idleness(log, loaded.clock.earliest())
     now = executor.scalar(
-        "SELECT sagaflow.save(%s, %s, %s, %s, %s)",
-        (log.id, log.saved_version, log.version, log.state.value, _to_json(_changes(log))),
+        "SELECT sagaflow.save(%s, %s, %s, %s, %s, %s, %s)",
+        (log.id, log.saved_version, log.version, log.state.value, _to_json(_changes(log)), *idle),
     )
     if now is None:
         return False
     loaded.clock = Clock(now, asked, monotonic())
-    log.updated_at = now
+    log.updated_at, log.idle_since = now, idle.since
     log.mark_saved()
     return True
 
 
 def state_of(executor: Executor, id: str) -> RunState:
-    state = executor.scalar("SELECT state FROM sagaflow.run WHERE id = %s", (id,))
+    state = executor.scalar(
+        "SELECT coalesce(ended_as, state) FROM sagaflow.run WHERE id = %s", (id,)
+    )
     if state is None:
         raise RunNotFound(f"There is no run {id!r}.")
     return RunState(state)
@@ -123,6 +130,8 @@ def _changes(log: Log) -> dict[str, object]:
             *(a.seq, a.id, *a.ref, a.kind, a.action, a.number, a.key, a.terms.stored),
             *(a.queue, a.worker, a.started_at, a.lease_until),
         )
+    if changes.state and log.state in FINAL:
+        rows["ended"] = True
     if changes.wakes:
         rows["wakes"] = [(queue, *wake) for queue, wake in log.wakes.items()]
     if changes.events:

@@ -15,9 +15,9 @@ DECLARE
     _now timestamptz := sagaflow.now();
 BEGIN
     INSERT INTO sagaflow.run (
-        id, created_at, updated_at, deadline, secret, saga, queue, plan, input, trace
+        id, created_at, updated_at, idle_since, deadline, secret, saga, queue, plan, input, trace
     )
-    VALUES (_id, _now, _now, _now + make_interval(secs => _deadline), _secret::uuid,
+    VALUES (_id, _now, _now, _now, _now + make_interval(secs => _deadline), _secret::uuid,
             _saga, _queue, _plan, _input, _trace)
     ON CONFLICT DO NOTHING;
     IF NOT FOUND THEN
@@ -35,8 +35,9 @@ BEGIN
             date_part('epoch', sagaflow.now()),
             json_build_array(
                 r.saga, r.plan, r.input, r.secret, r.queue, date_part('epoch', r.created_at),
-                date_part('epoch', r.deadline), r.state, date_part('epoch', r.updated_at), r.version,
-                r.trace
+                date_part('epoch', r.deadline), coalesce(r.ended_as, r.state),
+                date_part('epoch', r.updated_at), r.version, r.trace,
+                date_part('epoch', r.idle_since), date_part('epoch', r.pruned_at)
             ),
             (SELECT json_agg(json_build_array(
                 queue, date_part('epoch', due_at), date_part('epoch', sent_at)
@@ -61,16 +62,21 @@ END $$;
 
 -- Writes everything or nothing. Returns the time, or NULL if the run is no longer at _expected.
 CREATE FUNCTION sagaflow.save(
-    _id text, _expected integer, _version integer, _state text, _changes text
+    _id text, _expected integer, _version integer, _state text, _changes text,
+    _idle_since double precision, _same_stall boolean
 ) RETURNS double precision LANGUAGE plpgsql AS $$
 DECLARE
     _c jsonb := _changes::jsonb;
     _now timestamptz := sagaflow.now();
 BEGIN
-    UPDATE sagaflow.run SET version = _version, state = _state, updated_at = _now
+    UPDATE sagaflow.run SET version = _version, state = _state, updated_at = _now,
+        idle_since = to_timestamp(_idle_since), stuck = stuck AND _same_stall
     WHERE id = _id AND version = _expected;
     IF NOT FOUND THEN
         RETURN NULL;
+    END IF;
+    IF _c ? 'ended' THEN
+        INSERT INTO sagaflow.untallied VALUES (_id);
     END IF;
     IF _c ? 'report' THEN
         UPDATE sagaflow.attempt SET

@@ -6,12 +6,21 @@ CREATE TABLE sagaflow.run (
     created_at timestamptz NOT NULL,
     updated_at timestamptz NOT NULL,
     deadline timestamptz,
+    -- When it last made progress, plus its declared waits since. NULL while it is waiting, parked
+    -- or final. Not indexed, or no step's update would be heap-only.
+    idle_since timestamptz,
     secret uuid NOT NULL,
     -- Every change to the run or its log raises it; a writer names the one that it read.
     version integer NOT NULL DEFAULT 0,
-    state text NOT NULL DEFAULT 'running' CHECK (
-        state IN ('running', 'compensating', 'parked', 'completed', 'compensated', 'closed')
-    ),
+    -- Whether this stall has been alerted.
+    stuck boolean NOT NULL DEFAULT false,
+    state text NOT NULL DEFAULT 'running' CHECK (state IN (
+        'running', 'compensating', 'parked', 'completed', 'compensated', 'closed', 'pruned'
+    )),
+    -- A pruned run keeps its row, so that the primary key guards its id under any isolation
+    -- level. Its state moves here, and its input gives way to a digest.
+    ended_as text,
+    pruned_at timestamptz,
     saga text NOT NULL,
     queue text NOT NULL,
     plan text NOT NULL,
@@ -19,7 +28,8 @@ CREATE TABLE sagaflow.run (
     -- The trace context of whatever started the run, as a JSON object of headers.
     trace text
 ) WITH (fillfactor = 80);
-CREATE INDEX run_by_state ON sagaflow.run (state, created_at);
+-- The only other index. To read it by age alone, go saga by saga with sagaflow.sagas_in.
+CREATE INDEX run_by_state ON sagaflow.run (state, saga, created_at);
 
 CREATE TABLE sagaflow.attempt (
     run_id text COLLATE "C" NOT NULL,
@@ -101,9 +111,61 @@ CREATE INDEX dead_letter_open ON sagaflow.dead_letter (opened_at) WHERE resolved
 
 CREATE TABLE sagaflow.alert (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    -- What receivers know it by: two databases may share one.
+    uid uuid NOT NULL DEFAULT gen_random_uuid(),
     run_id text COLLATE "C" NOT NULL,
     letter integer,
     type text NOT NULL,
     data json NOT NULL,
     created_at timestamptz NOT NULL
+);
+CREATE INDEX alert_by_run ON sagaflow.alert (run_id);
+
+CREATE TABLE sagaflow.sink (
+    name text PRIMARY KEY,
+    -- When a sweeper that has it last said so. NULL if it is not in use.
+    seen_at timestamptz
+);
+INSERT INTO sagaflow.sink VALUES ('webhook'), ('slack'), ('pagerduty'), ('queue');
+
+-- An alert that a sink has yet to take. Every sink gets a row, in use or not, so that no alert
+-- depends on the settings of whoever wrote it, or slips past a sink that is being set up.
+CREATE TABLE sagaflow.delivery (
+    alert_id bigint NOT NULL,
+    sink text NOT NULL,
+    due_at timestamptz NOT NULL,
+    held_until timestamptz NOT NULL DEFAULT '-infinity',
+    attempts integer NOT NULL DEFAULT 0,
+    error text,
+    PRIMARY KEY (alert_id, sink)
+);
+CREATE INDEX delivery_due ON sagaflow.delivery (sink, due_at);
+
+-- One row: when any sweeper last completed a pass.
+CREATE TABLE sagaflow.heartbeat (seen_at timestamptz);
+INSERT INTO sagaflow.heartbeat VALUES (NULL);
+
+-- Runs that have ended and are not in the tallies yet. Workers only append here, so they never
+-- wait for each other on a counter.
+CREATE TABLE sagaflow.untallied (
+    run_id text COLLATE "C" NOT NULL
+) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000);
+
+CREATE TABLE sagaflow.run_tally (
+    saga text NOT NULL,
+    state text NOT NULL,
+    ended bigint NOT NULL,
+    pruned bigint NOT NULL DEFAULT 0,
+    PRIMARY KEY (saga, state)
+);
+
+CREATE TABLE sagaflow.attempt_tally (
+    saga text NOT NULL,
+    action text NOT NULL,
+    kind text NOT NULL,
+    outcome text NOT NULL,
+    bucket integer NOT NULL,
+    attempts bigint NOT NULL,
+    took interval NOT NULL,
+    PRIMARY KEY (saga, action, kind, outcome, bucket)
 );

@@ -1,0 +1,45 @@
+"""How long a run has gone without progress, which is what `run.stuck` is raised on."""
+
+from typing import NamedTuple
+
+from sagaflow.core.evidence import Evidence
+from sagaflow.core.log import Log
+from sagaflow.core.states import EventType, Kind, Outcome, RunState
+
+_MOVING = (RunState.RUNNING, RunState.COMPENSATING)
+# Every other event is a turning point or an operator's move.
+_NO_PROGRESS = (EventType.STEP_MISSING, EventType.NO_WORKER, EventType.DEADLINE_MISSED)
+
+
+class Idleness(NamedTuple):
+    since: float | None  # In the future while a wait with a known end lasts.
+    same_stall: bool
+
+
+def idleness(log: Log, now: float) -> Idleness:
+    """As it will be once the log's changes are saved."""
+    if log.waiting or log.state not in _MOVING:
+        return Idleness(None, same_stall=False)
+    report, events = log.changes.report, log.changes.events
+    since = log.idle_since
+    if (
+        since is None
+        or (report and report.outcome is Outcome.APPLIED)
+        or any(event.type not in _NO_PROGRESS for event in events)
+    ):
+        waits_to_settle = log.changes.claim is None and (
+            log.state is RunState.COMPENSATING
+            or any(event.type is EventType.RESOLVE_NOT_APPLIED for event in events)
+        )
+        return Idleness(max(now, _settled(log, now)) if waits_to_settle else now, same_stall=False)
+    if report and report.retry_after:
+        # Only the wait itself is excused, so that it cannot hide the failures around it.
+        since += report.retry_after
+    if report and report.kind is Kind.VERIFY:
+        since = max(since, _settled(log, now))
+    return Idleness(since, same_stall=True)
+
+
+def _settled(log: Log, now: float) -> float:
+    """`settle` is a declared wait too."""
+    return max((Evidence(log, ref, None, now).settles_at() for ref in log.attempts), default=0)

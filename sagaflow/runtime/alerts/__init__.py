@@ -1,0 +1,1 @@
+"""Brings alerts from PostgreSQL to the people and programs that want them."""

@@ -1,0 +1,41 @@
+"""An alert as a sink sends it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from sagaflow.core.text import brief
+
+RESOLVED = "dead_letter.resolved"
+TEST = "alert.test"
+
+
+@dataclass(frozen=True)
+class Notice:
+    id: str  # The same on every try.
+    incident: str  # The same for a dead letter's opening and its resolution.
+    type: str
+    at: datetime
+    data: dict[str, Any]
+
+    @property
+    def body(self) -> dict[str, Any]:
+        timestamp = self.at.astimezone(UTC).isoformat().replace("+00:00", "Z")
+        return {"type": self.type, "timestamp": timestamp, "data": self.data}
+
+    @property
+    def headline(self) -> str:
+        return f"{self.type}: run {brief(self.data['run_id'])} of {brief(self.data['saga'])}"
+
+
+class Undelivered(Exception):
+    """Its text is logged and stored, so it holds no URL, no secret and no part of a reply."""
+
+    def __init__(self, why: str, retry_after: float = 0) -> None:
+        super().__init__(why)
+        self.retry_after = retry_after
+
+
+# Returns once the notice has been taken, or raises `Undelivered`.
+Sink = Callable[[Notice], None]

@@ -1,0 +1,35 @@
+"""Raises `run.stuck`, from the log alone: the sweeper has none of the application's code."""
+
+from sagaflow.core.letters import add_alert
+from sagaflow.core.log import Log, Ref
+from sagaflow.core.states import Outcome, RunState
+from sagaflow.core.text import span
+from sagaflow.runtime.duties import BATCH
+from sagaflow.runtime.engine import log_alerts
+from sagaflow.store import runs, stalls
+from sagaflow.store.database import Database
+
+
+def alert_stuck_runs(database: Database, after: float) -> int:
+    alerted = 0
+    for id in stalls.find(database, after, BATCH):
+        log = runs.load(database, id).log
+        action, why = _hold_up(log)
+        add_alert(log, "run.stuck", action, "stuck", f"no progress for {span(after)}: {why}")
+        if stalls.alert(database, id, after, log.changes.alerts[-1].data):
+            log_alerts(log.changes.alerts)
+            alerted += 1
+    return alerted
+
+
+def _hold_up(log: Log) -> tuple[str | None, str]:
+    latest = max((each[-1] for each in log.attempts.values()), key=lambda a: a.seq, default=None)
+    if latest and latest.outcome is None:
+        return latest.action, f"attempt {latest.number} of {latest.action} is still running"
+    if latest and latest.outcome is not Outcome.APPLIED:
+        ended = f"attempt {latest.number} of {latest.action} ended in {latest.outcome}"
+        return latest.action, ended + (f" ({latest.error.type})" if latest.error else "")
+    ahead = (name for name in log.plan.steps if Ref(name) not in log.attempts)
+    action = next(ahead, None) if log.state is RunState.RUNNING else None
+    queues = ", ".join(log.wakes) or log.queue
+    return action, f"no worker has taken {action or 'its next action'} from queue {queues}"

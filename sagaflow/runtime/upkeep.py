@@ -1,0 +1,64 @@
+"""The sweeper's slower work, in threads of its own, so that no run and no sink waits for it."""
+
+import logging
+import threading
+from functools import partial
+
+from celery import Celery
+
+from sagaflow.core.errors import SagaflowError
+from sagaflow.runtime.alerts.courier import Courier
+from sagaflow.runtime.alerts.sinks import configured_sinks
+from sagaflow.runtime.alerts.stuck import alert_stuck_runs
+from sagaflow.runtime.duties import BATCH, Duty, run_due
+from sagaflow.settings import Settings
+from sagaflow.store import counts, pruning
+from sagaflow.store.database import Database
+
+logger = logging.getLogger("sagaflow.sweeper")
+
+_TICK = 0.2
+
+
+class Upkeep:
+    def __init__(self, celery: Celery, settings: Settings) -> None:
+        # The chores use one connection at most, which leaves the couriers the other.
+        self._database = database = Database(settings.database_url.get_secret_value(), 2)
+        stuck_after = settings.stuck_after
+        chores = [
+            Duty(partial(counts.tally, database, BATCH), every=2),
+            Duty(partial(alert_stuck_runs, database, stuck_after), every=min(stuck_after / 4, 30)),
+        ]
+        if age := settings.retention:
+            prune = partial(pruning.prune_batch, database, age, BATCH)
+            chores.append(Duty(prune, every=min(age / 4, 60), full=1))
+        self._rounds = {"chores": chores}
+        for name, sink in configured_sinks(celery, settings).items():
+            self._rounds[name] = Courier(database, name, sink, settings.alert_timeout).duties
+        self._threads: list[threading.Thread] = []
+
+    def start(self, stop: threading.Event) -> None:
+        for name, duties in self._rounds.items():
+            thread = threading.Thread(target=_repeat, args=(name, duties, stop), daemon=True)
+            thread.start()
+            self._threads.append(thread)
+
+    def join(self) -> None:
+        for thread in self._threads:
+            thread.join()
+        self._database.close()
+
+
+def _repeat(name: str, duties: list[Duty], stop: threading.Event) -> None:
+    complaint = ""
+    while not stop.is_set():
+        try:
+            if not run_due(duties):
+                stop.wait(_TICK)
+            complaint = ""
+        except Exception as error:  # A thread that ended would go unnoticed.
+            if str(error) != complaint:
+                unexpected = not isinstance(error, SagaflowError)
+                logger.warning("Upkeep (%s) is waiting. %s", name, error, exc_info=unexpected)
+            complaint = str(error)
+            stop.wait(1)

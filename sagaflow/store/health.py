@@ -1,0 +1,67 @@
+"""What `check` and the metrics ask about the system as a whole."""
+
+from collections.abc import Collection
+
+from sagaflow.core.plan import Plan
+from sagaflow.store.counts import LIVE
+from sagaflow.store.database import Database
+
+_OLDEST_DUE = """
+SELECT run_id, queue, date_part('epoch', sagaflow.now() - due_at) FROM (
+    (SELECT * FROM sagaflow.wake WHERE sent_at IS NULL ORDER BY due_at LIMIT 1)
+    UNION ALL
+    (SELECT * FROM sagaflow.wake WHERE sent_at IS NOT NULL ORDER BY due_at LIMIT 1)
+) oldest
+WHERE due_at <= sagaflow.now() ORDER BY due_at LIMIT 1
+"""
+
+# A run is done with a step that was applied and has no compensation.
+_NEEDING_STEP = f"""
+SELECT count(*), min(id) FROM sagaflow.run r
+WHERE {LIVE} AND saga = %s AND plan = ANY (%s) AND NOT EXISTS (
+    SELECT FROM sagaflow.attempt
+    WHERE run_id = r.id AND step = %s AND side = 'step' AND outcome = 'applied'
+    AND terms::json->>'compensation' IS NULL OFFSET 0
+)
+"""
+
+_NEEDING_COMPENSATION = f"""
+SELECT a.step, count(*), min(r.id) FROM sagaflow.run r, LATERAL (
+    SELECT DISTINCT step FROM sagaflow.attempt
+    WHERE run_id = r.id AND step = ANY (%s) AND terms::json->>'compensation' IS NOT NULL
+) a
+WHERE {LIVE} GROUP BY a.step ORDER BY a.step
+"""
+
+
+def beat(database: Database) -> None:
+    database.rows("UPDATE sagaflow.heartbeat SET seen_at = sagaflow.now()")
+
+
+def since_last_sweep(database: Database) -> float | None:
+    """None if no sweeper has ever run."""
+    seconds: float | None = database.scalar(
+        "SELECT date_part('epoch', sagaflow.now() - seen_at) FROM sagaflow.heartbeat"
+    )
+    return seconds
+
+
+def oldest_due(database: Database) -> tuple[str, str, float] | None:
+    """The run that has waited longest for a worker: its id, its queue and the seconds."""
+    return next(iter(database.rows(_OLDEST_DUE)), None)
+
+
+def live_plans(database: Database) -> list[tuple[str, str, Plan]]:
+    """Each saga and plan, stored and parsed, that a run which has not ended follows."""
+    rows = database.rows(f"SELECT DISTINCT saga, plan FROM sagaflow.run WHERE {LIVE} ORDER BY 1, 2")
+    return [(saga, stored, Plan.parse(stored)) for saga, stored in rows]
+
+
+def needing_step(database: Database, saga: str, plans: list[str], step: str) -> tuple[int, str]:
+    """How many live runs with these plans may yet run or undo the step, and one of them."""
+    return database.rows(_NEEDING_STEP, (saga, plans, step))[0]
+
+
+def needing_compensation(database: Database, steps: Collection[str]) -> list[tuple[str, int, str]]:
+    """Those of the steps that live runs began with a compensation: how many, and one of them."""
+    return database.rows(_NEEDING_COMPENSATION, (list(steps),))
