@@ -17,7 +17,9 @@ from sagaflow.core.errors import (
     RunNotFound,
     SagaflowError,
     SchemaError,
+    SignalRefused,
 )
+from sagaflow.core.flows import each, parallel, sleep, wait_for
 from sagaflow.core.outcomes import Applied, NotApplied, Rejected, TryAgain
 from sagaflow.core.snapshot import Failure
 
@@ -41,6 +43,11 @@ __all__ = [
     "Sagaflow",
     "SagaflowError",
     "SchemaError",
+    "SignalRefused",
     "Step",
     "TryAgain",
+    "each",
+    "parallel",
+    "sleep",
+    "wait_for",
 ]

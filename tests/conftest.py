@@ -70,7 +70,7 @@ def deploy(request, database_url, broker_url, tmp_path):
 
     def deploy(module=SHOP, **options):
         options = {"database_url": database_url, "broker_url": broker_url, **options}
-        return _watch(request, stack.enter_context(Deployment(module, logs=tmp_path, **options)))
+        return watch(request, stack.enter_context(Deployment(module, logs=tmp_path, **options)))
 
     with ExitStack() as stack:
         yield deploy
@@ -91,11 +91,11 @@ def shared_shop(postgres, redis, migrated_template, tmp_path_factory):
 @pytest.fixture
 def shop(request, shared_shop):
     """The shop on default settings, with a prefork worker that later tests will use too."""
-    yield _watch(request, shared_shop)
+    yield watch(request, shared_shop)
     shared_shop.provider.hang_up()
 
 
-def _watch(request, deployment):
+def watch(request, deployment):
     """Have the workers' output from now on printed if the test fails."""
     seen = {worker.name: len(worker.output()) for worker in deployment.workers}
     request.node.stash.setdefault(WATCHED_WORKERS, []).append((deployment.workers, seen))

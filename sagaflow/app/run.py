@@ -9,14 +9,17 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from sagaflow.core import plain, snapshot
 from sagaflow.core.advance import cancel
-from sagaflow.core.definitions import Step
+from sagaflow.core.definitions import HasResult
 from sagaflow.core.errors import DatabaseUnavailable, InvalidValue, SagaflowError
 from sagaflow.core.history import Entry, history_of
 from sagaflow.core.moves import Advice, Move, Standing, advise, newest_letter, standing
-from sagaflow.core.snapshot import DeadLetter, Failure, StepStatus
+from sagaflow.core.results import result_of
+from sagaflow.core.signals import signal
+from sagaflow.core.snapshot import DeadLetter, Failure
 from sagaflow.core.states import RunState
+from sagaflow.core.statuses import StepStatus, statuses
 from sagaflow.operations.recovery import Request, recover, signature
-from sagaflow.store import runs
+from sagaflow.store import locks, runs
 from sagaflow.store.runs import Loaded
 from sagaflow.store.transactions import CallerTransaction, SessionLike
 
@@ -76,8 +79,7 @@ class Run:
 
     @cached_property
     def steps(self) -> Mapping[str, StepStatus]:
-        log = self._log
-        return {name: snapshot.status_of(log, name, self._now) for name in log.plan.steps}
+        return statuses(self._log, self._now)
 
     @cached_property
     def history(self) -> tuple[Entry, ...]:
@@ -89,6 +91,24 @@ class Run:
         return tuple(snapshot.dead_letter_of(self._log, letter) for letter in self._log.letters)
 
     @property
+    def lock(self) -> str | None:
+        """The key of the saga's `lock=` for this run."""
+        return self._log.lock
+
+    @property
+    def waits_for(self) -> str | None:
+        """The id of the run that holds the lock that this one needs."""
+        holder = self._log.lock_holder
+        return holder if holder != self.id and self.state is RunState.RUNNING else None
+
+    @cached_property
+    def holds_up(self) -> tuple[str, ...]:
+        """The ids of the first runs that wait for this one's lock. Read when first asked for."""
+        if self.lock is None or self._log.lock_holder != self.id:
+            return ()
+        return tuple(locks.waiting_for(self._app._engine.database, self.lock))
+
+    @property
     def standing(self) -> Standing:
         """The steps whose effects stand, or may."""
         return standing(self._log, self._now)
@@ -98,9 +118,9 @@ class Run:
         """Each recovery move, whether it is safe now, and why."""
         return tuple(advise(self._log, self._app._catalog, self._now))
 
-    def result(self, step: Step[Any, Result]) -> Result:
+    def result(self, step: HasResult[Result]) -> Result:
         """What the step returned. Raises `NoResult` if it has not been applied."""
-        return cast(Result, snapshot.result_of(self._log, step, self._now))
+        return cast(Result, result_of(self._log, step, self._now))
 
     def wait(self, timeout: float | timedelta | None = None) -> "Run":
         """Returns the run once it has ended or parked, or raises `TimeoutError`."""
@@ -130,6 +150,16 @@ class Run:
                     "If it has not begun, check that a worker is running."
                 )
             time.sleep(pause if seconds is None else min(pause, seconds - waited))
+
+    def signal(
+        self, name: str, payload: object = None, *, session: SessionLike | None = None
+    ) -> "Run":
+        """Answers the run's `wait_for(name)`, now or when it gets there. A repeat is harmless."""
+        app, joined = self._app, self._app._transaction(session)
+        loaded = app._engine.change(
+            self.id, lambda log, now: signal(log, app._catalog, now, name, payload), joined
+        )
+        return Run(app, loaded, joined)
 
     def cancel(
         self, *, session: SessionLike | None = None, by: str | None = None, note: str | None = None

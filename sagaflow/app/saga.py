@@ -1,17 +1,24 @@
 """A declared saga, from which runs are started."""
 
+from collections.abc import Iterable, Mapping
+from itertools import islice
 from typing import TYPE_CHECKING, Generic, TypeVar
 from uuid import uuid4
 
 from sagaflow.app.run import Run
 from sagaflow.core.catalog import SagaDefinition
+from sagaflow.core.errors import InvalidValue
 from sagaflow.core.ids import check_id
+from sagaflow.runtime import starting
+from sagaflow.store.runs import NewRun
 from sagaflow.store.transactions import SessionLike
 
 if TYPE_CHECKING:
     from sagaflow.app.sagaflow import Sagaflow
 
 In = TypeVar("In")
+MAX_RUNS = 100_000
+MAX_BYTES = 64 << 20
 
 
 class Saga(Generic[In]):
@@ -30,10 +37,51 @@ class Saga(Generic[In]):
 
         With `session`, the run exists only if that transaction commits.
         """
+        new, joined = self._new_run(input, id), self._app._transaction(session)
+        loaded = starting.start(self._app._engine, self._definition, new, joined)
+        return Run(self._app, loaded, joined)
+
+    def start_many(
+        self,
+        inputs: Mapping[str, In] | Iterable[In],
+        *,
+        ids: Iterable[str] | None = None,
+        session: SessionLike | None = None,
+    ) -> list[Run]:
+        """Starts a run for each input, in one commit. A mapping gives the inputs by id."""
+        if isinstance(inputs, str | bytes) or isinstance(ids, str):
+            raise InvalidValue(
+                "start_many takes a list of inputs, and a list of ids, not a string."
+            )
+        if isinstance(inputs, Mapping):
+            if ids is not None:
+                raise InvalidValue("A mapping's keys are the ids, so leave out ids=.")
+            ids, inputs = inputs.keys(), inputs.values()
+        values = list(islice(inputs, MAX_RUNS + 1))
+        if len(values) > MAX_RUNS:
+            raise InvalidValue(
+                f"start_many takes at most {MAX_RUNS:,} runs. Call it for each batch."
+            )
+        names = [None] * len(values) if ids is None else list(islice(ids, len(values) + 1))
+        if len(names) != len(values):
+            raise InvalidValue(f"ids= must have one id for each of the {len(values)} inputs.")
+        wanted, room = [], MAX_BYTES
+        for index, (value, id) in enumerate(zip(values, names, strict=True)):
+            try:
+                wanted.append(self._new_run(value, id))
+            except InvalidValue as error:
+                raise InvalidValue(f"Nothing was started. At index {index}: {error}") from None
+            room -= len(wanted[-1].input.encode())
+            if room < 0:
+                raise InvalidValue("start_many takes at most 64 MiB of input. Use smaller batches.")
+        joined = self._app._transaction(session)
+        started = starting.start_many(self._app._engine, self._definition, wanted, joined)
+        return [Run(self._app, loaded, joined) for loaded in started]
+
+    def _new_run(self, input: object, id: str | None) -> NewRun:
         id = str(uuid4()) if id is None else check_id(id)
         stored = self._definition.codec.encode(input)
-        joined = self._app._transaction(session)
-        return Run(self._app, self._app._engine.start(self._definition, id, stored, joined), joined)
+        return NewRun(id, stored, self._definition.lock_key(stored))
 
     def __repr__(self) -> str:
         return f"<Saga {self.name!r}>"

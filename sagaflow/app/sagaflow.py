@@ -1,7 +1,9 @@
 """The application object."""
 
+from collections.abc import Callable
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast
+from uuid import UUID
 
 from celery import Celery
 from sqlalchemy import URL
@@ -63,9 +65,26 @@ class Sagaflow:
         *,
         input: type[In] | None = None,
         deadline: float | timedelta | None = None,
+        lock: Callable[[In], str | int | UUID | None] | None = None,
+        on_rollback: Flow[In] | None = None,
+        on_compensated: Flow[In] | None = None,
     ) -> Saga[In]:
-        """Declares a saga. A run that is unfinished `deadline` after its start rolls back."""
-        return Saga(self, self._catalog.add_saga(name, steps, input, deadline))
+        """Declares a saga.
+
+        A run that is unfinished `deadline` after its start rolls back. Runs with the same
+        `lock(input)` go one at a time. `on_rollback` runs when a rollback begins, and
+        `on_compensated` when it is done.
+        """
+        definition = self._catalog.add_saga(
+            name,
+            steps,
+            input,
+            deadline,
+            lock=lock,
+            on_rollback=on_rollback,
+            on_compensated=on_compensated,
+        )
+        return Saga(self, definition)
 
     def get(self, id: str) -> Run:
         """Reads a run afresh, or raises `RunNotFound`."""

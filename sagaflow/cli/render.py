@@ -16,10 +16,10 @@ from sagaflow.app.run import Run
 from sagaflow.core.text import ErrorInfo, printable
 
 _COLOURS = {
-    "green": "applied completed",
+    "green": "applied completed signal",
     "cyan": "compensated compensating compensation_complete compensation_in_progress rollback",
     "yellow": "indeterminate compensation_indeterminate cannot_tell not_yet try_again",
-    "red": "rejected failed compensation_failed",
+    "red": "rejected timed_out hook_failed failed compensation_failed",
     "bold red": "parked dead_letter",
     "dim": "attempt verify pending skipped started",
 }
@@ -65,8 +65,11 @@ def _jsonable(value: Any) -> Any:
 
 
 def run_document(run: Run) -> dict[str, object]:
-    fields = "id saga state created_at updated_at failure steps history dead_letters standing moves"
-    document = {name: getattr(run, name) for name in (*fields.split(), "pruned_at")}
+    fields = (
+        "id saga state created_at updated_at failure steps history dead_letters standing moves "
+        "lock waits_for holds_up pruned_at"
+    )
+    document = {name: getattr(run, name) for name in fields.split()}
     # What a pruned run left standing is unknown, which is not the same as nothing.
     return {**document, "standing": None} if run.pruned_at else document
 
@@ -96,6 +99,10 @@ def print_run(console: Console, run: Run) -> None:
     for letter in run.dead_letters:
         if letter.resolved_at is None:
             console.print(text(f"Dead letter: {letter.detail}", "dead_letter"))
+    if run.waits_for:
+        console.print(text(f"Waits for run {run.waits_for}, which holds lock {run.lock}"))
+    if run.holds_up:
+        console.print(text(f"Holds lock {run.lock}. Next in line: {', '.join(run.holds_up)}"))
     console.print(text(f"Standing: {run.standing}"))
     console.print()
     rows: list[Sequence[object]] = []

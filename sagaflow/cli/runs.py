@@ -69,4 +69,14 @@ def show(run_id: str, as_json: bool) -> None:
         render.print_run(render.console(), run)
 
 
-COMMANDS = (start, list_runs, show)
+@click.command()
+@click.argument("run_id", metavar="RUN")
+@click.argument("name", type=str.strip)
+@click.option("--payload", default="null", metavar="JSON", help="What the wait's result will be.")
+def signal(run_id: str, name: str, payload: str) -> None:
+    """Answer a run's wait_for(NAME)."""
+    run = current_app().get(run_id).signal(name, parse_json(payload, "--payload"))
+    click.echo(printable(f"Signalled. {run.id} is {run.state}."))
+
+
+COMMANDS = (start, list_runs, show, signal)

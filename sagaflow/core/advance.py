@@ -3,13 +3,14 @@
 from typing import Any
 
 from sagaflow.core.catalog import Catalog
-from sagaflow.core.decide import Decision, decide, point_of_no_return, rollback
+from sagaflow.core.decide import decide
+from sagaflow.core.decision import Decision, Situation, block, rollback
 from sagaflow.core.definitions import Action
 from sagaflow.core.errors import CannotCancel
 from sagaflow.core.evidence import Evidence
 from sagaflow.core.letters import add_alert, open_letter, resolve_letter
 from sagaflow.core.log import Attempt, Event, Log
-from sagaflow.core.states import FINAL, Cause, EventType, RunState
+from sagaflow.core.states import FINAL, Cause, EventType, Reason, RunState
 from sagaflow.core.verdict import Work
 
 
@@ -17,19 +18,27 @@ def advance(log: Log, catalog: Catalog, now: float) -> Decision:
     """Brings the run's state and dead letters in line with its log."""
     while isinstance(decision := decide(log, catalog, now), Event):
         log.add_event(decision, now)
-        if decision.type is EventType.DEADLINE_MISSED:
-            step = point_of_no_return(log, catalog, now)
-            detail = f"the deadline has passed, but {step} cannot be undone, so the run goes on"
-            add_alert(log, "run.deadline", step, "deadline", detail)
+        _announce(Situation(log, catalog, now), decision)
     log.set_state(decision.state)
-    block, letter = decision.block, log.parking_letter()
-    if letter and block and (letter.ref, letter.reason) == (block.ref, block.reason):
+    log.waiting = decision.waiting
+    cause, letter = decision.block, log.parking_letter()
+    if letter and cause and (letter.ref, letter.reason) == (cause.ref, cause.reason):
         return decision
     if letter:
         resolve_letter(log, letter, now)
-    if block:
-        open_letter(log, catalog, block, now, parks=True)
+    if cause:
+        open_letter(log, catalog, cause, now, parks=True)
     return decision
+
+
+def _announce(run: Situation, event: Event) -> None:
+    if event.type is EventType.DEADLINE_MISSED:
+        step = run.point_of_no_return()
+        detail = f"the deadline has passed, but {step} cannot be undone, so the run goes on"
+        add_alert(run.log, "run.deadline", step, "deadline", detail)
+    elif event.type is EventType.HOOK_FAILED and event.ref:
+        failed = block(run.evidence(event.ref), Reason.HOOK_FAILED)
+        open_letter(run.log, run.catalog, failed, run.now, parks=False)
 
 
 def claim(
@@ -70,7 +79,7 @@ def cancel(log: Log, catalog: Catalog, now: float, signature: dict[str, Any] | N
         return
     if log.state in FINAL:
         raise CannotCancel(f"Run {log.id!r} is already {log.state}, so it cannot be cancelled.")
-    if step := point_of_no_return(log, catalog, now):
+    if step := Situation(log, catalog, now).point_of_no_return():
         raise CannotCancel(
             f"Run {log.id!r} cannot be cancelled: step {step!r} is irreversible, "
             "and has been or may have been applied."

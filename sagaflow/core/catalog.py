@@ -1,16 +1,21 @@
 """Everything that one program has declared, by name."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
+from uuid import UUID
 
 from sagaflow.core.codec import Codec
-from sagaflow.core.definitions import Action, Step, require_flow
-from sagaflow.core.errors import DefinitionError
+from sagaflow.core.compile import Compiler
+from sagaflow.core.definitions import Action, Function, Step, checked
+from sagaflow.core.errors import DefinitionError, InvalidValue
+from sagaflow.core.flows import Wait
+from sagaflow.core.ids import check_id
+from sagaflow.core.items import Over
 from sagaflow.core.log import Ref
 from sagaflow.core.options import Duration, check_name, seconds
-from sagaflow.core.plan import Plan
+from sagaflow.core.plan import Plan, name_of
 from sagaflow.core.states import Side
 
 
@@ -20,6 +25,20 @@ class SagaDefinition:
     plan: Plan
     codec: Codec
     deadline: float | None
+    lock: Function | None
+    waits: Mapping[str, Wait[Any]]
+
+    def lock_key(self, input: str) -> str | None:
+        """From the stored input, so that a dict and its model take the same lock."""
+        key = self.lock(self.codec.decode(input)) if self.lock else None
+        if key is None:
+            return None
+        if isinstance(key, bool) or not isinstance(key, str | int | UUID):
+            raise InvalidValue(
+                f"The lock= of saga {self.name!r} must return a str, int, UUID or None, "
+                f"not {type(key).__name__}. Join several parts into one string."
+            )
+        return check_id(str(key).strip(), "A lock's key")
 
 
 class Catalog:
@@ -45,33 +64,51 @@ class Catalog:
         self.actions[action.name] = action
 
     def add_saga(
-        self, name: str, flow: object, input_type: Any, deadline: Duration | None
+        self,
+        name: str,
+        flow: object,
+        input_type: Any = None,
+        deadline: Duration | None = None,
+        *,
+        lock: Function | None = None,
+        on_rollback: object = None,
+        on_compensated: object = None,
     ) -> SagaDefinition:
         subject = f"Saga {check_name(name, 'a saga')!r}"
         if name in self.sagas:
             raise DefinitionError(f"{subject}: that name is already used. Choose another.")
-        steps = require_flow(flow).parts()
-        self._check_steps(subject, steps)
-        self.sagas[name] = SagaDefinition(
+        compiler = Compiler(name, self.actions)
+        plan = compiler.plan(flow, on_rollback, on_compensated)
+        if input_type is None:
+            codec = _inferred_codec(compiler.steps) or Codec(Any, "input")
+        else:
+            codec = Codec(input_type, "input", subject)
+        saga = SagaDefinition(
             name,
-            Plan(
-                tuple(step.name for step in steps),
-                {step.name: step.queue for step in steps if step.queue},
-            ),
-            (_inferred_codec(steps) or Codec(Any, "input"))
-            if input_type is None
-            else Codec(input_type, "input", subject),
+            plan,
+            codec,
             None if deadline is None else seconds(deadline, f"{subject}: deadline", positive=True),
+            None if lock is None else checked(lock, f"The lock= of saga {name!r}", "the input"),
+            compiler.waits,
         )
-        return self.sagas[name]
+        codecs = [codec, *(step.codec for step in compiler.steps)]
+        codecs += [wait.codec for wait in compiler.waits.values()]
+        for over, (each, step) in compiler.eaches.items():
+            self.add_action(Over(over, each.over, step, [c.annotation for c in codecs]))
+        self.sagas[name] = saga
+        return saga
 
-    def step(self, name: str) -> Step[Any, Any] | None:
-        action = self.actions.get(name)
+    def step(self, slot: str) -> Step[Any, Any] | None:
+        action = self.actions.get(slot) or self.actions.get(name_of(slot))
         return action if isinstance(action, Step) else None
 
     def action(self, ref: Ref) -> Action[Any, Any] | None:
+        if ref.side is Side.ITEMS:
+            return self.actions.get(name_of(ref.step))
         step = self.step(ref.step)
-        return step if step is None or ref.side is Side.STEP else step.undo
+        if step is None or ref.side is Side.STEP:
+            return step
+        return step.undo if ref.side is Side.COMPENSATION else step.condition
 
     def input_codec(self, saga: str, ref: Ref) -> Codec | None:
         """A worker that has the step but not its saga goes by the step's annotation."""
@@ -80,25 +117,9 @@ class Catalog:
         step = self.step(ref.step)
         return _inferred_codec([step]) if step else None
 
-    def _check_steps(self, subject: str, steps: Iterable[Step[Any, Any]]) -> None:
-        seen = set()
-        for step in steps:
-            if self.actions.get(step.name) is not step:
-                raise DefinitionError(
-                    f"{subject}: step {step.name!r} was declared on another Sagaflow."
-                )
-            if step.name in seen:
-                raise DefinitionError(
-                    f"{subject}: step {step.name!r} appears twice. A step has one key and one "
-                    "result in a run, so declare a second one under another name=."
-                )
-            seen.add(step.name)
-            if not (step.undo or step.terms.irreversible or step.terms.harmless):
-                raise DefinitionError(
-                    f"{subject}: step {step.name!r} does not say what a rollback should do with "
-                    f"it. Declare @{step.name}.compensation(...) above the saga, or give the "
-                    "step irreversible=True or harmless=True."
-                )
+    def payload_codec(self, saga: str, wait: str) -> Codec:
+        waits = self.sagas[saga].waits if saga in self.sagas else {}
+        return waits[wait].codec if wait in waits else Codec(Any, "payload")
 
 
 def _inferred_codec(steps: Iterable[Step[Any, Any]]) -> Codec | None:

@@ -6,11 +6,14 @@ from typing import TYPE_CHECKING, Any, Generic, cast
 
 from typing_extensions import TypeVar
 
+from sagaflow.core.catalog import Catalog
 from sagaflow.core.codec import Codec
-from sagaflow.core.definitions import Step
+from sagaflow.core.definitions import HasResult
 from sagaflow.core.errors import SagaflowError
+from sagaflow.core.evidence import Evidence
 from sagaflow.core.log import Attempt, Log, Ref
-from sagaflow.core.snapshot import Failure, failure_of, result_of
+from sagaflow.core.results import item_of, result_of
+from sagaflow.core.snapshot import Failure, failure_of
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
@@ -26,12 +29,14 @@ class Context(Generic[In_co]):
         self,
         log: Log,
         attempt: Attempt,
+        catalog: Catalog,
         codec: Codec,
         now: Callable[[], float],
         db: "Session | None" = None,
     ) -> None:
         self._log = log
         self._attempt = attempt
+        self._catalog = catalog
         self._codec = codec
         self._now = now
         self._db = db
@@ -48,7 +53,7 @@ class Context(Generic[In_co]):
     @property
     def step_key(self) -> str:
         """In a compensation, the key of its step."""
-        return self._log.attempts_of(Ref(self._attempt.ref.step))[-1].key
+        return Evidence(self._log, Ref(self._attempt.ref.step), None, 0).key()
 
     @property
     def attempt(self) -> int:
@@ -65,6 +70,11 @@ class Context(Generic[In_co]):
         """A copy for this attempt: changing it changes nothing else."""
         return cast(In_co, self._codec.decode(self._log.input))
 
+    @cached_property
+    def item(self) -> Any:
+        """Inside `each`, this action's item."""
+        return item_of(self._log, self._catalog, self._attempt.ref.step)
+
     @property
     def failure(self) -> Failure | None:
         """Why the run is rolling back; None while it goes forward."""
@@ -80,8 +90,9 @@ class Context(Generic[In_co]):
             )
         return self._db
 
-    def result(self, step: Step[Any, Result]) -> Result:
-        return cast(Result, result_of(self._log, step, self._now()))
+    def result(self, step: HasResult[Result]) -> Result:
+        """Of a step inside `each`: the list, or from within the same item, that item's own."""
+        return cast(Result, result_of(self._log, step, self._now(), self._attempt.ref.step))
 
     def __repr__(self) -> str:
         return f"<Context {self._attempt.action!r} of run {self.run_id!r}, attempt {self.attempt}>"

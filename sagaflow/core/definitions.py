@@ -17,16 +17,20 @@ from typing import (
 
 from sagaflow.core.annotations import input_type, result_type
 from sagaflow.core.codec import Codec
-from sagaflow.core.errors import DefinitionError
+from sagaflow.core.errors import DefinitionError, InvalidValue
+from sagaflow.core.log import Log
 from sagaflow.core.options import CompensationOptions, Options, StepOptions, check_name
 from sagaflow.core.outcomes import Applied, NotApplied
 from sagaflow.core.states import Side
+from sagaflow.core.terms import Terms
+from sagaflow.core.text import describe
 
 if TYPE_CHECKING:
     from sagaflow.core.context import Context
 
 In = TypeVar("In")
 Result = TypeVar("Result")
+Result_co = TypeVar("Result_co", covariant=True)
 Function = Callable[..., Any]
 Answer = Applied[Result] | NotApplied
 Verifier: TypeAlias = "Callable[[Context[In]], Answer[Result] | Awaitable[Answer[Result]]]"
@@ -46,7 +50,9 @@ class Action(Generic[In, Result]):
             if name == "<lambda>":
                 raise DefinitionError(f"A {self.side} made from {function!r} needs name=.")
         self.name = check_name(name, f"a {self.side}")
-        self.function = _checked(function, str(self))
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise DefinitionError(f"{self}: calling a generator runs nothing. Use return.")
+        self.function = checked(function, str(self))
         self.__doc__ = function.__doc__
         self._options = Options(str(self), options, self._known_options)
         self.terms = self._options.terms(self._default_attempts)
@@ -64,8 +70,12 @@ class Action(Generic[In, Result]):
             )
         if self.verifier is not None:
             raise DefinitionError(f"{self}: it already has a verify. Keep one.")
-        self.verifier = _checked(function, f"The verify of {self.name!r}")
+        self.verifier = checked(function, f"The verify of {self.name!r}")
         return function
+
+    def store(self, value: object, log: Log) -> str:
+        """What the function returned, as the log keeps it. Raises `InvalidValue`."""
+        return "null"
 
     def __call__(self, ctx: "Context[In]") -> Any:
         return self.function(ctx)
@@ -87,31 +97,63 @@ class Compensation(Action[In, object]):
         self.safe_if_absent = self._options.flag("safe_if_absent")
 
 
+class Query(Action[Any, Any]):
+    """A function that only reads. It runs as an attempt, for the timeout and the retries."""
+
+    def __init__(self, name: str, function: Function, step: "Step[Any, Any]") -> None:
+        terms = step.terms
+        self.name = name
+        self.function = function
+        self.step = step
+        self.terms = Terms(
+            terms.timeout, 0, terms.attempts, if_fails=terms.if_fails, read_only=True
+        )
+        self.backoff, self.backoff_max = step.backoff, step.backoff_max
+        self.rejected_on = ()
+        self.queue = step.queue
+        self.verifier = None
+
+
+class Condition(Query):
+    side = Side.CONDITION
+
+    def store(self, value: object, log: Log) -> str:
+        try:
+            return "true" if value else "false"
+        except Exception as error:
+            raise InvalidValue(f"when= gave neither true nor false: {describe(error)}") from error
+
+
+class HasResult(Generic[Result_co]):
+    """Anything that `result()` takes."""
+
+
 class Flow(Generic[In]):
     """Anything that `|` joins."""
 
-    def parts(self) -> "tuple[Step[Any, Any], ...]":
-        raise NotImplementedError
-
     def __or__(self, other: "Flow[In]") -> "Chain[In]":
-        return Chain((*self.parts(), *require_flow(other).parts()))
+        sides = (self, require_flow(other))
+        return Chain(
+            tuple(
+                part
+                for side in sides
+                for part in (side.parts if isinstance(side, Chain) else (side,))
+            )
+        )
 
     def __ror__(self, other: "Flow[In]") -> "Chain[In]":
         return require_flow(other) | self
 
 
 class Chain(Flow[In]):
-    def __init__(self, parts: "tuple[Step[Any, Any], ...]") -> None:
-        self._parts = parts
-
-    def parts(self) -> "tuple[Step[Any, Any], ...]":
-        return self._parts
+    def __init__(self, parts: tuple[Flow[In], ...]) -> None:
+        self.parts = parts
 
     def __repr__(self) -> str:
-        return f"<Chain {' | '.join(part.name for part in self._parts)}>"
+        return " | ".join(map(repr, self.parts))
 
 
-class Step(Action[In, Result], Flow[In]):
+class Step(Action[In, Result], Flow[In], HasResult[Result]):
     side = Side.STEP
     _known_options = StepOptions.__optional_keys__
     _default_attempts = 10
@@ -126,8 +168,13 @@ class Step(Action[In, Result], Flow[In]):
         self.codec = Codec(result_type(function, str(self)), "result", str(self))
         self.input_type = input_type(function)
         self.undo: Compensation[In] | None = None
+        self.condition: Condition | None = None
         self._register = register
+        if (when := options.get("when")) is not None:
+            self.condition = Condition(f"{self.name}.when", checked(when, f"{self}: when"), self)
         register(self)
+        if self.condition:
+            register(self.condition)
 
     def compensation(
         self, /, *bare: Function, **options: Unpack[CompensationOptions]
@@ -152,8 +199,8 @@ class Step(Action[In, Result], Flow[In]):
 
         return declare(*bare) if bare else declare  # type: ignore[return-value]
 
-    def parts(self) -> "tuple[Step[Any, Any], ...]":
-        return (self,)
+    def store(self, value: object, log: Log) -> str:
+        return self.codec.encode(value)
 
 
 class StepDecorator(Protocol):
@@ -175,13 +222,11 @@ def require_flow(value: object) -> Flow[Any]:
     )
 
 
-def _checked(function: Function, subject: str) -> Function:
-    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-        raise DefinitionError(f"{subject}: calling a generator runs nothing. Use return.")
+def checked(function: Function, subject: str, argument: str = "the context") -> Function:
     try:
         inspect.signature(function).bind(None)
     except TypeError:
         raise DefinitionError(
-            f"{subject}: it must be a function of one argument, the context."
+            f"{subject}: it must be a function of one argument, {argument}."
         ) from None
     return function

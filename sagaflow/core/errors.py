@@ -58,3 +58,7 @@ class Refused(SagaflowError):
 
 class CannotCancel(Refused):
     """The run has ended, or is past its point of no return."""
+
+
+class SignalRefused(Refused):
+    """The run does not wait for this signal, or can no longer act on it."""

@@ -8,10 +8,13 @@ from uuid import UUID
 
 from sagaflow.core.definitions import Action
 from sagaflow.core.log import Attempt, Event, Log, Ref
+from sagaflow.core.plan import indexes_of, slot_of
 from sagaflow.core.states import NO_ANSWER, EventType, Kind, Outcome
 from sagaflow.core.terms import Terms
 
 _FRESH_ATTEMPTS = (EventType.RETRY, EventType.RESOLVE_NOT_APPLIED)
+_GIVEN_UP = (EventType.PASSED, EventType.SKIP, EventType.HOOK_FAILED)
+TAKEN_UP_AGAIN = (*_FRESH_ATTEMPTS, EventType.VERIFY)
 
 
 class Success(NamedTuple):
@@ -34,9 +37,11 @@ class Evidence:
 
     @property
     def name(self) -> str:
-        if self.action is not None:
-            return self.action.name
-        return self.calls[-1].action if self.calls else self.ref.step
+        """With its item's index, if it has one."""
+        if self.action is None and not self.calls:
+            return self.ref.step
+        name = self.action.name if self.action else self.calls[-1].action
+        return slot_of(name, indexes_of(self.ref.step))
 
     @property
     def running(self) -> bool:
@@ -57,16 +62,25 @@ class Evidence:
             if attempt.outcome is Outcome.APPLIED
         ]
         for event in self.events:
-            if event.type is EventType.RESOLVE_APPLIED:
+            if event.type in (EventType.RESOLVE_APPLIED, EventType.SIGNAL):
                 found.append(Success(event.seq, event.at, event.data["result"]))
         return min(found, key=lambda each: (each.result is None, each.seq)) if found else None
+
+    def given_up(self) -> bool:
+        """The run has gone on without it. A late report must not bring it back out of turn."""
+        last = self.last(*_GIVEN_UP, *TAKEN_UP_AGAIN) if self.events else None
+        return last is not None and last.type in _GIVEN_UP
+
+    def answer(self) -> Success | None:
+        """What a `when` said, if the run went by it."""
+        return None if self.given_up() else self.success()
 
     def unanswered(self, before: float = math.inf) -> list[Attempt]:
         """Calls that may have been applied, as far as their own reports go."""
         return [
             call
             for call in self.calls
-            if call.outcome in NO_ANSWER and not call.terms.atomic and call.seq < before
+            if call.outcome in NO_ANSWER and call.terms.leaves_doubt and call.seq < before
         ]
 
     def settles_at(self, before: float = math.inf) -> float:
@@ -135,12 +149,12 @@ class Evidence:
     def last_words(self) -> str:
         """How the latest call ended."""
         if not self.calls:
-            return ""
+            return "no signal came in time"  # Only a wait fails without a call.
         call = self.calls[-1]
         if call.outcome is Outcome.LOST:
             return "it outlived its timeout" if call.overdue else "its worker was lost"
-        if call.outcome is Outcome.REJECTED and call.error and call.error.type == "Rejected":
-            return call.error.text
+        if call.outcome is Outcome.REJECTED and call.error:
+            return call.error.text or call.error.type
         return str(call.error or "")
 
     def _strictest(self, calls: list[Attempt]) -> Terms:

@@ -5,15 +5,24 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from sagaflow.core.evidence import Evidence
+from sagaflow.core.items import stored_items
 from sagaflow.core.log import Attempt, Event, Log
+from sagaflow.core.plan import indexes_of, slot_of
 from sagaflow.core.snapshot import failure_of, moment
-from sagaflow.core.states import FINAL, NO_ANSWER, EventType, Kind, Outcome
+from sagaflow.core.states import FINAL, NO_ANSWER, EventType, Kind, Outcome, Side
 
 _EVENT_TEXTS = {
     EventType.PASSED: "failed, but is harmless: the run goes on",
     EventType.DEADLINE_MISSED: "the deadline passed after the point of no return",
     EventType.STEP_MISSING: "a worker could not take it",
     EventType.NO_WORKER: "no worker has taken it; alerted",
+    EventType.WAITING: "waiting",
+    EventType.WOKE: "woke",
+    EventType.SIGNAL: "signal received",
+    EventType.TIMED_OUT: "no signal came in time",
+    EventType.HOOK_FAILED: "given up; the rollback is not held back",
+    EventType.LOCK_WAIT: "waiting for its lock",
+    EventType.LOCK_TAKEN: "took its lock",
     EventType.RETRY: "given fresh attempts",
     EventType.VERIFY: "sent to be verified",
     EventType.RESOLVE_APPLIED: "declared applied",
@@ -41,17 +50,17 @@ def _entries(log: Log) -> Iterator[tuple[float, Entry]]:
     numbered = [(0.0, Entry(moment(log.created_at), None, "started", f"{log.saga} started"))]
     timed = []
     for attempt in (attempt for attempts in log.attempts.values() for attempt in attempts):
+        action = slot_of(attempt.action, indexes_of(attempt.ref.step))
         verb = "attempt" if attempt.kind is Kind.CALL else "verify"
-        started = Entry(
-            moment(attempt.started_at), attempt.action, verb, f"{verb} {attempt.number}"
-        )
+        started = Entry(moment(attempt.started_at), action, verb, f"{verb} {attempt.number}")
         numbered.append((attempt.seq, started))
         if attempt.lost_at is not None:
-            timed.append(Entry(moment(attempt.lost_at), attempt.action, *_loss(attempt)))
+            timed.append(Entry(moment(attempt.lost_at), action, *_loss(attempt)))
         if attempt.end_seq is not None:
-            ended = Entry(moment(attempt.over_at), attempt.action, *_ending(log, attempt))
+            ended = Entry(moment(attempt.over_at), action, *_ending(log, attempt))
             numbered.append((attempt.end_seq, ended))
-    numbered += [(event.seq, _event_entry(log, event)) for event in log.events]
+    told = (event for event in log.events if event.type is not EventType.LOCK_RELEASED)
+    numbered += [(event.seq, _event_entry(log, event)) for event in told]
     for letter in log.letters:
         word = "parked" if letter.parks else "dead_letter"
         text = f"dead letter: {letter.detail}"
@@ -71,9 +80,13 @@ def _loss(attempt: Attempt) -> tuple[str, str]:
     what = "still running after its timeout" if attempt.overdue else "its worker was lost"
     if attempt.kind is Kind.VERIFY:
         return "cannot_tell", f"verify cannot tell: {what}"
-    if attempt.terms.atomic:
-        return "failed", f"rolled back: {what}"
+    if not attempt.terms.leaves_doubt:
+        return "failed", f"{_undone(attempt)}: {what}"
     return "indeterminate", f"may have been applied: {what}"
+
+
+def _undone(attempt: Attempt) -> str:
+    return "rolled back" if attempt.terms.atomic else "failed"
 
 
 def _ending(log: Log, attempt: Attempt) -> tuple[str, str]:
@@ -89,6 +102,10 @@ def _ending(log: Log, attempt: Attempt) -> tuple[str, str]:
 
 def _outcome(log: Log, attempt: Attempt) -> tuple[str, str]:
     outcome = attempt.outcome
+    if outcome is Outcome.APPLIED and attempt.ref.side is Side.CONDITION:
+        return "decided", "true" if attempt.result == "true" else "false, so the step is skipped"
+    if outcome is Outcome.APPLIED and attempt.ref.side is Side.ITEMS:
+        return "decided", f"{len(stored_items(log, attempt.ref) or ())} item(s)"
     if outcome is Outcome.APPLIED:
         return "applied", "applied" if attempt.kind is Kind.CALL else "verify found it applied"
     if outcome is Outcome.NOT_APPLIED:
@@ -99,8 +116,8 @@ def _outcome(log: Log, attempt: Attempt) -> tuple[str, str]:
     if attempt.kind is Kind.VERIFY:
         return "cannot_tell", "verify cannot tell"
     if outcome in NO_ANSWER:
-        if attempt.terms.atomic:
-            return "failed", "rolled back"
+        if not attempt.terms.leaves_doubt:
+            return "failed", _undone(attempt)
         return "indeterminate", "may have been applied"
     if outcome is Outcome.REJECTED:
         return "rejected", "rejected"
@@ -110,6 +127,8 @@ def _outcome(log: Log, attempt: Attempt) -> tuple[str, str]:
 def _event_entry(log: Log, event: Event) -> Entry:
     rollback = event.type is EventType.ROLLBACK
     text = f"rolling back: {failure_of(log, event.at)}" if rollback else _EVENT_TEXTS[event.type]
+    if until := event.data.get("until"):
+        text += f" until {moment(until):%Y-%m-%d %H:%M:%S} UTC"
     if event.data.get("new_key"):
         text += ", with a new key"
     if by := event.data.get("by"):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from sagaflow.core.catalog import Catalog
-from sagaflow.core.decide import Block
+from sagaflow.core.decision import Block
 from sagaflow.core.log import Alert, Letter, Log
 from sagaflow.core.moves import command, safe_commands
 

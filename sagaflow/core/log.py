@@ -13,9 +13,11 @@ from sagaflow.core.states import EventType, Kind, Outcome, Reason, RunState, Sid
 from sagaflow.core.terms import Terms
 from sagaflow.core.text import ErrorInfo
 
+ROLLBACK_PLACE = "rollback"
+
 
 class Ref(NamedTuple):
-    """One action of one run."""
+    """One action of one run. `step` is a slot."""
 
     step: str
     side: Side = Side.STEP
@@ -130,6 +132,13 @@ class Log:
     wakes: dict[str, Wake] = field(default_factory=dict)
     attempts: dict[Ref, list[Attempt]] = field(default_factory=dict)
     changes: Changes = field(default_factory=Changes)
+    lock: str | None = None
+    lock_holder: str | None = None
+    # Where `decide` has got to, and what it has parsed. Both only save time: they are derived.
+    memo: dict[object, Any] = field(default_factory=dict)
+    parsed: dict[str, Any] = field(default_factory=dict)
+    _saved_memo: dict[object, Any] = field(default_factory=dict)
+    _unreported: dict[int, Attempt] = field(default_factory=dict)
     _events_by_ref: dict[Ref | None, list[Event]] = field(default_factory=dict)
     _first_events: dict[EventType, Event] = field(default_factory=dict)
 
@@ -152,13 +161,31 @@ class Log:
     def parking_letter(self) -> Letter | None:
         return next((letter for letter in self.open_letters() if letter.parks), None)
 
+    def unreported(self) -> list[Attempt]:
+        """The attempts that can still change, or whose report is not yet saved."""
+        return list(self._unreported.values())
+
     def index_attempt(self, attempt: Attempt) -> None:
-        self.attempts.setdefault(attempt.ref, []).append(attempt)
+        """Adds it, or replaces an older reading of it."""
+        attempts = self.attempts.setdefault(attempt.ref, [])
+        if (older := self._unreported.pop(attempt.seq, None)) is not None:
+            attempts[attempts.index(older)] = attempt
+        else:
+            attempts.append(attempt)
+        if attempt.end_seq is None:
+            self._unreported[attempt.seq] = attempt
+        if attempt != older:
+            self.note_news(attempt)
+
+    def note_news(self, attempt: Attempt) -> None:
+        if attempt.ref.side is Side.STEP or attempt.lost_at is not None:
+            self.memo.pop(ROLLBACK_PLACE, None)
 
     def index_event(self, event: Event) -> None:
         self.events.append(event)
         self._events_by_ref.setdefault(event.ref, []).append(event)
         self._first_events.setdefault(event.type, event)
+        self.memo.pop(ROLLBACK_PLACE, None)
 
     def next_seq(self) -> int:
         self.version += 1
@@ -186,5 +213,24 @@ class Log:
         return self.version != self.saved_version
 
     def mark_saved(self) -> None:
+        if self.changes.report:
+            self._unreported.pop(self.changes.report.seq, None)
         self.saved_version = self.version
+        self._saved_memo = self.memo.copy()
+        self.changes = Changes()
+
+    def discard_changes(self) -> None:
+        """Takes back what was added. The store then reads again all that can be changed."""
+        if claim := self.changes.claim:
+            del self._unreported[claim.seq]
+            self.attempts[claim.ref].pop()
+            if not self.attempts[claim.ref]:
+                del self.attempts[claim.ref]
+        for event in reversed(self.changes.events):
+            self.events.pop()
+            self._events_by_ref[event.ref].pop()
+            if self._first_events[event.type] is event:
+                del self._first_events[event.type]
+        self.version = self.saved_version
+        self.memo = self._saved_memo.copy()
         self.changes = Changes()

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from sagaflow.core.catalog import Catalog
+from sagaflow.core.decision import started_steps
 from sagaflow.core.evidence import Evidence
 from sagaflow.core.log import Log, Ref
-from sagaflow.core.states import FINAL, EventType, Side
+from sagaflow.core.states import FINAL, EventType, Reason, RunState, Side
 from sagaflow.core.text import span
 
 
@@ -49,9 +50,7 @@ class Standing:
 
 def standing(log: Log, now: float) -> Standing:
     applied, in_doubt = [], []
-    for ref in log.attempts:
-        if ref.side is Side.COMPENSATION:
-            continue
+    for ref in started_steps(log):
         step, undo = Evidence(log, ref, None, now), Evidence(log, ref.undo, None, now)
         if undo.success():
             continue
@@ -82,7 +81,8 @@ def _shell_escape(byte: int) -> str:
 
 def target(log: Log) -> Ref | None:
     """The action that a move is about."""
-    letter = log.parking_letter()
+    hooks = (letter for letter in log.open_letters() if letter.reason is Reason.HOOK_FAILED)
+    letter = log.parking_letter() or next(hooks, None)
     return letter.ref if letter else None
 
 
@@ -113,7 +113,7 @@ def advise(log: Log, catalog: Catalog, now: float) -> list[Advice]:
             Move.NOT_APPLIED: guard.not_applied(),
             Move.SKIP: guard.skip(),
             Move.COMPENSATE: guard.compensate(),
-            Move.CLOSE: _close(log, now),
+            Move.CLOSE: _close(log, now) if guard.parked else _close_unparked(log, now, ""),
         }
         needs_result = guard.needs_result()
     words = {move: str(move) for move in Move}
@@ -168,14 +168,19 @@ class _Guard:
         self.evidence = evidence
         self.catalog = catalog
         self.name = evidence.name
-        self.is_step = evidence.ref.side is Side.STEP
+        self.is_step = evidence.ref.side is not Side.COMPENSATION
+        # A wait, a `when` or an `over`: there is nothing at a provider to state facts about.
+        self.has_effect = bool(evidence.calls) and not evidence.terms.read_only
+        self.parked = evidence.log.state is RunState.PARKED
         self.rolling_back = evidence.log.first(EventType.ROLLBACK) is not None
         self.in_doubt = bool(evidence.doubts())
         self.success = evidence.success()
 
     def needs_result(self) -> bool:
         step = self.catalog.step(self.evidence.ref.step)
-        return self.is_step and step is not None and not step.codec.accepts(None)
+        return (
+            self.is_step and self.has_effect and step is not None and not step.codec.accepts(None)
+        )
 
     def verify(self) -> _Verdict:
         if self.success or not self.in_doubt:
@@ -188,6 +193,8 @@ class _Guard:
         evidence = self.evidence
         if self.success:
             return False, f"{self.name} was applied, so a retry would apply it twice."
+        if not evidence.calls:
+            return True, f"Waits for signal {self.name} again, with a new timeout."
         if not self.in_doubt:
             return True, f"Gives {self.name} fresh attempts. None so far was applied."
         until = evidence.repeat_until()
@@ -206,6 +213,8 @@ class _Guard:
         return False, f"{self.name} may have been applied and {why}. A retry could apply it twice."
 
     def applied(self) -> _Verdict:
+        if not self.has_effect:
+            return self._no_effect()
         if self.success and self.success.result is not None:
             return False, f"{self.name} is already known to be applied."
         if self.success:
@@ -218,11 +227,17 @@ class _Guard:
         return True, f"If {seen}: counts {self.name} as applied, and the run goes on."
 
     def not_applied(self) -> _Verdict:
+        if not self.has_effect:
+            return self._no_effect()
         if self.success:
             return False, f"{self.name} was applied: the log holds its answer."
         wait = self.evidence.settles_at() - self.evidence.now
         when = f" It could still be applied for {span(wait)}; the run waits." if wait > 0 else ""
-        then = "the rollback goes on" if self.rolling_back and self.is_step else "it is tried again"
+        then = (
+            "the rollback goes on"
+            if self.rolling_back and self.is_step and self.parked
+            else "it is tried again"
+        )
         return True, (
             f"If the provider has nothing for key {self._key()}: counts {self.name} as not "
             f"applied, and {then}.{when}"
@@ -237,15 +252,19 @@ class _Guard:
             )
         if self.success:
             return False, f"{self.name} was applied, so it cannot be left out."
-        if self.in_doubt and not self.evidence.terms.harmless:
+        if self.in_doubt and self.parked and not self.evidence.terms.harmless:
             return False, f"{self.name} may have been applied. Skipping would leave that unknown."
         return True, f"Goes on without {self.name}. Later steps will find no result for it."
 
     def compensate(self) -> _Verdict:
         evidence = self.evidence
-        terms = evidence.terms
+        if not self.parked:
+            return False, f"The run is {evidence.log.state}, not parked."
         if not self.is_step:
             return False, f"The run is already rolling back, and {self.name} holds it up."
+        if not self.has_effect:
+            return self._roll_back()
+        terms = evidence.terms
         if self.in_doubt and not self.success and not (terms.harmless or terms.safe_if_absent):
             return False, (
                 f"{self.name} may have been applied. A rollback now could leave it standing "
@@ -254,13 +273,20 @@ class _Guard:
         lacks_result = self.success and self.success.result is None
         if lacks_result and terms.compensation and not terms.safe_if_absent:
             return False, f"{terms.compensation} would have no result of {self.name} to work from."
-        log, now = evidence.log, evidence.now
+        return self._roll_back()
+
+    def _roll_back(self) -> _Verdict:
+        log, now = self.evidence.log, self.evidence.now
         stays = [
             name
             for name in standing(log, now).applied
             if not Evidence(log, Ref(name), self.catalog.action(Ref(name)), now).terms.compensation
         ]
         return True, f"Rolls back what can be. Left standing: {Standing(tuple(stays), ())}."
+
+    def _no_effect(self) -> _Verdict:
+        hint = "" if self.evidence.calls else " Sending the signal would resume the run."
+        return False, f"{self.name} has no effect of its own.{hint}"
 
     def _known(self) -> str:
         return "it was applied" if self.success else "it was not applied"

@@ -1,7 +1,7 @@
 """The options of `step` and `compensation`, and what makes them wrong."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from difflib import get_close_matches
 from typing import Any, TypedDict, get_args
@@ -32,6 +32,7 @@ class StepOptions(ActionOptions, total=False):
     irreversible: bool
     harmless: bool
     if_fails: IfFails
+    when: Callable[[Any], object] | None
 
 
 class CompensationOptions(ActionOptions, total=False):

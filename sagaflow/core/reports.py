@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from sagaflow.core.catalog import Catalog
-from sagaflow.core.decide import Block
+from sagaflow.core.decision import Block
 from sagaflow.core.evidence import Evidence
 from sagaflow.core.letters import open_letter
 from sagaflow.core.log import Attempt, Log
@@ -22,7 +22,7 @@ class Report:
 
 def record(log: Log, catalog: Catalog, attempt: Attempt, report: Report, now: float) -> None:
     """`attempt` is the log's own, and has no report yet."""
-    if attempt.outcome is not Outcome.LOST:
+    if attempt.outcome is not Outcome.LOST or attempt.terms.read_only:
         _write(log, attempt, report, now)
         return
     evidence = Evidence(log, attempt.ref, catalog.action(attempt.ref), now)
@@ -42,8 +42,8 @@ def record(log: Log, catalog: Catalog, attempt: Attempt, report: Report, now: fl
     ):
         trouble = "was still running when it was ruled not applied, and may have been applied since"
     if trouble:
-        detail = f"{attempt.action} (attempt {attempt.number}) {trouble}"
-        block = Block(attempt.ref, attempt.action, Reason.LATE_REPORT, detail)
+        detail = f"{evidence.name} (attempt {attempt.number}) {trouble}"
+        block = Block(attempt.ref, evidence.name, Reason.LATE_REPORT, detail)
         open_letter(log, catalog, block, now, parks=False)
 
 
@@ -56,6 +56,7 @@ def _write(log: Log, attempt: Attempt, report: Report, now: float) -> None:
     attempt.ended_at = now
     attempt.end_seq = log.next_seq()
     log.changes.report = attempt
+    log.note_news(attempt)
 
 
 def _harm_of_late_success(

@@ -36,6 +36,8 @@ class StepState(_Word):
 class Side(_Word):
     STEP = "step"
     COMPENSATION = "compensation"
+    CONDITION = "condition"  # A step's `when`.
+    ITEMS = "items"  # The `over` of an `each`.
 
 
 class Kind(_Word):
@@ -67,6 +69,7 @@ class Cause(_Word):
     INDETERMINATE = "indeterminate"
     CANCELLED = "cancelled"
     DEADLINE = "deadline"
+    TIMED_OUT = "timed_out"  # A `wait_for` got no signal.
 
 
 class Reason(_Word):
@@ -79,6 +82,7 @@ class Reason(_Word):
     COMPENSATION_FAILED = "compensation_failed"
     COMPENSATION_INDETERMINATE = "compensation_indeterminate"
     LATE_REPORT = "late_report"
+    HOOK_FAILED = "hook_failed"
 
 
 class EventType(_Word):
@@ -87,6 +91,15 @@ class EventType(_Word):
     DEADLINE_MISSED = "deadline_missed"
     STEP_MISSING = "step_missing"
     NO_WORKER = "no_worker"
+    WAITING = "waiting"
+    WOKE = "woke"
+    SIGNAL = "signal"
+    TIMED_OUT = "timed_out"
+    HOOK_FAILED = "hook_failed"
+    # Written by the store, which alone sees the other runs.
+    LOCK_WAIT = "lock_wait"
+    LOCK_TAKEN = "lock_taken"
+    LOCK_RELEASED = "lock_released"
     # An operator's moves.
     RETRY = "retry"
     VERIFY = "verify"

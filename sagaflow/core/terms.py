@@ -25,6 +25,12 @@ class Terms:
     if_fails: IfFails = "rollback"
     compensation: str | None = None
     safe_if_absent: bool = False
+    read_only: bool = False  # A `when` or an `over`.
+
+    @property
+    def leaves_doubt(self) -> bool:
+        """Whether an attempt that gives no answer may have been applied."""
+        return not (self.atomic or self.read_only)
 
     def stricter(self, other: "Terms") -> "Terms":
         """What holds when an attempt was claimed under `other` and the code now says `self`."""
@@ -41,6 +47,7 @@ class Terms:
             if_fails=max(self.if_fails, other.if_fails, key=_BY_CAUTION.index),
             compensation=self.compensation or other.compensation,
             safe_if_absent=self.safe_if_absent and other.safe_if_absent,
+            read_only=self.read_only,
         )
 
     @cached_property

@@ -7,13 +7,13 @@ from typing import Any
 
 from sagaflow.core import plain
 from sagaflow.core.catalog import Catalog
-from sagaflow.core.decide import cause_of, rollback
+from sagaflow.core.decision import cause_of, rollback
 from sagaflow.core.errors import InvalidValue, Refused
 from sagaflow.core.evidence import Evidence
 from sagaflow.core.letters import resolve_letter
 from sagaflow.core.log import Event, Log, Ref
 from sagaflow.core.moves import Move, advise, newest_letter, target
-from sagaflow.core.states import EventType, RunState, Side
+from sagaflow.core.states import EventType, Reason, RunState, Side
 from sagaflow.core.text import brief
 from sagaflow.runtime.engine import Engine
 from sagaflow.store.runs import Loaded
@@ -78,7 +78,11 @@ def apply(log: Log, catalog: Catalog, now: float, request: Request) -> None:
     if move is Move.CLOSE and (log.state is RunState.PARKED or not letters):
         log.set_state(RunState.CLOSED)
     for letter in letters:
-        if move is Move.CLOSE or letter.parks:
+        if (
+            move is Move.CLOSE
+            or letter.parks
+            or (letter.ref, letter.reason) == (ref, Reason.HOOK_FAILED)
+        ):
             resolve_letter(log, letter, now)
 
 

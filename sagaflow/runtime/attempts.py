@@ -47,12 +47,14 @@ def _call(
 ) -> tuple[Report, BaseException | None]:
     attempt, clock = claim.attempt, turn.loaded.clock
     session = transaction.session if transaction else None
-    context = Context(turn.loaded.log, attempt, claim.input_codec, clock.latest, session)
+    context = Context(
+        turn.loaded.log, attempt, turn.engine.catalog, claim.input_codec, clock.latest, session
+    )
     # An atomic attempt is fenced at its commit, so only its deadline matters here.
     limit = attempt.deadline if transaction else min(attempt.lease_until, attempt.deadline)
     if attempt.outcome is not None or clock.latest() >= limit:
         return _TOO_LATE, None
-    return call(claim.action, attempt.kind, context, interrupt=not turn.eager)
+    return call(claim.action, attempt.kind, context, turn.loaded.log, interrupt=not turn.eager)
 
 
 def _call_atomically(turn: Turn, claim: Claim) -> tuple[Report, BaseException | None]:
@@ -80,7 +82,7 @@ def _log_failure(run_id: str, claim: Claim, report: Report, error: BaseException
     if attempt.kind is Kind.VERIFY:
         meaning = "could not be verified"
     else:
-        meaning = "was rolled back" if attempt.terms.atomic else "may have been applied"
+        meaning = "may have been applied" if attempt.terms.leaves_doubt else "failed"
     frames = traceback.format_tb(error.__traceback__) if error else []
     logger.warning(
         "Run %s: %s, attempt %d, %s: %s%s",

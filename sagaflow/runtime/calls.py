@@ -4,8 +4,9 @@ from functools import partial
 from typing import Any
 
 from sagaflow.core.context import Context
-from sagaflow.core.definitions import Action, Step
+from sagaflow.core.definitions import Action
 from sagaflow.core.errors import InvalidValue
+from sagaflow.core.log import Log
 from sagaflow.core.outcomes import Applied, NotApplied, Rejected, TryAgain
 from sagaflow.core.reports import Report
 from sagaflow.core.states import Kind, Outcome
@@ -14,7 +15,7 @@ from sagaflow.runtime.timeouts import TimeLimit
 
 
 def call(
-    action: Action[Any, Any], kind: Kind, context: Context[Any], *, interrupt: bool
+    action: Action[Any, Any], kind: Kind, context: Context[Any], log: Log, *, interrupt: bool
 ) -> tuple[Report, BaseException | None]:
     """Never raises: it returns the exception, if there was one, beside the report."""
     function = action.verifier if kind is Kind.VERIFY else action.function
@@ -30,9 +31,9 @@ def call(
     if error is not None:
         return _raised(action, kind, error), error
     if kind is Kind.CALL:
-        return _applied(action, value), None
+        return _applied(action, value, log), None
     if isinstance(value, Applied):
-        return _applied(action, value.result), None
+        return _applied(action, value.result, log), None
     if isinstance(value, NotApplied):
         return Report(Outcome.NOT_APPLIED), None
     problem = f"verify must return Applied(result) or NotApplied(), not {type(value).__name__}"
@@ -44,14 +45,12 @@ def timed_out(action: Action[Any, Any]) -> Report:
     return Report(Outcome.TIMEOUT, error=ErrorInfo("Timeout", text))
 
 
-def _applied(action: Action[Any, Any], value: object) -> Report:
-    if not isinstance(action, Step):
-        return Report(Outcome.APPLIED, "null")
+def _applied(action: Action[Any, Any], value: object, log: Log) -> Report:
     try:
-        return Report(Outcome.APPLIED, action.codec.encode(value))
+        return Report(Outcome.APPLIED, action.store(value, log))
     except InvalidValue as error:
         # Rule 10: the effect stands all the same, unless it can still be rolled back.
-        outcome = Outcome.REJECTED if action.terms.atomic else Outcome.APPLIED
+        outcome = Outcome.APPLIED if action.terms.leaves_doubt else Outcome.REJECTED
         return Report(outcome, error=describe(error))
 
 

@@ -7,11 +7,9 @@ from functools import partial
 
 from celery import Celery
 
-from sagaflow.core import plain
 from sagaflow.core.advance import advance
-from sagaflow.core.catalog import Catalog, SagaDefinition
-from sagaflow.core.errors import RunConflict
-from sagaflow.core.log import Alert, Log, Ref
+from sagaflow.core.catalog import Catalog
+from sagaflow.core.log import Alert, Log
 from sagaflow.core.text import printable
 from sagaflow.runtime.leases import LeaseKeeper
 from sagaflow.runtime.publisher import COORDINATE, Message, Publisher
@@ -56,30 +54,6 @@ class Engine:
                 require_schema(self.database)
             self._checked.add(database)
 
-    def start(
-        self, saga: SagaDefinition, id: str, input: str, joined: CallerTransaction | None = None
-    ) -> Loaded:
-        self.routes.check()
-        self.require_schema(joined)
-        executor = joined or self.database
-        route = self.routes.of(saga.plan, Ref(saga.plan.steps[0]))
-        publish = self._will_publish(joined)
-        if started := runs.insert(executor, id, saga, input, route.queue, sent=publish):
-            if publish:
-                self._send_after(joined, [Message(route.task, id, route.queue)])
-            return started
-        existing = runs.load(executor, id)
-        if existing.log.saga != saga.name:
-            raise RunConflict(
-                f"Run {id!r} belongs to saga {existing.log.saga!r}, not {saga.name!r}. "
-                "Ids are unique across sagas: use another, such as one with a prefix."
-            )
-        if not _has_input(existing.log, input):
-            raise RunConflict(
-                f"Run {id!r} was started with another input. Use a new id for a new run."
-            )
-        return existing
-
     def change(
         self, id: str, move: Callable[[Log, float], None], joined: CallerTransaction | None = None
     ) -> Loaded:
@@ -93,11 +67,11 @@ class Engine:
             if not log.changed:
                 return loaded
             decision = advance(log, self.catalog, now)
-            work = [(each.at, self.routes.of(log.plan, each.ref)) for each in decision.work]
-            messages = schedule(log, work, now, publish=self._will_publish(joined))
+            work = [(each.at, self.routes.of_work(log, each)) for each in decision.work]
+            messages = schedule(log, work, now, publish=self.will_publish(joined))
             alerts = log.changes.alerts
             if runs.save(executor, loaded):
-                self._send_after(joined, messages)
+                self.send_after(joined, messages)
                 log_alerts(alerts)
                 return loaded
 
@@ -116,20 +90,14 @@ class Engine:
         self.database.close()
         self.publisher.get().close()
 
-    def _will_publish(self, joined: CallerTransaction | None) -> bool:
+    def will_publish(self, joined: CallerTransaction | None) -> bool:
         return self.publisher.get().available and (joined is None or joined.announces_commit)
 
-    def _send_after(self, joined: CallerTransaction | None, messages: list[Message]) -> None:
+    def send_after(self, joined: CallerTransaction | None, messages: list[Message]) -> None:
         if joined is None:
             self.send(messages)
         elif messages:
             joined.after_commit(partial(self.send, messages))
-
-
-def _has_input(log: Log, input: str) -> bool:
-    if log.pruned_at is not None:
-        return log.input == plain.digest(input)
-    return log.input == input or plain.fingerprint(log.input) == plain.fingerprint(input)
 
 
 def log_alerts(alerts: list[Alert]) -> None:

@@ -7,11 +7,12 @@ from celery.exceptions import QueueNotFound
 from celery.utils.time import rate
 
 from sagaflow.core.catalog import Catalog
-from sagaflow.core.definitions import Action
+from sagaflow.core.definitions import Action, Query
 from sagaflow.core.errors import ConfigurationError
-from sagaflow.core.log import Ref
-from sagaflow.core.plan import Plan
+from sagaflow.core.log import Log, Ref
+from sagaflow.core.plan import Plan, name_of
 from sagaflow.core.states import Side
+from sagaflow.core.verdict import Work
 from sagaflow.runtime import celery_internals
 from sagaflow.runtime.publisher import COORDINATE
 
@@ -38,8 +39,12 @@ class Routes:
     def of(self, plan: Plan, ref: Ref) -> Route:
         if action := self._catalog.action(ref):
             return self._of_action(action)
-        queue = plan.queues.get(ref.step)
-        return Route(queue or self._queue_of(task_name(Side.STEP, ref.step)))
+        name = name_of(ref.step)
+        return Route(plan.queues.get(name) or self._queue_of(task_name(Side.STEP, name)))
+
+    def of_work(self, log: Log, work: Work) -> Route:
+        """Any worker can look at a timer, so it goes where the run began."""
+        return Route(log.queue) if work.kind is None else self.of(log.plan, work.ref)
 
     def check(self) -> None:
         """Finds a routing mistake now, and not between an effect and its report."""
@@ -50,7 +55,9 @@ class Routes:
     def _of_action(self, action: Action[Any, Any]) -> Route:
         if action.name not in self._known:
             name = task_name(action.side, action.name)
-            queue = self._queue_of(name)
+            # A `when` or an `over` runs where its step does.
+            owner = action.step if isinstance(action, Query) else action
+            queue = self._queue_of(task_name(owner.side, owner.name))
             if per_second := rate(self._celery.tasks[name].rate_limit):
                 route = Route(queue, name, held_for=10 + 20 / per_second)
             else:

@@ -71,6 +71,8 @@ class Tasks:
             _inline_turn.set(None)
             if turn and turn.claimed:
                 report = run_attempt(turn)
+                if not turn.claimed:
+                    turn.end()
                 if report.error:
                     raise AttemptFailed(str(report.error))
 
@@ -86,6 +88,8 @@ class Tasks:
         try:
             self._engine.require_schema()
             turn.begin()
+            if not turn.claimed:
+                turn.end()
         except RunNotFound:
             return None  # Rolled back, or not yet committed; then its wake-up is sent again.
         except (DatabaseUnavailable, SchemaError) as error:

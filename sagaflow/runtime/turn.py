@@ -2,16 +2,19 @@
 
 import logging
 import time
+from contextlib import suppress
 from typing import Any, NamedTuple
 from uuid import uuid4
 
 from sagaflow.core.advance import advance, claim
 from sagaflow.core.codec import Codec
+from sagaflow.core.decide import ABOUT_THE_LOCK, lock_needs_attention
 from sagaflow.core.definitions import Action
 from sagaflow.core.errors import DatabaseUnavailable, InvalidValue
 from sagaflow.core.log import Attempt, Log, Ref
+from sagaflow.core.plan import name_of
 from sagaflow.core.reports import Report, record
-from sagaflow.core.states import NO_ANSWER, Outcome, RunState, Side
+from sagaflow.core.states import NO_ANSWER, RunState, Side
 from sagaflow.core.text import printable
 from sagaflow.core.verdict import Work
 from sagaflow.runtime.engine import Engine, log_alerts
@@ -19,7 +22,7 @@ from sagaflow.runtime.missing import postpone
 from sagaflow.runtime.publisher import COORDINATE, Message
 from sagaflow.runtime.routes import Route
 from sagaflow.runtime.schedule import schedule
-from sagaflow.store import runs
+from sagaflow.store import locks, runs
 from sagaflow.store.database import Executor
 from sagaflow.store.runs import Loaded
 from sagaflow.store.transactions import AtomicTransaction
@@ -53,6 +56,7 @@ class Turn:
         self._message = message
         self._worker = worker
         self._ends_at = time.monotonic() + TURN_SECONDS
+        self._first = True  # Nothing has been saved yet.
         self._readable: Codec | None = None
         self._stale = False  # `loaded` holds changes that may not have been saved.
         # The next claim's id outlives a failed save, so that a lost reply can be looked up.
@@ -63,6 +67,8 @@ class Turn:
         log, now = self.loaded.log, self.loaded.clock.earliest()
         if log.state is RunState.PARKED and all(wake.due_at > now for wake in log.wakes.values()):
             return  # A stray message must not move a run that a person may be looking at.
+        if lock_needs_attention(log, log.state):
+            self._pass_lock()
         self._write_patiently(None)
 
     def report(self, report: Report, *, last: bool = False) -> None:
@@ -76,6 +82,22 @@ class Turn:
     def commit(self, report: Report, transaction: AtomicTransaction) -> None:
         """As `report`, inside an atomic action's transaction. If it raises, call `report`."""
         self._write(transaction, report, transaction)
+
+    def end(self) -> None:
+        """Hands on the lock of a run that has ended. If this fails, its wake is still there."""
+        log = self.loaded.log
+        if not self._stale and lock_needs_attention(log, log.state):
+            with suppress(DatabaseUnavailable):
+                self._ends_at = 0
+                self._pass_lock()
+                self._write(self.engine.database, None)
+
+    def _pass_lock(self) -> None:
+        engine, key = self.engine, self.loaded.log.lock
+        assert key is not None
+        self._stale = True
+        if holder := locks.pass_on(engine.database, self.run_id, key):
+            engine.send([Message(COORDINATE, *holder)])
 
     def _write_patiently(self, report: Report | None) -> None:
         """Giving up would turn a known outcome, or a call never made, into doubt."""
@@ -98,7 +120,7 @@ class Turn:
     ) -> None:
         while True:
             if self._stale:
-                self.loaded = runs.load(executor, self.run_id)
+                self.loaded = runs.reload(executor, self.loaded)
             self._stale = True
             log, now = self.loaded.log, self.loaded.clock.earliest()
             if report and self.claimed:
@@ -108,8 +130,13 @@ class Turn:
             if not log.changed or runs.save(executor, self.loaded):
                 break
         if atomic:
-            atomic.commit()
-        self._stale, self.claimed, self._token = False, claimed, str(uuid4())
+            try:
+                atomic.commit()
+            except BaseException:
+                self.loaded.log.saved_version = 0  # What was saved may be gone: read it all again.
+                raise
+        self._stale = self._first = False
+        self.claimed, self._token = claimed, str(uuid4())
         self.engine.send(messages)
         log_alerts(alerts)
 
@@ -127,12 +154,12 @@ class Turn:
     def _plan_next(self, log: Log, now: float) -> tuple[Claim | None, list[Message]]:
         if not log.changed and (mine := self._already_claimed(log)):
             return mine, []
-        engine, first = self.engine, self.claimed is None
+        engine, first = self.engine, self._first
         decision = advance(log, engine.catalog, now)
         sent_here_for_it = first and not log.changed
         claimed, rest = None, []
         for work in decision.work:
-            at, route = work.at, engine.routes.of(log.plan, work.ref)
+            at, route = work.at, engine.routes.of_work(log, work)
             if work.kind is not None and at <= now and claimed is None:
                 action = engine.catalog.action(work.ref)
                 if action is None and sent_here_for_it and route.queue not in log.wakes:
@@ -146,7 +173,8 @@ class Turn:
             rest.append((at, route))
         consumed = self._message.queue if first else None
         publish = engine.publisher.get().available and not self.eager
-        return claimed, schedule(log, rest, now, consumed=consumed, publish=publish)
+        messages = schedule(log, rest, now, consumed=consumed, publish=publish)
+        return claimed, [] if decision.work == [ABOUT_THE_LOCK] else messages
 
     def _may_take(self, route: Route, *, first: bool) -> bool:
         message = self._message
@@ -179,8 +207,8 @@ class Turn:
         catalog = self.engine.catalog
         action = catalog.action(ref)
         if action is None:
-            what = "step" if ref.side is Side.STEP else "compensation for"
-            return f"its code has no {what} {ref.step!r}"
+            what = "step" if ref.side is Side.STEP else f"{ref.side} for"
+            return f"its code has no {what} {name_of(ref.step)!r}"
         codec = catalog.input_codec(log.saga, ref)
         if codec is None:
             return f"its code has no saga {log.saga!r}"
@@ -194,10 +222,9 @@ class Turn:
 
     def _already_claimed(self, log: Log) -> Claim | None:
         """Our own claim, from a save that was committed though its reply was lost."""
-        for attempts in log.attempts.values():
-            for attempt in attempts:
-                if attempt.id == self._token and attempt.outcome in (None, Outcome.LOST):
-                    means = self._means_for(log, attempt.ref)
-                    assert not isinstance(means, str)
-                    return Claim(attempt, *means)
+        for attempt in log.unreported():
+            if attempt.id == self._token:
+                means = self._means_for(log, attempt.ref)
+                assert not isinstance(means, str)
+                return Claim(attempt, *means)
         return None

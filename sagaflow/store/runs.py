@@ -1,7 +1,8 @@
 """Starts, loads and saves a run's log, in one round trip each."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any
 from uuid import uuid4
@@ -26,56 +27,123 @@ class Loaded:
     clock: Clock
 
 
+@dataclass(slots=True)
+class NewRun:
+    id: str
+    input: str
+    lock: str | None
+    secret: str = field(default_factory=lambda: str(uuid4()))
+
+
 def insert(
     executor: Executor,
-    id: str,
     saga: SagaDefinition,
-    input: str,
+    new: NewRun,
     queue: str,
     *,
     sent: bool,
     trace: str | None = None,
 ) -> Loaded | None:
     """None if the id is taken. `sent` says that the caller will publish the first wake-up."""
-    secret, asked = str(uuid4()), monotonic()
+    asked = monotonic()
     now = executor.scalar(
-        "SELECT sagaflow.start(%s, %s, %s, %s, %s, %s, %s, %s, %s)",
-        (id, saga.name, saga.plan.stored, input, secret, queue, saga.deadline, sent, trace),
+        "SELECT sagaflow.start(%s, %s, %s, %s, %s, %s, %s, %s, %s, %s)",
+        (
+            *(new.id, saga.name, saga.plan.stored, new.input, new.secret),
+            *(queue, saga.deadline, sent, trace, new.lock),
+        ),
     )
-    if now is None:
-        return None
+    return None if now is None else _fresh(saga, new, queue, Clock(now, asked, monotonic()))
+
+
+def insert_many(
+    executor: Executor,
+    saga: SagaDefinition,
+    runs: Sequence[NewRun],
+    queue: str,
+    trace: str | None = None,
+) -> dict[str, Loaded]:
+    """Those whose ids were free."""
+    rows, asked = [(new.id, new.input, new.secret, new.lock) for new in runs], monotonic()
+    document = executor.scalar(
+        "SELECT sagaflow.start_many(%s, %s, %s, %s, %s, %s)",
+        (saga.name, saga.plan.stored, queue, saga.deadline, trace, _to_json(rows)),
+    )
+    times, answered = json.loads(document), monotonic()
+    return {
+        new.id: _fresh(saga, new, queue, Clock(times[new.id], asked, answered))
+        for new in runs
+        if new.id in times
+    }
+
+
+def _fresh(saga: SagaDefinition, new: NewRun, queue: str, clock: Clock) -> Loaded:
+    """A new run, for its starter to read."""
+    now = clock.reading
     deadline = None if saga.deadline is None else now + saga.deadline
-    log = Log(id, saga.name, saga.plan, input, secret, queue, now, deadline, trace, updated_at=now)
-    log.idle_since = now
-    log.wakes[queue] = Wake(now, now if sent else None)
-    return Loaded(log, Clock(now, asked, monotonic()))
+    log = Log(new.id, saga.name, saga.plan, new.input, new.secret, queue, now, deadline)
+    log.updated_at, log.idle_since, log.lock = now, now, new.lock
+    return Loaded(log, clock)
 
 
 def load(executor: Executor, id: str) -> Loaded:
     asked = monotonic()
-    document = executor.scalar("SELECT sagaflow.load(%s)", (id,))
+    return _loaded(id, executor.scalar("SELECT sagaflow.load(%s)", (id,)), asked)
+
+
+def load_many(executor: Executor, ids: Sequence[str]) -> dict[str, Loaded]:
+    """Those that exist."""
+    asked = monotonic()
+    documents = executor.scalar(
+        "SELECT CAST(json_object_agg(id, sagaflow.load(id)) AS text) FROM sagaflow.run "
+        "WHERE id IN (SELECT json_array_elements_text(CAST(%s AS json)))",
+        (_to_json(ids),),
+    )
+    return {id: _loaded(id, text, asked) for id, text in json.loads(documents or "{}").items()}
+
+
+def reload(executor: Executor, loaded: Loaded) -> Loaded:
+    """Drops what is unsaved and reads only the news, since a long run's log is large."""
+    log, asked = loaded.log, monotonic()
+    if not log.saved_version:
+        return load(executor, log.id)
+    log.discard_changes()
+    again = "{" + ",".join(str(attempt.seq) for attempt in log.unreported()) + "}"
+    document = executor.scalar(
+        "SELECT sagaflow.load(%s, %s, CAST(%s AS integer[]))", (log.id, log.version, again)
+    )
+    known = log.version
+    loaded = _loaded(log.id, document, asked, log)
+    # The version goes back only if a failover has lost commits.
+    return loaded if log.version >= known else load(executor, log.id)
+
+
+def _loaded(id: str, document: str | None, asked: float, log: Log | None = None) -> Loaded:
     answered = monotonic()
     if document is None:
         raise RunNotFound(f"There is no run {id!r}.")
-    now, run, wakes, attempts, events, letters = json.loads(document)
-    saga, plan, input, secret, queue, created_at, deadline, state, updated_at, *rest = run
-    version, trace, idle_since, pruned_at = rest
-    log = Log(id, saga, Plan.parse(plan), input, secret, queue, created_at, deadline, trace)
-    log.state, log.updated_at = RunState(state), updated_at
-    log.idle_since, log.pruned_at = idle_since, pruned_at
-    log.saved_version = log.version = version
+    now, fixed, moving, wakes, attempts, events, letters = json.loads(document)
+    if log is None:
+        saga, plan, input, secret, queue, created_at, deadline, trace, lock = fixed
+        log = Log(id, saga, Plan.parse(plan), input, secret, queue, created_at, deadline, trace)
+        log.lock = lock
+    state, log.updated_at, log.version, log.idle_since, log.pruned_at, log.lock_holder = moving
+    log.state = RunState(state)
     log.wakes = {queue: Wake(due_at, sent_at) for queue, due_at, sent_at in wakes or ()}
     for row in attempts or ():
         log.index_attempt(_attempt(row))
     for seq, at, type, step, side, data in events or ():
         log.index_event(Event(EventType(type), step and Ref(step, Side(side)), data, seq, at))
-    for seq, step, side, action, reason, *rest in letters or ():
-        log.letters.append(Letter(seq, Ref(step, Side(side)), action, Reason(reason), *rest))
+    log.letters = [
+        Letter(seq, Ref(step, Side(side)), action, Reason(reason), *rest)
+        for seq, step, side, action, reason, *rest in letters or ()
+    ]
+    log.mark_saved()
     return Loaded(log, Clock(now, asked, answered))
 
 
 def save(executor: Executor, loaded: Loaded) -> bool:
-    """False if someone else wrote first. The log in memory is then of no further use."""
+    """False if someone else wrote first. The log must then be reloaded."""
     log, asked = loaded.log, monotonic()
     idle = idleness(log, loaded.clock.earliest())
     now = executor.scalar(

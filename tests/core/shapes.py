@@ -4,6 +4,7 @@ from datetime import timedelta
 from functools import reduce
 from operator import or_
 
+from sagaflow import each, parallel, sleep, wait_for
 from sagaflow.core.catalog import Catalog
 from sagaflow.core.definitions import Step
 
@@ -32,10 +33,12 @@ def _maybe_verified(random, action):
         action.verify(nothing)
 
 
-def random_step(random, catalog):
+def random_step(random, catalog, roles=(6, 1, 1)):
     name = f"step{len(catalog.actions)}"
-    role = random.choices(["undone", "harmless", "irreversible"], [6, 1, 1])[0]
+    role = random.choices(["undone", "harmless", "irreversible"], roles)[0]
     options = {"name": name, **_contract(random)}
+    if random.random() < 0.1:
+        options["when"] = nothing
     options["if_fails"] = random.choices(["rollback", "park"], [9, 1])[0]
     if role != "undone":
         options[role] = True
@@ -50,8 +53,31 @@ def random_step(random, catalog):
     return step
 
 
+def random_flow(random, catalog, depth, in_each=False):
+    def part():
+        shape = random.choices(["step", "each", "parallel", "pause"], [6, depth, depth, depth])[0]
+        if shape == "each":
+            body = random_step(random, catalog) | random_flow(random, catalog, depth - 1, True)
+            return each(body, over=nothing, concurrency=random.choice([1, 1, 3]))
+        if shape == "parallel":
+            count = random.randint(2, 3)
+            return parallel(
+                *(random_flow(random, catalog, depth - 1, in_each) for _ in range(count))
+            )
+        if shape == "pause" and not in_each and random.random() < 0.6:
+            return wait_for(f"wait{random.getrandbits(40)}", timeout=300)
+        return sleep(50) if shape == "pause" else random_step(random, catalog)
+
+    return reduce(or_, [part() for _ in range(random.randint(1, 2 + (not in_each)))])
+
+
 def random_saga(random):
     catalog = Catalog()
-    steps = [random_step(random, catalog) for _ in range(random.randint(1, 5))]
-    deadline = random.choice([None, None, None, 20, 200])
-    return catalog, catalog.add_saga("saga", reduce(or_, steps), None, deadline)
+    flow = random_flow(random, catalog, depth=random.choice([0, 0, 1, 2]))
+    hooks = {
+        hook: random_step(random, catalog, roles=(0, 1, 0))
+        for hook in ("on_rollback", "on_compensated")
+        if random.random() < 0.3
+    }
+    deadline = random.choice([None, None, None, None, 20, 200])
+    return catalog, catalog.add_saga("saga", flow, None, deadline, **hooks)

@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from itertools import groupby
 
 import pytest
 from hypothesis import given, settings
@@ -9,13 +10,15 @@ from hypothesis import strategies as st
 
 from sagaflow.core.evidence import Evidence
 from sagaflow.core.history import history_of
-from sagaflow.core.snapshot import status_of
+from sagaflow.core.plan import indexes_of, name_of
+from sagaflow.core.statuses import statuses
 from tests.core.shapes import random_saga
 from tests.core.world import World
 
 
-def play(seed, trouble=0.4, cancel_after=None):
+def play(seed, trouble=0.4, cancel_after=None, operator_moves=0):
     world = World(*random_saga(random.Random(seed)), seed, trouble)
+    world.operator_moves = operator_moves
     if cancel_after is not None:
         world.after(cancel_after, world.cancel)
     world.run()
@@ -26,31 +29,53 @@ def check(world):
     log, provider, step = world.log, world.provider, world.catalog.step
     assert all(count == 1 for count in provider.applied.values()), "an effect was repeated"
     assert all(step(name).terms.safe_if_absent for name in provider.undone_while_absent)
-    assert log.state in ("completed", "compensated", "parked")
+    assert log.state not in ("running", "compensating"), "the run is stranded"
     assert (log.state == "parked") == (log.parking_letter() is not None)
-    if log.state == "completed":
-        assert provider.standing >= set(log.plan.steps) - world.passed_over()
     if log.state == "compensated":
         assert all(step(name).terms.harmless for name in provider.standing), "an effect stands"
+    if log.state == "closed":
+        assert any(event.data.get("by") for event in log.events)
     for attempts in log.attempts.values():
         assert len({attempt.key for attempt in attempts}) == 1
-    for name in log.plan.steps:
-        state = status_of(log, name, world.now).state
+    for slot, status in statuses(log, world.now).items():
+        name, state = name_of(slot), status.state
+        if name in log.plan.pauses or len(indexes_of(slot)) < len(log.plan.scopes.get(name, ())):
+            continue
+        if name in log.plan.hooks:
+            expected = log.state == "compensated" or (
+                name in log.plan.on_rollback and log.first("rollback")
+            )
+            assert (state != "pending") == bool(expected), "a hook ran, or did not, out of turn"
+        elif log.state == "completed" and state != "skipped":
+            assert slot in provider.standing | world.passed_over(), "a step is missing"
         if state in ("completed", "compensation_failed"):
-            assert name in provider.standing or step(name).terms.safe_if_absent
-        if state in ("pending", "failed", "compensation_complete"):
-            assert name not in provider.standing
+            assert slot in provider.standing or step(slot).terms.safe_if_absent
+        if state in ("pending", "skipped", "failed", "compensation_complete"):
+            assert slot not in provider.standing
+    check_order(log)
     assert history_of(log)[0].event == "started"
 
 
-@settings(max_examples=1500, derandomize=True, deadline=None, database=None)
+def check_order(log):
+    """A rollback starts no new step, and undoes one thing at a time."""
+    firsts = {ref: attempts[0].seq for ref, attempts in log.attempts.items()}
+    if rollback := log.first("rollback"):
+        steps = (ref for ref in firsts if ref.side == "step" and ref.step not in log.plan.hooks)
+        assert all(firsts[ref] < rollback.seq for ref in steps)
+    undoing = [a for ref in firsts if ref.side == "compensation" for a in log.attempts[ref]]
+    turns = [ref for ref, _ in groupby(a.ref for a in sorted(undoing, key=lambda a: a.seq))]
+    assert len(turns) == len(set(turns))
+
+
+@settings(max_examples=800, derandomize=True, deadline=None, database=None)
 @given(
     seed=st.integers(0, 2**32),
-    trouble=st.sampled_from([0.15, 0.4, 0.8]),
+    trouble=st.sampled_from([0.03, 0.15, 0.4, 0.8]),
     cancel_after=st.none() | st.floats(0, 200),
+    operator_moves=st.sampled_from([0, 6]),
 )
-def test_every_ending_is_true_to_the_ledger(seed, trouble, cancel_after):
-    check(play(seed, trouble, cancel_after))
+def test_every_ending_is_true_to_the_ledger(seed, trouble, cancel_after, operator_moves):
+    check(play(seed, trouble, cancel_after, operator_moves))
 
 
 def test_the_model_reaches_every_ending_and_reason():
@@ -61,14 +86,15 @@ def test_the_model_reaches_every_ending_and_reason():
         "failed",
         "irreversible",
         "compensation_failed",
+        "hook_failed",
         "compensation_indeterminate",
     }
 
 
-def test_without_trouble_only_a_deadline_stops_a_run():
+def test_without_trouble_only_a_deadline_or_a_missing_signal_stops_a_run():
     for seed in range(100):
         log = play(seed, trouble=0).log
-        assert log.state == "completed" or log.deadline
+        assert log.state == "completed" or log.deadline or log.first("timed_out")
 
 
 @pytest.mark.parametrize(

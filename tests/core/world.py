@@ -9,13 +9,18 @@ import itertools
 import random
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 
-from sagaflow import CannotCancel
+from sagaflow import CannotCancel, Refused, SignalRefused
 from sagaflow.core.advance import advance, cancel, claim
+from sagaflow.core.decide import decide
 from sagaflow.core.log import Log
+from sagaflow.core.moves import Move, target
 from sagaflow.core.reports import Report, record
+from sagaflow.core.signals import signal
 from sagaflow.core.states import FINAL, EventType, Kind, Outcome, Side
 from sagaflow.core.text import ErrorInfo
+from sagaflow.operations.recovery import Request, apply
 
 LEASE = 8
 ERROR = Report(Outcome.ERROR, error=ErrorInfo("ConnectionError", "reset"))
@@ -55,6 +60,8 @@ class World:
         self._agenda = []
         self._order = itertools.count()
         self._looks = set()
+        self._effects_to_come = Counter()
+        self.operator_moves = 0
 
     def after(self, delay, happening):
         heapq.heappush(self._agenda, (self.now + delay, next(self._order), happening))
@@ -67,6 +74,9 @@ class World:
         """Until nothing more can happen, late effects and reports included."""
         if self.log.deadline:
             self._look_at(self.log.deadline)
+        for pause in self.log.plan.pauses.values():
+            if pause.for_signal:
+                self.after(self.random.uniform(0, 400), partial(self._signal, pause.name))
         self._decide()
         for _ in range(20_000):
             if not self._agenda:
@@ -78,6 +88,26 @@ class World:
             assert not final or self.log.state is final
         raise AssertionError("the run never came to rest")
 
+    def _signal(self, name):
+        with suppress(SignalRefused):
+            signal(self.log, self.catalog, self.now, name, None)
+
+    def _operate(self):
+        """An operator who tries any move at all, but states only what is true."""
+        ref = target(self.log)
+        if ref is None:
+            return
+        moves = [Move.RETRY, Move.VERIFY, Move.SKIP, Move.COMPENSATE]
+        if self.provider.applied[ref]:
+            moves.append(Move.APPLIED)
+        elif not self._effects_to_come[ref]:
+            moves.append(Move.NOT_APPLIED)
+        self.random.shuffle(moves)
+        for move in moves:
+            with suppress(Refused):
+                apply(self.log, self.catalog, self.now, Request(move, by="operator"))
+                return
+
     def _look_at(self, at):
         if at not in self._looks:
             self._looks.add(at)
@@ -88,7 +118,11 @@ class World:
     def _decide(self):
         while True:
             work = advance(self.log, self.catalog, self.now).work
+            if self.operator_moves and self.log.changes.letters:
+                self.operator_moves -= 1
+                self.after(self.random.expovariate(1 / 100), self._operate)
             self.log.mark_saved()
+            self._check_memo()
             ready = [each for each in work if each.kind and each.at <= self.now]
             if not ready or self.random.random() < 0.1:
                 break
@@ -96,13 +130,22 @@ class World:
         for each in work:
             self._look_at(each.at)
 
+    def _check_memo(self):
+        """What `decide` remembers must never change its answer."""
+        remembered = decide(self.log, self.catalog, self.now)
+        memo, self.log.memo = self.log.memo, {}
+        assert decide(self.log, self.catalog, self.now) == remembered
+        self.log.memo = memo
+
     def _start(self, work):
         action = self.catalog.action(work.ref)
         token = f"attempt-{next(self._order)}"
         attempt = claim(
             self.log, work, action, self.now, token=token, lease=LEASE, queue="q", worker="w"
         )
-        if work.kind is Kind.VERIFY:
+        if action.terms.read_only:
+            self._query(attempt)
+        elif work.kind is Kind.VERIFY:
             self._verify(attempt)
         elif attempt.terms.atomic:
             self._call_atomically(attempt)
@@ -165,9 +208,20 @@ class World:
         else:
             self._report(attempt, took, ERROR if fate == "error" else Report(Outcome.REJECTED))
 
+    def _query(self, attempt):
+        """Answers differently each time, as a function that reads live data may."""
+        if attempt.ref.side is Side.CONDITION:
+            value = self.random.random() < 0.6
+        else:
+            value = range(self.random.randint(0, 3))
+        stored = self.catalog.action(attempt.ref).store(value, self.log)
+        self._read(attempt, Report(Outcome.APPLIED, stored))
+
     def _verify(self, attempt):
         found = self.provider.applied[attempt.ref]
-        answer = APPLIED if found else Report(Outcome.NOT_APPLIED)
+        self._read(attempt, APPLIED if found else Report(Outcome.NOT_APPLIED))
+
+    def _read(self, attempt, answer):
         took = self.random.uniform(0, attempt.terms.timeout)
         fate = self._fate("error", "crash", "frozen")
         if fate in ("crash", "frozen"):
@@ -178,8 +232,12 @@ class World:
             self._report(attempt, took, ERROR if fate == "error" else answer)
 
     def _effect(self, attempt, delay):
-        ref, key, window = attempt.ref, attempt.key, attempt.terms.window
-        self.after(delay, lambda: self.provider.apply(ref, key, window, self.now))
+        def land():
+            self._effects_to_come[attempt.ref] -= 1
+            self.provider.apply(attempt.ref, attempt.key, attempt.terms.window, self.now)
+
+        self._effects_to_come[attempt.ref] += 1
+        self.after(delay, land)
 
     def _report(self, attempt, delay, report):
         self.after(delay, lambda: record(self.log, self.catalog, attempt, report, self.now))
@@ -191,5 +249,6 @@ class World:
         self.after(delay, lose)
 
     def passed_over(self):
-        """Harmless steps that failed while the run went on."""
-        return {event.ref.step for event in self.log.events if event.type is EventType.PASSED}
+        """Steps that failed while the run went on: harmless ones, or by an operator's word."""
+        passed = (EventType.PASSED, EventType.SKIP)
+        return {event.ref.step for event in self.log.events if event.type in passed}

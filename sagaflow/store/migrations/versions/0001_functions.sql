@@ -9,35 +9,76 @@ AS 'SELECT clock_timestamp()';
 -- Returns the time, or NULL if the id is taken.
 CREATE FUNCTION sagaflow.start(
     _id text, _saga text, _plan text, _input text, _secret text, _queue text,
-    _deadline double precision, _sent boolean, _trace text
+    _deadline double precision, _sent boolean, _trace text, _lock text
 ) RETURNS double precision LANGUAGE plpgsql AS $$
 DECLARE
     _now timestamptz := sagaflow.now();
 BEGIN
     INSERT INTO sagaflow.run (
-        id, created_at, updated_at, idle_since, deadline, secret, saga, queue, plan, input, trace
+        id, created_at, updated_at, idle_since, deadline, secret,
+        saga, queue, plan, input, trace, lock
     )
     VALUES (_id, _now, _now, _now, _now + make_interval(secs => _deadline), _secret::uuid,
-            _saga, _queue, _plan, _input, _trace)
+            _saga, _queue, _plan, _input, _trace, _lock)
     ON CONFLICT DO NOTHING;
     IF NOT FOUND THEN
         RETURN NULL;
     END IF;
     INSERT INTO sagaflow.wake VALUES (_id, _queue, _now, CASE WHEN _sent THEN _now END);
+    IF _lock IS NOT NULL THEN
+        INSERT INTO sagaflow.lock (run_id, key) VALUES (_id, _lock);
+    END IF;
     RETURN date_part('epoch', _now);
 END $$;
 
+-- _runs is [[id, input, secret, lock], ...]. Returns {id: time} for those whose id was free.
+CREATE FUNCTION sagaflow.start_many(
+    _saga text, _plan text, _queue text, _deadline double precision, _trace text, _runs text
+) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    _run record;
+    _at double precision;
+    _ids text[] := '{}';
+    _times double precision[] := '{}';
+BEGIN
+    -- In the order of their ids, so that two calls with ids in common cannot deadlock.
+    FOR _run IN SELECT r FROM json_array_elements(_runs::json) r ORDER BY r->>0 LOOP
+        _at := sagaflow.start(_run.r->>0, _saga, _plan, _run.r->>1, _run.r->>2, _queue,
+                              _deadline, false, _trace, NULL);
+        IF _at IS NOT NULL THEN
+            _ids := array_append(_ids, _run.r->>0);
+            _times := array_append(_times, _at);
+        END IF;
+    END LOOP;
+    -- But in line for their locks in the order given.
+    WITH locked AS (
+        INSERT INTO sagaflow.lock (run_id, key)
+        SELECT r->>0, r->>3 FROM json_array_elements(_runs::json) WITH ORDINALITY given (r, n)
+        WHERE r->>3 IS NOT NULL AND r->>0 IN (SELECT unnest(_ids)) ORDER BY n
+        RETURNING run_id, key
+    )
+    UPDATE sagaflow.run SET lock = locked.key FROM locked WHERE id = locked.run_id;
+    RETURN (SELECT coalesce(json_object_agg(id, at), '{}') FROM unnest(_ids, _times) s (id, at));
+END $$;
+
 -- One statement, so one snapshot. The rows are positional; store/runs.py names the fields.
-CREATE FUNCTION sagaflow.load(_id text) RETURNS text LANGUAGE plpgsql AS $$
+-- A reader that has the log up to version _since gets only what is newer, and the attempts
+-- in _again.
+CREATE FUNCTION sagaflow.load(_id text, _since integer DEFAULT 0, _again integer[] DEFAULT '{}')
+RETURNS text LANGUAGE plpgsql AS $$
 BEGIN
     RETURN (
         SELECT json_build_array(
             date_part('epoch', sagaflow.now()),
-            json_build_array(
+            CASE WHEN _since = 0 THEN json_build_array(
                 r.saga, r.plan, r.input, r.secret, r.queue, date_part('epoch', r.created_at),
-                date_part('epoch', r.deadline), coalesce(r.ended_as, r.state),
-                date_part('epoch', r.updated_at), r.version, r.trace,
-                date_part('epoch', r.idle_since), date_part('epoch', r.pruned_at)
+                date_part('epoch', r.deadline), r.trace, r.lock
+            ) END,
+            json_build_array(
+                coalesce(r.ended_as, r.state), date_part('epoch', r.updated_at), r.version,
+                date_part('epoch', r.idle_since), date_part('epoch', r.pruned_at),
+                CASE WHEN r.lock IS NOT NULL
+                THEN (SELECT run_id FROM sagaflow.lock WHERE key = r.lock AND held) END
             ),
             (SELECT json_agg(json_build_array(
                 queue, date_part('epoch', due_at), date_part('epoch', sent_at)
@@ -47,10 +88,14 @@ BEGIN
                 date_part('epoch', started_at), date_part('epoch', lease_until), overdue,
                 date_part('epoch', lost_at), outcome, end_seq, date_part('epoch', ended_at),
                 result, error_type, error_text, retry_after, conclusive
-            ) ORDER BY seq) FROM sagaflow.attempt WHERE run_id = _id) END,
+            ) ORDER BY seq) FROM (
+                SELECT * FROM sagaflow.attempt WHERE run_id = _id AND seq > _since
+                UNION ALL
+                SELECT * FROM sagaflow.attempt WHERE run_id = _id AND seq = ANY (_again)
+            ) news) END,
             CASE WHEN r.version > 0 THEN (SELECT json_agg(json_build_array(
                 seq, date_part('epoch', at), type, step, side, data
-            ) ORDER BY seq) FROM sagaflow.event WHERE run_id = _id) END,
+            ) ORDER BY seq) FROM sagaflow.event WHERE run_id = _id AND seq > _since) END,
             CASE WHEN r.version > 0 THEN (SELECT json_agg(json_build_array(
                 seq, step, side, action, reason, detail, parks,
                 date_part('epoch', opened_at), date_part('epoch', resolved_at)
@@ -152,6 +197,54 @@ BEGIN
     SET overdue = true, lease_until = sagaflow.now() + make_interval(secs => _lease)
     WHERE run_id = _run_id AND seq = _seq AND end_seq IS NULL;
     PERFORM sagaflow.lose(_run_id, _seq);
+END $$;
+
+-- Adds an event to a run's log from outside its load, decide, save.
+CREATE FUNCTION sagaflow.note(_run_id text, _type text) RETURNS void LANGUAGE sql AS $$
+    WITH run AS (
+        UPDATE sagaflow.run SET version = version + 1 WHERE id = _run_id RETURNING version
+    )
+    INSERT INTO sagaflow.event
+    SELECT _run_id, version, sagaflow.now(), _type, NULL, NULL, '{}' FROM run
+$$;
+
+-- A live run asks for its lock; a final one leaves the line. Then, if the lock is free, the
+-- first in line gets it, and is returned if it is another run. Until this has been called the
+-- run keeps a wake, so a crash cannot strand the line.
+CREATE FUNCTION sagaflow.pass_lock(_run_id text, _key text)
+RETURNS TABLE (holder text, holder_queue text) LANGUAGE plpgsql AS $$
+DECLARE
+    _ended boolean;
+    _now timestamptz := sagaflow.now();
+BEGIN
+    -- Taken before any run's lock, and by nothing else, so it cannot deadlock with a save.
+    PERFORM pg_advisory_xact_lock(hashtext('sagaflow.lock'), hashtext(_key));
+    SELECT state IN ('completed', 'compensated', 'closed') INTO _ended
+    FROM sagaflow.run WHERE id = _run_id;
+    IF _ended THEN
+        DELETE FROM sagaflow.lock WHERE run_id = _run_id;
+        IF FOUND THEN
+            PERFORM sagaflow.note(_run_id, 'lock_released');
+        END IF;
+    END IF;
+    UPDATE sagaflow.lock SET held = true
+    WHERE run_id = (SELECT run_id FROM sagaflow.lock WHERE key = _key ORDER BY place LIMIT 1)
+    AND NOT EXISTS (SELECT FROM sagaflow.lock WHERE key = _key AND held)
+    RETURNING run_id INTO holder;
+    IF holder IS NOT NULL THEN
+        PERFORM sagaflow.note(holder, 'lock_taken');
+    END IF;
+    IF holder <> _run_id THEN
+        INSERT INTO sagaflow.wake SELECT id, queue, _now, _now FROM sagaflow.run WHERE id = holder
+        ON CONFLICT (run_id, queue) DO UPDATE SET due_at = _now, sent_at = _now
+        RETURNING queue INTO holder_queue;
+        RETURN NEXT;
+    END IF;
+    IF NOT _ended AND NOT EXISTS (
+        SELECT FROM sagaflow.event WHERE run_id = _run_id AND type IN ('lock_taken', 'lock_wait')
+    ) THEN
+        PERFORM sagaflow.note(_run_id, 'lock_wait');
+    END IF;
 END $$;
 
 CREATE FUNCTION sagaflow.refuse_commit() RETURNS void LANGUAGE plpgsql AS $$

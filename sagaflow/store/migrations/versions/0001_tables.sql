@@ -25,6 +25,7 @@ CREATE TABLE sagaflow.run (
     queue text NOT NULL,
     plan text NOT NULL,
     input text NOT NULL,
+    lock text,
     -- The trace context of whatever started the run, as a JSON object of headers.
     trace text
 ) WITH (fillfactor = 80);
@@ -74,7 +75,7 @@ CREATE TABLE sagaflow.event (
     PRIMARY KEY (run_id, seq)
 );
 
--- A run that is neither final, parked nor in an attempt always has a row here.
+-- A live run has a row here unless it is parked, in an attempt or in line for a lock.
 CREATE TABLE sagaflow.wake (
     run_id text COLLATE "C" NOT NULL,
     queue text COLLATE "C" NOT NULL,
@@ -84,6 +85,16 @@ CREATE TABLE sagaflow.wake (
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000);
 CREATE INDEX wake_unsent ON sagaflow.wake (due_at) WHERE sent_at IS NULL;
 CREATE INDEX wake_sent ON sagaflow.wake (queue, sent_at) WHERE sent_at IS NOT NULL;
+
+-- The line for each lock. A run is in it from its start until it has ended.
+CREATE TABLE sagaflow.lock (
+    run_id text COLLATE "C" PRIMARY KEY,
+    key text COLLATE "C" NOT NULL,
+    place bigint GENERATED ALWAYS AS IDENTITY,
+    held boolean NOT NULL DEFAULT false
+);
+CREATE INDEX lock_line ON sagaflow.lock (key, place);
+CREATE UNIQUE INDEX lock_has_one_holder ON sagaflow.lock (key) WHERE held;
 
 CREATE TABLE sagaflow.probe (
     queue text COLLATE "C" PRIMARY KEY,

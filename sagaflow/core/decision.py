@@ -1,0 +1,83 @@
+"""What `decide` answers, and the questions that both directions of a run ask."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from sagaflow.core.catalog import Catalog
+from sagaflow.core.evidence import Evidence
+from sagaflow.core.log import Event, Log, Ref
+from sagaflow.core.states import Cause, EventType, Outcome, Reason, RunState, Side
+from sagaflow.core.verdict import Work
+
+
+class Block(NamedTuple):
+    """Why a run needs a person."""
+
+    ref: Ref
+    action: str
+    reason: Reason
+    detail: str
+
+
+@dataclass(slots=True)
+class Decision:
+    state: RunState
+    work: list[Work] = field(default_factory=list)
+    block: Block | None = None
+    waiting: bool = False  # For nothing but a timer, a signal or a lock.
+
+
+class Situation(NamedTuple):
+    log: Log
+    catalog: Catalog
+    now: float
+
+    def evidence(self, ref: Ref) -> Evidence:
+        return Evidence(self.log, ref, self.catalog.action(ref), self.now)
+
+    def point_of_no_return(self) -> str | None:
+        """An irreversible step that is claimed, indeterminate or applied, if there is one."""
+        for ref in started_steps(self.log):
+            step = self.evidence(ref)
+            if step.terms.irreversible and (step.running or step.success() or step.doubts()):
+                return ref.step
+        return None
+
+
+def started_steps(log: Log) -> Iterator[Ref]:
+    """Those that a rollback is about, which the hooks are not."""
+    hooks = log.plan.hooks
+    return (ref for ref in log.attempts if ref.side is Side.STEP and ref.step not in hooks)
+
+
+def rollback(cause: Cause, reason: str, ref: Ref | None = None) -> Event:
+    return Event(EventType.ROLLBACK, ref, {"cause": cause, "reason": reason})
+
+
+def cause_of(action: Evidence) -> Cause:
+    if not action.calls:
+        return Cause.TIMED_OUT  # Only a wait fails without a call.
+    if action.doubts():
+        return Cause.INDETERMINATE
+    rejected = any(call.outcome is Outcome.REJECTED for call in action.round())
+    return Cause.REJECTED if rejected else Cause.FAILED
+
+
+def lacks_result(step: Evidence) -> bool:
+    success = step.success()
+    return success is not None and success.result is None
+
+
+def block(action: Evidence, reason: Reason, more: str = "") -> Block:
+    count = len(action.calls)
+    after = f" after {count} attempt{'s' * (count != 1)}" if count else ""
+    if reason is Reason.UNSTORABLE_RESULT:
+        error = next(a.error for a in action.attempts if a.outcome is Outcome.APPLIED)
+        detail = f"was applied, but its result was not stored: {error.text if error else ''}"
+    elif action.success():
+        detail = "was applied and cannot be undone, but the run is rolling back"
+    else:
+        verb = "may have been applied" if action.doubts() else "failed"
+        detail = f"{verb}{after}: {action.last_words()}"
+    return Block(action.ref, action.name, reason, f"{action.name} {detail}{more}")

@@ -1,0 +1,34 @@
+"""Records a signal for a `wait_for`."""
+
+from sagaflow.core import plain
+from sagaflow.core.advance import advance
+from sagaflow.core.catalog import Catalog
+from sagaflow.core.errors import SignalRefused
+from sagaflow.core.evidence import Evidence
+from sagaflow.core.log import Event, Log, Ref
+from sagaflow.core.states import FINAL, EventType
+
+
+def signal(log: Log, catalog: Catalog, now: float, name: str, payload: object) -> None:
+    """A signal that the run will never act on is refused, so that its sender knows."""
+    known = [pause.name for pause in log.plan.pauses.values() if pause.for_signal]
+    if name not in known:
+        raise SignalRefused(
+            f"Run {log.id!r} has no wait_for({name!r}). It takes: {', '.join(known) or 'none'}."
+        )
+    stored = catalog.payload_codec(log.saga, name).encode(payload)
+    wait = Evidence(log, Ref(name), None, now)
+    if earlier := wait.last(EventType.SIGNAL):
+        if plain.fingerprint(earlier.data["result"]) == plain.fingerprint(stored):
+            return
+        raise SignalRefused(
+            f"Run {log.id!r} already has signal {name!r} with another payload. The first stands."
+        )
+    advance(log, catalog, now)  # The timeout may have passed with no worker there to see it.
+    if log.state in FINAL or log.first(EventType.ROLLBACK) or wait.last(EventType.SKIP):
+        what = "has gone on without it" if wait.last(EventType.SKIP) else "will not act on it"
+        ended = "rolling back" if log.state not in FINAL and log.first(EventType.ROLLBACK) else None
+        raise SignalRefused(
+            f"Signal {name!r} came too late: run {log.id!r} is {ended or log.state}, and {what}."
+        )
+    log.add_event(Event(EventType.SIGNAL, Ref(name), {"result": stored}), now)

@@ -1,0 +1,77 @@
+"""Starts runs, one or thousands, and recognises those that were started before."""
+
+from collections.abc import Sequence
+
+from sagaflow.core import plain
+from sagaflow.core.catalog import SagaDefinition
+from sagaflow.core.errors import RunConflict
+from sagaflow.core.log import Log, Ref
+from sagaflow.runtime.engine import Engine
+from sagaflow.runtime.publisher import COORDINATE, Message
+from sagaflow.store import runs
+from sagaflow.store.runs import Loaded, NewRun
+from sagaflow.store.transactions import CallerTransaction
+
+
+def start(
+    engine: Engine, saga: SagaDefinition, new: NewRun, joined: CallerTransaction | None
+) -> Loaded:
+    engine.routes.check()
+    engine.require_schema(joined)
+    executor = joined or engine.database
+    route = engine.routes.of(saga.plan, Ref(saga.plan.first_step))
+    publish = engine.will_publish(joined)
+    if started := runs.insert(executor, saga, new, route.queue, sent=publish):
+        if publish:
+            engine.send_after(joined, [Message(route.task, new.id, route.queue)])
+        return started
+    existing = runs.load(executor, new.id)
+    _require_same(existing.log, saga, new)
+    return existing
+
+
+def start_many(
+    engine: Engine, saga: SagaDefinition, wanted: Sequence[NewRun], joined: CallerTransaction | None
+) -> list[Loaded]:
+    """The sweeper sends the wake-ups, which spares the caller a round trip for each."""
+    engine.routes.check()
+    engine.require_schema(joined)
+    executor = joined or engine.database
+    queue = engine.routes.of(saga.plan, Ref(saga.plan.first_step)).queue
+    unique: dict[str, NewRun] = {}
+    for new in wanted:
+        if not _same_input(unique.setdefault(new.id, new).input, new.input):
+            raise RunConflict(f"Id {new.id!r} is given twice, with different inputs.")
+
+    def existing(ids: list[str]) -> dict[str, Loaded]:
+        loaded = runs.load_many(executor, ids) if ids else {}
+        for id, run in loaded.items():
+            _require_same(run.log, saga, unique[id])
+        return loaded
+
+    found = existing(list(unique))  # First, so that a conflict starts none of the others.
+    started = runs.insert_many(
+        executor, saga, [n for n in unique.values() if n.id not in found], queue
+    )
+    found |= started
+    found |= existing([id for id in unique if id not in found])  # Started by others just now.
+    if engine.eager and engine.will_publish(joined):
+        engine.send_after(joined, [Message(COORDINATE, id, queue) for id in started])
+    return [found[new.id] for new in wanted]
+
+
+def _require_same(log: Log, saga: SagaDefinition, new: NewRun) -> None:
+    if log.saga != saga.name:
+        raise RunConflict(
+            f"Run {log.id!r} belongs to saga {log.saga!r}, not {saga.name!r}. "
+            "Ids are unique across sagas: use another, such as one with a prefix."
+        )
+    pruned = log.pruned_at is not None
+    if not (log.input == plain.digest(new.input) if pruned else _same_input(log.input, new.input)):
+        raise RunConflict(
+            f"Run {log.id!r} was started with another input. Use a new id for a new run."
+        )
+
+
+def _same_input(one: str, other: str) -> bool:
+    return one == other or plain.fingerprint(one) == plain.fingerprint(other)
