@@ -1,5 +1,6 @@
 """Fixtures for tests on real servers. Each xdist worker has servers of its own."""
 
+import os
 from contextlib import ExitStack
 
 import pytest
@@ -11,6 +12,12 @@ from tests.support.deployment import Deployment
 
 SHOP = "tests.apps.shop"
 WATCHED_WORKERS = pytest.StashKey[list]()
+
+
+def pytest_configure(config):
+    # Without bytecode, as in many containers, every worker takes three times as long to start.
+    if os.environ.pop("PYTHONDONTWRITEBYTECODE", None):
+        os.environ["PYTHONPYCACHEPREFIX"] = str(config.rootpath / ".pytest_cache" / "bytecode")
 
 
 @pytest.fixture(scope="session")
@@ -28,7 +35,7 @@ def redis():
 @pytest.fixture
 def private_postgres():
     """A server that the test may restart. `deploy` then uses it."""
-    with Postgres() as server:
+    with Postgres(settings={"synchronous_commit": "on"}) as server:
         yield server
 
 
@@ -84,7 +91,7 @@ def shared_shop(postgres, redis, migrated_template, tmp_path_factory):
         broker_url=redis.url(0),
         logs=tmp_path_factory.mktemp("shop"),
     ) as deployment:
-        deployment.worker()
+        deployment.worker().wait_for_sweeper()
         yield deployment
 
 

@@ -34,7 +34,7 @@ def query(database_url, statement, *parameters):
     """Run SQL on a connection of its own, so that it works across a restart."""
     with psycopg.connect(database_url, autocommit=True) as connection:
         cursor = connection.execute(statement, parameters or None)
-        return cursor.fetchall() if cursor.description else []
+        return cursor.fetchall() if cursor.rownumber is not None else []
 
 
 @contextmanager

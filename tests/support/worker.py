@@ -26,6 +26,11 @@ class Worker(Process):
         self.wait_for_output(f"{self.name}@test ready.")
         return self
 
+    def wait_for_sweeper(self):
+        """It starts after the worker, which matters to a test that counts on its timing."""
+        self.wait_for_output("The sweeper is running.")
+        return self
+
     def wait_for_output(self, text):
         wait_until(
             lambda: not self.alive or text in self.output(), PATIENCE, f"{self.name} to log {text}"
