@@ -14,6 +14,7 @@ AND updated_at < (SELECT sagaflow.now() - make_interval(secs => %(age)s))
 AND NOT EXISTS (
     SELECT FROM sagaflow.dead_letter WHERE run_id = r.id AND resolved_at IS NULL OFFSET 0
 )
+AND NOT EXISTS (SELECT FROM sagaflow.wake WHERE run_id = r.id OFFSET 0)
 AND NOT EXISTS (
     SELECT FROM sagaflow.attempt
     WHERE run_id = r.id AND end_seq IS NULL AND lease_until > (SELECT sagaflow.now()) OFFSET 0

@@ -1,0 +1,26 @@
+import pytest
+
+from tests.conftest import watch
+from tests.support.database import unique_name
+from tests.support.deployment import Deployment
+
+FLOWS = "tests.apps.flows"
+
+
+@pytest.fixture(scope="package")
+def shared_flows(postgres, redis, migrated_template, tmp_path_factory):
+    with Deployment(
+        FLOWS,
+        database_url=postgres.create_database(unique_name("flows"), migrated_template),
+        broker_url=redis.url(2),
+        logs=tmp_path_factory.mktemp("flows"),
+    ) as deployment:
+        deployment.worker(concurrency=4, queues=["celery", "heavy"])
+        yield deployment
+
+
+@pytest.fixture
+def flows(request, shared_flows):
+    """The flows app on default settings, with a worker that later tests will use too."""
+    yield watch(request, shared_flows)
+    shared_flows.provider.hang_up()

@@ -1,0 +1,90 @@
+"""What a user writes. Each ignore is a mistake that must be caught: mypy reports unused ones."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import assert_type
+
+from celery import Celery  # type: ignore[import-untyped]
+from sqlalchemy import text
+
+from sagaflow import (
+    Applied,
+    Context,
+    NotApplied,
+    Rejected,
+    Run,
+    Sagaflow,
+    each,
+    parallel,
+    sleep,
+    wait_for,
+)
+
+sagas = Sagaflow(Celery("shop"), database_url="postgresql:///shop", inline=False)
+
+
+@dataclass
+class Order:
+    skus: list[str]
+
+
+@sagas.step(atomic=True, when=lambda ctx: bool(ctx.input.skus))
+def reserve(ctx: Context[Order]) -> int:
+    if not ctx.db.scalar(text("SELECT 1")):
+        raise Rejected("out of stock")
+    return 1
+
+
+@reserve.compensation(atomic=True)
+def release(ctx: Context[Order]) -> None:
+    assert_type(ctx.input, Order)
+
+
+@sagas.step(idempotent=timedelta(hours=24), rejected_on=(KeyError, ValueError))
+async def charge(ctx: Context[Order]) -> str:
+    return ctx.key
+
+
+@charge.compensation(idempotent=True, safe_if_absent=True)
+async def refund(ctx: Context[Order]) -> None:
+    assert_type(ctx.result(charge), str)
+
+
+@charge.verify
+def find_charge(ctx: Context[Order]) -> Applied[str] | NotApplied:
+    return Applied("ch_1") if ctx.attempt else NotApplied()
+
+
+@refund.verify
+def find_refund(ctx: Context[Order]) -> Applied[None] | NotApplied:
+    return Applied()
+
+
+@sagas.step(idempotent=True, harmless=True)
+def notify(ctx: Context) -> None: ...
+
+
+@charge.verify  # type: ignore[arg-type]
+def wrong_answer(ctx: Context[Order]) -> Applied[int]:
+    return Applied(1)
+
+
+reservations = each(reserve, over=lambda ctx: ctx.input.skus)
+approval = wait_for("approved", timeout=60, payload=bool)
+checkout = sagas.saga(
+    "checkout",
+    reservations | parallel(charge, approval | sleep(5)) | notify,
+    input=Order,
+    lock=lambda order: order.skus[0],
+)
+
+run = checkout.start(Order(["a"]), id="order-7").wait(timeout=10)
+assert_type(run, Run)
+assert_type(run.result(reservations), list[int])
+assert_type(run.result(approval), bool)
+assert run.state == "completed"
+assert run.steps["charge"].state != "failed"
+
+checkout.start("not an order")  # type: ignore[arg-type]
+sagas.step(idempotent=3600)  # type: ignore[arg-type]
+sagas.step(atomic=True, atempts=3)  # type: ignore[call-arg]
