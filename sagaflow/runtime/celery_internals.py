@@ -49,8 +49,8 @@ def broker_settings(celery: Celery) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def queue_of(celery: Celery, task_name: str) -> str:
-    queue = getattr(celery.tasks.get(task_name), "queue", None)
+def queue_of(celery: Celery, task_name: str, queue: str | None = None) -> str:
+    queue = queue or getattr(celery.tasks.get(task_name), "queue", None)
     route = celery.amqp.router.route({"queue": queue} if queue else {}, task_name, (), {})
     return str(route["queue"].name if "queue" in route else celery.conf.task_default_queue)
 

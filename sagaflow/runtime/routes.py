@@ -57,7 +57,7 @@ class Routes:
             name = task_name(action.side, action.name)
             # A `when` or an `over` runs where its step does.
             owner = action.step if isinstance(action, Query) else action
-            queue = self._queue_of(task_name(owner.side, owner.name))
+            queue = self._queue_of(task_name(owner.side, owner.name), owner.queue)
             if per_second := rate(self._celery.tasks[name].rate_limit):
                 route = Route(queue, name, held_for=10 + 20 / per_second)
             else:
@@ -65,9 +65,9 @@ class Routes:
             self._known[action.name] = route
         return self._known[action.name]
 
-    def _queue_of(self, name: str) -> str:
+    def _queue_of(self, name: str, queue: str | None = None) -> str:
         try:
-            return celery_internals.queue_of(self._celery, name)
+            return celery_internals.queue_of(self._celery, name, queue)
         except QueueNotFound as error:
             raise ConfigurationError(
                 f"Task {name} cannot be routed: {error.args[0]}. Add that queue to task_queues."

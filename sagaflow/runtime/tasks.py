@@ -77,9 +77,8 @@ class Tasks:
                     raise AttemptFailed(str(report.error))
 
         attempt.__doc__ = action.__doc__
-        queue = {"queue": action.queue} if action.queue else {}
         name = task_name(action.side, action.name)
-        self._engine.celery.task(name=name, **queue, **_OPTIONS)(attempt)
+        self._engine.celery.task(name=name, **_OPTIONS)(attempt)
 
     def _begin(self, task: Task, run_id: str, queue: str) -> Turn | None:
         request = task.request
