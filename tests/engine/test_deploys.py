@@ -1,0 +1,51 @@
+"""The code changes while runs are in flight."""
+
+from tests.support.provider import PATIENCE, REFUSE
+
+GIFT_SHOP = "tests.apps.gift_shop"
+
+
+def test_each_run_follows_the_plan_it_started_with(deploy):
+    shop = deploy(inline=False)
+    old_worker = shop.worker()
+    completing, failing, new = shop.ledger(), shop.ledger(), shop.ledger()
+    failing.script("pack", REFUSE)
+    holds = [ledger.hold("charge") for ledger in (completing, failing)]
+    for ledger, hold in zip((completing, failing), holds, strict=True):
+        shop.start("orders.pickup", ledger)
+        hold.wait()
+    old_worker.begin_shutdown()
+    for hold in holds:
+        hold.release()
+    old_worker.wait(PATIENCE)
+
+    new_worker = shop.worker(module=GIFT_SHOP)
+    shop.load(GIFT_SHOP).pickup.start(None, id=new.run_id)
+
+    states = [shop.wait(ledger).state for ledger in (completing, failing, new)]
+    assert states == ["completed", "compensated", "completed"]
+    assert completing.called == ["charge", "pack"]
+    assert failing.called == ["charge", "pack", "refund"]
+    assert new.called == ["charge", "wrap", "pack"]
+    [refund] = failing.calls("refund")
+    assert (refund.worker, refund.detail) == (new_worker.name, failing.effect("charge").id)
+
+
+def test_a_worker_that_lacks_a_step_alerts_and_uses_no_attempt(deploy):
+    shop = deploy(missing_step_after=1)
+    shop.worker()
+    ledger = shop.ledger()
+    shop.load(GIFT_SHOP).pickup.start(None, id=ledger.run_id)
+
+    shop.wait_for_alert(ledger, "step.missing")
+
+    run = shop.app.sagas.get(ledger.run_id)
+    assert (run.state, run.steps["wrap"].attempts) == ("running", 0)
+    assert ledger.called == ["charge"]
+
+    shop.worker(module=GIFT_SHOP)  # The old worker stays, as in a rolling deploy.
+
+    assert shop.wait(ledger).state == "completed"
+    assert ledger.called == ["charge", "wrap", "pack"]
+    assert ledger.calls("wrap")[0].attempt == 1
+    assert shop.alerts(ledger) == ["step.missing"]

@@ -1,0 +1,73 @@
+"""PostgreSQL restarts, or commits and then fails to say so."""
+
+import psycopg
+import pytest
+
+from sagaflow.testing.processes import wait_until
+from tests.support.provider import PATIENCE
+from tests.support.proxy import PostgresProxy
+
+
+@pytest.mark.parametrize("mode", ["fast", "immediate"])
+def test_a_step_that_returns_while_postgres_is_away_is_reported_later(
+    deploy, private_postgres, mode
+):
+    shop = deploy()
+    worker = shop.worker()
+    ledger = shop.ledger()
+    hold = ledger.hold("ship")
+    shop.start("orders.checkout", ledger)
+    hold.wait()
+
+    private_postgres.stop(mode)
+    hold.release()
+    wait_until(lambda: "ship" in ledger.effects, PATIENCE, "the label")
+    private_postgres.start()
+
+    # The lease may lapse first and park the run, which the report then resumes.
+    run = shop.wait_for(ledger, lambda run: run.state == "completed", "the run to complete")
+    assert run.result(shop.app.orders.ship) == ledger.effect("ship").id
+    assert ledger.called == ["charge", "ship"]
+    assert shop.finish("orders.checkout", shop.ledger()).state == "completed"
+    assert worker.alive
+
+
+def test_sweeping_goes_on_after_postgres_restarts_in_mid_sweep(deploy, private_postgres):
+    shop = deploy()
+    ledger = shop.ledger()
+    shop.start("orders.checkout", ledger)
+    shop.app.celery.control.purge()  # Now only a sweep can find the run.
+
+    blocker = psycopg.connect(shop.database_url)
+    blocker.execute("LOCK TABLE sagaflow.wake")
+    worker = shop.worker()
+    waiting = "SELECT FROM pg_locks WHERE NOT granted AND relation = 'sagaflow.wake'::regclass"
+    wait_until(lambda: shop.query(waiting), PATIENCE, "a sweep to block")
+    assert ledger.called == []
+    private_postgres.restart("immediate")
+    blocker.close()
+
+    assert shop.wait(ledger).state == "completed"
+    assert ledger.called == ["charge", "ship"]
+    assert worker.alive
+
+
+@pytest.mark.parametrize(
+    "marker",
+    [b"INSERT INTO journal", b"charge-1"],
+    ids=["atomic step", "report that claims the next step"],
+)
+def test_nothing_is_repeated_when_the_reply_to_a_commit_is_lost(deploy, postgres, marker):
+    shop = deploy()
+    ledger = shop.ledger()
+    with PostgresProxy(postgres) as proxy:
+        shop.worker(env={"SAGAFLOW_DATABASE_URL": proxy.url(shop.database_url)})
+        proxy.lose_commit_reply(marker)
+
+        run = shop.finish("orders.checkout", ledger)
+
+    assert proxy.replies_lost == 1
+    assert run.state == "completed"
+    assert shop.journal(ledger) == ["reserve"]
+    assert ledger.called == ["charge", "ship"]
+    assert [step.attempts for step in run.steps.values()] == [1, 1, 1]

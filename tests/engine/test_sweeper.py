@@ -1,0 +1,41 @@
+"""Each worker keeps one sweeper alive, for as long as it lives itself."""
+
+import os
+import signal
+
+import pytest
+
+from sagaflow.testing.processes import wait_until
+from tests.support.provider import BUSY, PATIENCE
+from tests.support.worker import is_running
+
+
+def test_a_killed_sweeper_is_replaced(deploy):
+    shop = deploy()
+    worker = shop.worker()
+    [sweeper] = wait_until(worker.sweepers, PATIENCE, "a sweeper")
+
+    os.kill(sweeper, signal.SIGKILL)
+    ledger = shop.ledger()
+    ledger.script("charge", BUSY)  # Only a sweeper wakes a run after a backoff.
+    shop.start("orders.pickup", ledger)
+
+    assert shop.wait(ledger).state == "completed"
+    assert ledger.called == ["charge", "charge", "pack"]
+    [replacement] = worker.sweepers()
+    assert replacement != sweeper
+
+
+@pytest.mark.parametrize(
+    "how", [signal.SIGTERM, signal.SIGQUIT, signal.SIGKILL], ids=lambda s: s.name
+)
+def test_the_sweeper_ends_with_its_worker(deploy, how):
+    shop = deploy()
+    worker = shop.worker()
+    [sweeper] = wait_until(worker.sweepers, PATIENCE, "a sweeper")
+    assert is_running(sweeper)
+
+    worker.signal(how)  # The main process alone: its pool may be left behind.
+    worker.wait(PATIENCE)
+
+    wait_until(lambda: not is_running(sweeper), PATIENCE, "the sweeper to end")
