@@ -16,8 +16,9 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: install
-	$(BIN)/python -m benchmarks
+bench: $(UV)
+	$(UV) sync --locked --group bench
+	$(BIN)/python -m benchmarks $(CASES)
 
 install: $(UV)
 	$(UV) sync --locked

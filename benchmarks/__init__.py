@@ -1,0 +1,1 @@
+"""Measurements. Each module runs on throwaway servers with `python -m`."""

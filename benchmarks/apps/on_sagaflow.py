@@ -1,0 +1,41 @@
+from functools import reduce
+from operator import or_
+from typing import Any
+
+from celery import Celery
+
+from benchmarks.apps.workload import BROKER_URL, DATABASE_URL, enqueue, work
+from sagaflow import Context, Rejected, Sagaflow, Step, each, sleep, wait_for
+
+celery = Celery("bench", broker=BROKER_URL)
+sagas = Sagaflow(celery, DATABASE_URL)
+
+
+def declare(name: str) -> Step[int, int]:
+    @sagas.step(name=name, idempotent=True)
+    def step(ctx: Context[int]) -> int:
+        return work(ctx.input)
+
+    step.compensation(name=f"undo_{name}", idempotent=True)(lambda ctx: work(ctx.input))
+    return step
+
+
+@sagas.step(idempotent=True, harmless=True)
+def refuse(ctx: Context[int]) -> None:
+    raise Rejected("as planned")
+
+
+steps = [declare(f"step_{number}") for number in range(1, 401)]
+flows: dict[str, Any] = {f"steps_{n}": reduce(or_, steps[:n]) for n in (4, 40, 400)}
+flows["compensated"] = flows["steps_4"] | refuse
+flows["sleeping"] = sleep(30 * 86400) | steps[0]
+flows["waiting"] = wait_for("go", timeout=30 * 86400) | steps[0]
+for size in (100, 1000, 10_000):
+    for width in (1, 4):
+        flows[f"items_{size}_by_{width}"] = each(
+            steps[0], over=lambda ctx, size=size: range(size), concurrency=width
+        )
+declared = {name: sagas.saga(name, flow) for name, flow in flows.items()}
+
+if __name__ == "__main__":
+    enqueue(lambda saga, number: declared[saga].start(number))
