@@ -67,7 +67,7 @@ def full_tables(servers: Servers) -> Figures:
         yield "sagas/s, empty tables", drained(system, 2 * BACKLOG)
     with Sagaflow(servers) as system:
         plan = Plan(("step_1", "step_2", "step_3", "step_4")).stored
-        fill(system.url, plan, finished=1_000_000, waiting=0, parked=0)
+        fill(system.url, plan, finished=1_000_000, running=0, parked=0)
         system.start_workers()
         for saga in ("sleeping", "waiting"):
             system.run(IN_BULK, saga, "50000")

@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 from celery import Celery
 
-from sagaflow import ConfigurationError, DefinitionError, Sagaflow
+from sagaflow import ConfigurationError, DefinitionError, Sagaflow, each, parallel, sleep, wait_for
 
 
 def new_app():
@@ -134,3 +134,25 @@ def test_one_celery_app_runs_the_steps_of_one_sagaflow():
     second = Sagaflow(celery, database_url="postgresql:///two")
     with pytest.raises(ConfigurationError, match="second Sagaflow"):
         second.step(idempotent=True)(charge)
+
+
+def test_wrong_flows(sagas):
+    step = sagas.step(idempotent=True, harmless=True)(charge)
+    wait = wait_for("paid", timeout=1)
+    for declare, message in [
+        (lambda: wait_for("paid"), "needs timeout="),
+        (lambda: wait_for("paid", timeout=1, payload=socket.socket), "payload type"),
+        (lambda: sleep("1h"), "seconds or a timedelta"),
+        (lambda: parallel(), "needs its branches"),
+        (lambda: parallel([step]), "joined with"),
+        (lambda: each(step, over=[1, 2]), "must be a function"),
+        (lambda: each(step, over=refund, concurrency=0), "whole number from 1"),
+        (lambda: sagas.step(idempotent=True, when=True)(refund), "must be a function"),
+        (lambda: sagas.saga("s", each(step | wait, over=refund)), "inside each"),
+        (lambda: sagas.saga("s", parallel(wait, wait)), "appears twice"),
+        (lambda: sagas.saga("s", step, on_rollback=step), "appears twice"),
+        (lambda: sagas.saga("s", step, on_rollback=sleep(1)), "takes a step"),
+        (lambda: sagas.saga("s", step, lock="account"), "must be a function"),
+    ]:
+        with pytest.raises(DefinitionError, match=message):
+            declare()
