@@ -7,6 +7,7 @@ import pytest
 from redis import Redis as RedisClient
 
 from sagaflow.testing.servers import Postgres, Redis
+from tests.support.browser import browser, page  # noqa: F401 (fixtures)
 from tests.support.database import migrate, unique_name
 from tests.support.deployment import Deployment
 

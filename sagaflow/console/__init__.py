@@ -1,0 +1,35 @@
+"""The web console, as a WSGI application."""
+
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+from wsgiref.types import WSGIApplication
+
+from sagaflow.core.errors import ConfigurationError
+
+if TYPE_CHECKING:
+    from sagaflow.app.sagaflow import Sagaflow
+    from sagaflow.console.access import Authorize
+
+__all__ = ["create_app"]
+
+
+def create_app(
+    sagas: "Sagaflow", *, token: str | None = None, authorize: "Authorize | None" = None
+) -> WSGIApplication:
+    """The console, to serve at the root or under any prefix. Give one of the two keywords.
+
+    With `token`, people sign in with it. `authorize(environ)` leaves that to the host: it
+    returns the user's name, or None to refuse the request.
+    """
+    require_extra("flask")
+    from sagaflow.console.application import build
+
+    return build(sagas, token, authorize)
+
+
+def require_extra(module: str) -> None:
+    if find_spec(module) is None:
+        raise ConfigurationError(
+            f"The console needs {module}. Install sagaflow with its `console` extra: "
+            "in its source directory, pip install '.[console]'."
+        )
