@@ -12,7 +12,7 @@ from sagaflow.core.advance import cancel
 from sagaflow.core.definitions import HasResult
 from sagaflow.core.errors import DatabaseUnavailable, InvalidValue, SagaflowError
 from sagaflow.core.history import Entry, history_of
-from sagaflow.core.moves import Advice, Move, Standing, advise, newest_letter, standing
+from sagaflow.core.moves import Advice, Move, Standing, advise, letters_version, standing
 from sagaflow.core.results import result_of
 from sagaflow.core.signals import signal
 from sagaflow.core.snapshot import DeadLetter, Failure
@@ -208,7 +208,7 @@ class Run:
 
     def _move(self, request: Request) -> "Run":
         if request.seen is None:
-            request = replace(request, seen=newest_letter(self._log))
+            request = replace(request, seen=letters_version(self._log))
         return Run(self._app, recover(self._app._engine, self.id, request))
 
     def __repr__(self) -> str:

@@ -17,7 +17,7 @@ _seen_option = click.option(
     "--seen",
     type=click.IntRange(0),
     metavar="N",
-    help="Refuse unless the run still has this dead letter. Suggested commands carry it.",
+    help="From a suggested command: refuse if the run's dead letters have changed since.",
 )
 
 

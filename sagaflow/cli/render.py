@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -13,7 +13,10 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from sagaflow.app.run import Run
+from sagaflow.core.moves import target
+from sagaflow.core.plan import indexes_of, slot_of
 from sagaflow.core.text import ErrorInfo, printable
+from sagaflow.operations.outline import outline, recent
 
 _COLOURS = {
     "green": "applied completed signal",
@@ -74,19 +77,22 @@ def run_document(run: Run) -> dict[str, object]:
     return {**document, "standing": None} if run.pruned_at else document
 
 
-def print_timeline(console: Console, run: Run) -> None:
+def print_timeline(console: Console, run: Run, *, whole: bool = False) -> None:
+    entries = recent(run.history, whole=whole)
+    if hidden := len(run.history) - len(entries):
+        console.print(Text(f"{hidden:,} earlier entries are left out: add --all.", "dim"))
     rows = (
         (
             Text(f"+{(entry.at - run.created_at).total_seconds():.2f}s", "dim", justify="right"),
             entry.action,
             text(entry.text, entry.event),
         )
-        for entry in run.history
+        for entry in entries
     )
     console.print(table(("", "", ""), rows))
 
 
-def print_run(console: Console, run: Run) -> None:
+def print_run(console: Console, run: Run, *, whole: bool = False) -> None:
     console.print(
         Text.assemble(text(run.id), "  ", text(run.saga), "  ", text(run.state, run.state))
     )
@@ -105,22 +111,26 @@ def print_run(console: Console, run: Run) -> None:
         console.print(text(f"Holds lock {run.lock}. Next in line: {', '.join(run.holds_up)}"))
     console.print(text(f"Standing: {run.standing}"))
     console.print()
-    rows: list[Sequence[object]] = []
-    for step in run.steps.values():
-        rows.append((step.name, text(step.state, step.state), step.attempts, step.key))
-        if step.compensation_attempts:
-            undo = f"  {step.compensation}"
-            rows.append((undo, "", step.compensation_attempts, step.compensation_key))
-    console.print(table(("Step", "State", "Attempts", "Key"), rows))
+    console.print(table(("Step", "State", "Attempts", "Key"), _step_rows(run, whole)))
     console.print()
-    print_timeline(console, run)
+    print_timeline(console, run, whole=whole)
     if any(advice.safe for advice in run.moves):
         _print_moves(console, run)
 
 
+def _step_rows(run: Run, whole: bool) -> Iterator[Sequence[object]]:
+    for step, remark, is_item in outline(run._log, run.steps, whole=whole):
+        indent = "  " * is_item
+        key = " ".join(filter(None, (step.key, remark and f"({remark})")))
+        yield indent + step.name, text(step.state, step.state), step.attempts, key
+        if step.compensation and step.compensation_attempts:
+            undo = slot_of(step.compensation, indexes_of(step.name))
+            yield f"{indent}  {undo}", "", step.compensation_attempts, step.compensation_key
+
+
 def _print_moves(console: Console, run: Run) -> None:
     for safe, title in ((True, "Safe moves"), (False, "Refused")):
-        if not safe and run.state != "parked":
+        if not safe and target(run._log) is None:
             return
         console.print()
         console.print(Text(title, "bold"))

@@ -59,14 +59,15 @@ def list_runs(as_json: bool, limit: int, **filters: Any) -> None:
 
 @click.command()
 @click.argument("run_id", metavar="RUN")
+@click.option("--all", "whole", is_flag=True, help="Every item and entry of a long run.")
 @json_option
-def show(run_id: str, as_json: bool) -> None:
+def show(run_id: str, whole: bool, as_json: bool) -> None:
     """Show a run's steps, keys and timeline."""
     run = current_app().get(run_id)
     if as_json:
         render.print_json(render.run_document(run))
     else:
-        render.print_run(render.console(), run)
+        render.print_run(render.console(), run, whole=whole)
 
 
 @click.command()

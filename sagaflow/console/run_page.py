@@ -9,13 +9,12 @@ from sagaflow.app.run import Run
 from sagaflow.app.sagaflow import Sagaflow
 from sagaflow.console.timeline import timeline_of
 from sagaflow.core.errors import InvalidValue, Refused
-from sagaflow.core.moves import Move, newest_letter
+from sagaflow.core.moves import Move, letters_version, target
 from sagaflow.core.snapshot import moment
-from sagaflow.core.states import FINAL, RunState
+from sagaflow.core.states import FINAL
 from sagaflow.core.typed import read_json
+from sagaflow.operations.outline import recent
 from sagaflow.operations.recovery import MAX_NOTE_LENGTH, Request, recover
-
-_HISTORY_SHOWN = 200
 
 
 class Button(NamedTuple):
@@ -77,13 +76,13 @@ def _submitted() -> Request:
 
 def _render(run: Run, problem: str | None = None, typed: dict[str, str] | None = None) -> str:
     moves = run.moves
-    if run.state is not RunState.PARKED:
+    if target(run._log) is None:
         moves = tuple(advice for advice in moves if advice.safe)
     now = moment(run._now)
     # Never under someone who is typing, or reading why their move was refused.
     moving = not (moves or problem or run.state in FINAL)
     pause = 2 if (now - run.updated_at).total_seconds() < 60 else 30
-    history = run.history if "all" in request.args else run.history[-_HISTORY_SHOWN:]
+    whole = "all" in request.args
     return render_template(
         "run.html",
         run=run,
@@ -91,11 +90,11 @@ def _render(run: Run, problem: str | None = None, typed: dict[str, str] | None =
         problem=problem,
         typed=typed or {},
         letters=[letter for letter in run.dead_letters if letter.resolved_at is None],
-        seen=newest_letter(run._log) or 0,
+        seen=letters_version(run._log) or 0,
         moves=moves,
         buttons=_BUTTONS,
         longest_note=MAX_NOTE_LENGTH,
-        timeline=timeline_of(run),
-        history=history,
+        timeline=timeline_of(run, whole=whole),
+        history=recent(run.history, whole=whole),
         refresh=pause if moving else None,
     )

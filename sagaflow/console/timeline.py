@@ -1,17 +1,21 @@
 """Lays a run's attempts out in time. Places are percentages of the drawing's width."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from sagaflow.app.run import Run
-from sagaflow.core.log import Attempt, Ref
-from sagaflow.core.states import FINAL, NO_ANSWER, Kind, Outcome, Side
+from sagaflow.core.log import Attempt, Log, Ref
+from sagaflow.core.plan import indexes_of, name_of, slot_of
+from sagaflow.core.states import FINAL, NO_ANSWER, EventType, Kind, Outcome, Side
 from sagaflow.core.text import span
+from sagaflow.operations.outline import Line, outline
 
 _THINNEST = 0.8
 _BETWEEN_TICKS = 18
+_PAINTING_ORDER = ("waiting", "asked", "applied", "undone", "running", "failed", "indeterminate")
 
 
 class Bar(NamedTuple):
@@ -39,6 +43,7 @@ class Timeline(NamedTuple):
     rows: list[Row]
     parkings: list[Bar]
     ticks: list[Tick]
+    abridged: bool
 
 
 class _Scale:
@@ -70,50 +75,92 @@ class _Scale:
         return ticks
 
 
-def timeline_of(run: Run) -> Timeline:
-    log, now = run._log, run._now
-    attempts = [attempt for attempts in log.attempts.values() for attempt in attempts]
-    parkings = [(d.opened_at, d.resolved_at or now) for d in log.letters if d.parks]
-    periods = [*parkings, *(_period(attempt, now) for attempt in attempts)]
-    end = log.updated_at if log.state in FINAL else now
+class _Stretch(NamedTuple):
+    start: float
+    end: float
+    meaning: str
+    title: str
+
+
+def timeline_of(run: Run, *, whole: bool) -> Timeline:
+    log = run._log
+    end = log.updated_at if log.state in FINAL else run._now
+    stretches = [*_attempts(log, run._now), *_pauses(log, end)]
+    parkings = [(d.opened_at, d.resolved_at or end) for d in log.letters if d.parks]
+    periods = [*parkings, *(stretch[:2] for _, stretch in stretches)]
     scale = _Scale([log.created_at, end, *(at for period in periods for at in period)])
-    return Timeline(list(_rows(run, scale)), [scale.bar(*each) for each in parkings], scale.ticks())
+    bars = defaultdict(list)
+    for ref, stretch in stretches:
+        # A `when` or an `over` is drawn in the row of its step, and an item in its step's too.
+        slot = _first_step(log, ref.step) if ref.side is Side.ITEMS else ref.step
+        for name in {slot, name_of(slot)}:
+            bars[name, ref.side is Side.COMPENSATION].append(scale.bar(*stretch))
+    lines = list(outline(log, run.steps, whole=whole))
+    return Timeline(
+        [row for line in lines for row in _rows(line, bars)],
+        [scale.bar(*each) for each in parkings],
+        scale.ticks(),
+        abridged=not whole and len(lines) < len(run.steps),
+    )
 
 
-def _rows(run: Run, scale: _Scale) -> Iterator[Row]:
-    def bars(ref: Ref) -> list[Bar]:
-        return [_bar(attempt, scale, run._now) for attempt in run._log.attempts_of(ref)]
-
-    for step in run.steps.values():
-        ref = Ref(step.name)
-        yield Row("step", step.name, step.state, step.key, _tries(step.attempts), bars(ref))
-        if step.compensation and step.compensation_attempts:
-            key, remark = step.compensation_key, _tries(step.compensation_attempts)
-            yield Row("compensation", step.compensation, None, key, remark, bars(ref.undo))
+def _rows(line: Line, bars: Mapping[tuple[str, bool], list[Bar]]) -> Iterator[Row]:
+    step, kind = line.step, "item" if line.is_item else "step"
+    remark = "; ".join(filter(None, (line.remark, _tries(step.key, step.attempts))))
+    yield Row(kind, step.name, step.state, step.key, remark, _merged(bars[step.name, False]))
+    if step.compensation and step.compensation_attempts:
+        name, key = slot_of(step.compensation, indexes_of(step.name)), step.compensation_key
+        remark = _tries(key, step.compensation_attempts)
+        yield Row(f"{kind} compensation", name, None, key, remark, _merged(bars[step.name, True]))
 
 
-def _tries(attempts: int) -> str:
-    return f"{attempts} attempts" if attempts > 1 else ""
+def _tries(key: str | None, attempts: int) -> str:
+    return f"{attempts} attempts" if key and attempts > 1 else ""
 
 
-def _period(attempt: Attempt, now: float) -> tuple[float, float]:
-    return attempt.started_at, attempt.ended_at or attempt.lost_at or now
+def _merged(bars: list[Bar]) -> list[Bar]:
+    """Joins bars that would be drawn over each other, and puts trouble on top."""
+    merged: list[Bar] = []
+    for bar in sorted(bars, key=lambda bar: (_PAINTING_ORDER.index(bar.meaning), bar.x)):
+        last = merged[-1] if merged else None
+        if last and last.meaning == bar.meaning and bar.x + 0.1 < last.x + last.width:
+            width = round(max(last.width, bar.x + bar.width - last.x), 2)
+            merged[-1] = last._replace(width=width, title="several")
+        else:
+            merged.append(bar)
+    return merged
 
 
-def _bar(attempt: Attempt, scale: _Scale, now: float) -> Bar:
-    start, end = _period(attempt, now)
-    verb = "attempt" if attempt.kind is Kind.CALL else "verify"
-    outcome = (attempt.outcome or "running").replace("_", " ")
-    title = f"{verb} {attempt.number}: {outcome}, {span(max(end - start, 0))}"
-    return scale.bar(start, end, _meaning(attempt), title)
+def _first_step(log: Log, over: str) -> str:
+    return next(name for name in log.plan.steps if name_of(over) in log.plan.scopes[name])
+
+
+def _attempts(log: Log, now: float) -> Iterator[tuple[Ref, _Stretch]]:
+    for attempt in (attempt for attempts in log.attempts.values() for attempt in attempts):
+        start, end = attempt.started_at, attempt.ended_at or attempt.lost_at or now
+        verb = "attempt" if attempt.kind is Kind.CALL else "verify"
+        outcome = (attempt.outcome or "running").replace("_", " ")
+        title = f"{attempt.action}, {verb} {attempt.number}: {outcome}, {span(max(end - start, 0))}"
+        yield attempt.ref, _Stretch(start, end, _meaning(attempt), title)
+
+
+def _pauses(log: Log, end: float) -> Iterator[tuple[Ref, _Stretch]]:
+    rollback = log.first(EventType.ROLLBACK)
+    for event in log.events:
+        if event.type is EventType.WAITING and event.ref:
+            later = (other for other in log.events_of(event.ref) if other.seq > event.seq)
+            ending = next(later, rollback)
+            until = ending.at if ending else end
+            title = f"waited {span(max(until - event.at, 0))}"
+            yield event.ref, _Stretch(event.at, until, "waiting", title)
 
 
 def _meaning(attempt: Attempt) -> str:
     if attempt.outcome is None:
         return "running"
     if attempt.outcome is Outcome.APPLIED:
-        return "undone" if attempt.ref.side is Side.COMPENSATION else "applied"
+        return {Side.STEP: "applied", Side.COMPENSATION: "undone"}.get(attempt.ref.side, "asked")
     if attempt.kind is Kind.VERIFY:
         return "asked"
-    in_doubt = attempt.outcome in NO_ANSWER and not attempt.terms.atomic
+    in_doubt = attempt.outcome in NO_ANSWER and attempt.terms.leaves_doubt
     return "indeterminate" if in_doubt else "failed"

@@ -1,6 +1,7 @@
 """What a person may do with a run, and why not. The guards, `show` and the runbook all ask here."""
 
 import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -8,6 +9,7 @@ from sagaflow.core.catalog import Catalog
 from sagaflow.core.decision import started_steps
 from sagaflow.core.evidence import Evidence
 from sagaflow.core.log import Log, Ref
+from sagaflow.core.plan import name_of
 from sagaflow.core.states import FINAL, EventType, Reason, RunState, Side
 from sagaflow.core.text import span
 
@@ -42,10 +44,17 @@ class Standing:
     in_doubt: tuple[str, ...]
 
     def __str__(self) -> str:
-        doubtful = [f"possibly {name}" for name in self.in_doubt]
-        names = [*self.applied, *doubtful]
-        shown = ", ".join(names[:20]) + (f" and {len(names) - 20} more" if len(names) > 20 else "")
-        return shown or "nothing"
+        doubtful = [f"possibly {name}" for name in _condensed(self.in_doubt)]
+        return ", ".join([*_condensed(self.applied), *doubtful]) or "nothing"
+
+
+def _condensed(slots: tuple[str, ...]) -> Iterator[str]:
+    """Many items of one step are counted, so that they cannot hide another step."""
+    by_step: dict[str, list[str]] = {}
+    for slot in slots:
+        by_step.setdefault(name_of(slot), []).append(slot)
+    for name, items in by_step.items():
+        yield from items if len(items) <= 3 else [f"{name} ({len(items):,} items)"]
 
 
 def standing(log: Log, now: float) -> Standing:
@@ -86,9 +95,10 @@ def target(log: Log) -> Ref | None:
     return letter.ref if letter else None
 
 
-def newest_letter(log: Log) -> int | None:
-    """The number of the newest open dead letter."""
-    return max((letter.seq for letter in log.open_letters()), default=None)
+def letters_version(log: Log) -> int | None:
+    """Rises whenever a dead letter is opened or resolved. None while none is open."""
+    still_open = len(log.open_letters())
+    return 2 * len(log.letters) - still_open if still_open else None
 
 
 def settles_in(log: Log, catalog: Catalog, now: float) -> float:
@@ -119,7 +129,7 @@ def advise(log: Log, catalog: Catalog, now: float) -> list[Advice]:
     words = {move: str(move) for move in Move}
     if needs_result:
         words[Move.APPLIED] += " --result JSON"
-    if seen := newest_letter(log):
+    if seen := letters_version(log):
         # Pasted from an old alert, the command must not act on the run's next parking.
         words |= {move: f"{words[move]} --seen {seen}" for move in _JUDGEMENTS}
     return [
@@ -277,12 +287,14 @@ class _Guard:
 
     def _roll_back(self) -> _Verdict:
         log, now = self.evidence.log, self.evidence.now
-        stays = [
-            name
-            for name in standing(log, now).applied
-            if not Evidence(log, Ref(name), self.catalog.action(Ref(name)), now).terms.compensation
-        ]
-        return True, f"Rolls back what can be. Left standing: {Standing(tuple(stays), ())}."
+
+        def stays(name: str) -> bool:
+            step = Evidence(log, Ref(name), self.catalog.action(Ref(name)), now)
+            return not step.terms.compensation
+
+        before = standing(log, now)
+        left = Standing(tuple(filter(stays, before.applied)), tuple(filter(stays, before.in_doubt)))
+        return True, f"Rolls back what can be. Left standing: {left}."
 
     def _no_effect(self) -> _Verdict:
         hint = "" if self.evidence.calls else " Sending the signal would resume the run."

@@ -12,7 +12,7 @@ from sagaflow.core.errors import InvalidValue, Refused
 from sagaflow.core.evidence import Evidence
 from sagaflow.core.letters import resolve_letter
 from sagaflow.core.log import Event, Log, Ref
-from sagaflow.core.moves import Move, advise, newest_letter, target
+from sagaflow.core.moves import Move, advise, letters_version, target
 from sagaflow.core.states import EventType, Reason, RunState, Side
 from sagaflow.core.text import brief
 from sagaflow.runtime.engine import Engine
@@ -37,7 +37,7 @@ class Request:
     note: str | None = None
     result: object = None
     new_key: bool = False
-    # `newest_letter` of the run as the operator saw it, or 0. What they found out about one
+    # `letters_version` of the run as the operator saw it, or 0. What they found out about one
     # parking says nothing about the next.
     seen: int | None = None
 
@@ -87,9 +87,9 @@ def apply(log: Log, catalog: Catalog, now: float, request: Request) -> None:
 
 
 def _guard(log: Log, catalog: Catalog, now: float, request: Request) -> None:
-    newest = newest_letter(log) or 0
-    if request.seen not in (None, newest):
-        now_is = "has another dead letter now" if newest else f"is {log.state}, not parked"
+    current = letters_version(log) or 0
+    if request.seen not in (None, current):
+        now_is = "has another dead letter now" if current else f"is {log.state}, not parked"
         raise Refused(
             f"Refused: {request.move} of run {log.id!r}. The run has moved on since you read it, "
             f"and {now_is}. Read it again."

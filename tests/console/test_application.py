@@ -19,7 +19,7 @@ from sagaflow import ConfigurationError, Sagaflow
 from sagaflow.console import create_app, lists
 from sagaflow.testing.processes import Process, wait_until
 from tests.support.on_call import command_line, park
-from tests.support.provider import APPLY_THEN_500, FAIL_WITH_500, PATIENCE, REFUSE
+from tests.support.provider import APPLY, APPLY_THEN_500, FAIL_WITH_500, PATIENCE, REFUSE
 from tests.support.worker import ROOT
 
 TOKEN = "a token for the tests"
@@ -205,6 +205,35 @@ def test_lists_count_search_and_page(deploy, monkeypatch):
     assert "5 open dead letters" in overview
     assert 'saga=invoicing&state=parked">4<' in overview
     assert 'saga=parcel&state=completed">1<' in overview
+
+
+def test_many_items_fold_down_to_the_one_that_needs_a_look(shop):
+    ledger = shop.ledger()
+    ledger.script("hold_line", *[APPLY] * 100, APPLY_THEN_500)
+    run = shop.finish("parking.bulk_order", ledger, 103)
+    behind = shop.start("parking.bulk_order", shop.ledger(), 103)
+    client, url = trusting(shop), f"/run?id={run.id}"
+    wait_until(lambda: behind.id in client.get(url).text, PATIENCE, "the page to name who waits")
+    assert f'href="{url}"' in client.get(f"/run?id={behind.id}").text
+    behind.cancel()
+    first, *_, last = (call.key for call in ledger.calls("hold_line"))
+
+    for text in (client.get(url).text, command_line(shop, "show", run.id).stdout):
+        assert "branch 2; items: 100 completed, 2 pending, 1 indeterminate" in text
+        assert "hold_line (100 items), possibly hold_line[100]" in text
+        assert (first in text, last in text, "bulk_order started" in text) == (False, True, False)
+    assert client.get(url).text.count('class="bar ') < 100
+    for text in (
+        client.get(f"{url}&all=1").text,
+        command_line(shop, "show", run.id, "--all").stdout,
+    ):
+        assert (first in text, "bulk_order started" in text) == (True, True)
+
+    submit(client, url, move="resolve --applied", stated="on")
+    shop.wait_for(ledger, lambda run: run.steps["approval"].started_at, "the wait to begin")
+    assert "waits for a signal until" in command_line(shop, "show", run.id).stdout
+    assert 'class="bar waiting"' in client.get(url).text
+    assert len(ledger.calls("hold_line")) == 103
 
 
 def test_the_command_serves_loopback_and_keeps_its_token_out_of_the_output(shop, tmp_path):

@@ -7,8 +7,8 @@ import pytest
 
 from sagaflow import InvalidValue, Refused
 from sagaflow.operations import recovery
-from tests.support.on_call import let_pass, park, safe_moves
-from tests.support.provider import APPLY_THEN_500, FAIL_WITH_500, PATIENCE, REFUSE
+from tests.support.on_call import let_pass, park, park_while_search_is_down, safe_moves
+from tests.support.provider import APPLY_THEN_500, BUSY, FAIL_WITH_500, PATIENCE, REFUSE
 
 
 def test_a_retry_inside_the_window_repeats_the_key_and_is_dropped(shop):
@@ -108,9 +108,7 @@ def test_not_applied_waits_until_the_action_has_settled(shop, new_key):
 
 
 def test_verify_asks_again_and_goes_on_from_the_answer(shop):
-    ledger = shop.ledger()
-    ledger.script("open_search", FAIL_WITH_500)
-    _, run = park(shop, "traced_payout", "pay_traceably", APPLY_THEN_500, id=ledger.run_id)
+    ledger, run = park_while_search_is_down(shop)
 
     run = run.verify().wait(PATIENCE)
 
@@ -213,3 +211,22 @@ def test_a_run_that_is_not_parked_takes_no_move(shop):
     for move in (run.retry, run.verify, run.skip, run.compensate, run.close):
         with pytest.raises(Refused, match="completed, not parked"):
             move()
+
+
+def test_a_move_meant_for_a_compensation_does_not_fall_on_a_failed_hook(shop):
+    ledger = shop.ledger()
+    ledger.script("pack", REFUSE)
+    ledger.script("withdraw_invoice", REFUSE)
+    ledger.script("apologise", BUSY, REFUSE)
+    shop.start("parking.regretful", ledger)
+    shop.wait(ledger)
+    let_pass(shop, ledger, hours=2)  # The hook fails last, so its dead letter is the newest.
+    run = shop.wait_for(ledger, lambda run: len(run.dead_letters) == 2, "the hook to fail")
+    assert run.resolve(applied=True, by="ana").wait(PATIENCE).state == "compensated"
+
+    with pytest.raises(Refused, match="another dead letter"):
+        run.resolve(applied=True, by="bo")
+
+    shop.wait(ledger).retry()
+    shop.wait_for(ledger, lambda run: run.steps["apologise"].state == "completed", "the hook")
+    assert ledger.effects == ["send_invoice", "apologise"]

@@ -17,6 +17,7 @@ from tests.support.on_call import (
     command_line,
     let_pass,
     park,
+    park_while_search_is_down,
 )
 from tests.support.provider import APPLY_THEN_500, FAIL_WITH_500, REFUSE
 from tests.support.worker import ROOT
@@ -97,9 +98,7 @@ def test_each_command_makes_its_move_with_its_note(shop, move, effects):
 
 
 def test_verify_waits_and_shows_the_outcome(shop):
-    ledger = shop.ledger()
-    ledger.script("open_search", FAIL_WITH_500)
-    park(shop, "traced_payout", "pay_traceably", APPLY_THEN_500, id=ledger.run_id)
+    ledger, _ = park_while_search_is_down(shop)
 
     said = command_line(shop, "verify", ledger.run_id, "--wait", "60").stdout
 

@@ -7,6 +7,7 @@ from click.testing import CliRunner
 
 from sagaflow.cli import main
 from sagaflow.cli.root import Target
+from tests.support.provider import APPLY, APPLY_THEN_500, FAIL_WITH_500
 
 HOSTILE_IDS = [
     "a/b/../c?d=e#f%2F",
@@ -26,6 +27,22 @@ def park(deployment, saga, operation, reply, *, id=None, input=None):
     run = deployment.finish(f"parking.{saga}", ledger, input)
     assert run.state == "parked"
     return ledger, run
+
+
+def park_while_search_is_down(deployment):
+    """A payment that was applied, and that its verify could not find out about until now."""
+    ledger, outage = deployment.ledger(), _Outage()
+    ledger.script("open_search", *[outage] * 10)
+    _, run = park(deployment, "traced_payout", "pay_traceably", APPLY_THEN_500, id=ledger.run_id)
+    outage.reply = APPLY
+    return ledger, run
+
+
+class _Outage:
+    reply = FAIL_WITH_500
+
+    def serve(self, call, apply):
+        return self.reply.serve(call, apply)
 
 
 def command_line(deployment, *arguments, **options):

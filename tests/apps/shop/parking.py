@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+from sagaflow import each, parallel, wait_for
 from tests.apps.shop.app import provider, sagas
 from tests.apps.shop.orders import charge, pack, ship
 
@@ -55,11 +56,33 @@ def print_receipt(ctx):
     return object()
 
 
+@sagas.step(idempotent=False, **ONCE)
+def hold_line(ctx) -> None:
+    provider.call(ctx, "hold_line")
+
+
+@hold_line.compensation(idempotent=True, **ONCE)
+def free_line(ctx) -> None:
+    provider.call(ctx, "free_line")
+
+
+@sagas.step(idempotent=False, harmless=True, backoff=3600, backoff_max=3600)
+def apologise(ctx) -> None:
+    provider.call(ctx, "apologise")
+
+
 parcel = sagas.saga("parcel", charge | post_parcel)
 payout = sagas.saga("payout", charge | pay_out | pack)
 slow_payout = sagas.saga("slow_payout", pay_slowly)
 traced_payout = sagas.saga("traced_payout", pay_traceably)
 invoicing = sagas.saga("invoicing", charge | send_invoice | pack)
 late_packing = sagas.saga("late_packing", charge | ship | pack)
+regretful = sagas.saga("regretful", send_invoice | pack, on_rollback=apologise)
+bulk_order = sagas.saga(
+    "bulk_order",
+    parallel(charge, each(hold_line, over=lambda ctx: range(ctx.input)))
+    | wait_for("approval", timeout=3600),
+    lock=lambda lines: f"bulk order of {lines}",
+)
 outburst = sagas.saga("outburst", raise_input)
 receipt = sagas.saga("receipt", print_receipt | pack)
