@@ -8,7 +8,12 @@ from sagaflow.core.states import EventType, Kind, Outcome, RunState
 
 _MOVING = (RunState.RUNNING, RunState.COMPENSATING)
 # Every other event is a turning point or an operator's move.
-_NO_PROGRESS = (EventType.STEP_MISSING, EventType.NO_WORKER, EventType.DEADLINE_MISSED)
+_NO_PROGRESS = (
+    EventType.STEP_MISSING,
+    EventType.NO_WORKER,
+    EventType.DEADLINE_MISSED,
+    EventType.SIGNAL,
+)
 
 
 class Idleness(NamedTuple):
@@ -33,8 +38,9 @@ def idleness(log: Log, now: float) -> Idleness:
         )
         return Idleness(max(now, _settled(log, now)) if waits_to_settle else now, same_stall=False)
     if report and report.retry_after:
-        # Only the wait itself is excused, so that it cannot hide the failures around it.
-        since += report.retry_after
+        # Only the wait itself is excused, so that it cannot hide the failures around it. Waits
+        # of parallel branches overlap, so together they never reach past the end of the last.
+        since = max(since, min(since, now) + report.retry_after)
     if report and report.kind is Kind.VERIFY:
         since = max(since, _settled(log, now))
     return Idleness(since, same_stall=True)

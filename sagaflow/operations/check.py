@@ -123,15 +123,16 @@ class _Inspector:
         lacking: dict[tuple[str, str], list[str]] = defaultdict(list)
         without_undo = set()
         for saga, stored, plan in health.live_plans(database):
-            for name in plan.steps:
-                step = catalog.step(name)
-                if step is None or catalog.input_codec(saga, Ref(name)) is None:
+            for name in (*plan.scopes, *plan.hooks):
+                if name in plan.pauses:
+                    continue
+                if name not in catalog.actions or catalog.input_codec(saga, Ref(name)) is None:
                     lacking[saga, name].append(stored)
-                elif step.undo is None:
+                elif (step := catalog.step(name)) and step.undo is None:
                     without_undo.add(name)
         for (saga, name), plans in lacking.items():
             runs, id = health.needing_step(database, saga, plans, name)
-            if runs and catalog.step(name):
+            if runs and name in catalog.actions:
                 yield f"saga {saga!r}, for the input of step {name!r}", runs, id
             elif runs:
                 yield f"step {name!r} of saga {saga!r}", runs, id

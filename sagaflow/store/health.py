@@ -27,8 +27,8 @@ WHERE {LIVE} AND saga = %s AND plan = ANY (%s) AND NOT EXISTS (
 
 _NEEDING_COMPENSATION = f"""
 SELECT a.step, count(*), min(r.id) FROM sagaflow.run r, LATERAL (
-    SELECT DISTINCT step FROM sagaflow.attempt
-    WHERE run_id = r.id AND step = ANY (%s) AND terms::json->>'compensation' IS NOT NULL
+    SELECT DISTINCT name AS step FROM sagaflow.attempt, split_part(step, '[', 1) name
+    WHERE run_id = r.id AND name = ANY (%s) AND terms::json->>'compensation' IS NOT NULL
 ) a
 WHERE {LIVE} GROUP BY a.step ORDER BY a.step
 """

@@ -5,51 +5,18 @@ from sagaflow.store.database import Database
 
 _MAX_INPUT_BYTES = 8 << 20
 
-# Whatever could make a run unfit afterwards raises its version, which sagaflow.prune checks.
-_FIT = """
-SELECT id, version, input FROM sagaflow.run r
-WHERE state = t.state AND saga = t.saga
-AND created_at < (SELECT sagaflow.now() - make_interval(secs => %(age)s))
-AND updated_at < (SELECT sagaflow.now() - make_interval(secs => %(age)s))
-AND NOT EXISTS (
-    SELECT FROM sagaflow.dead_letter WHERE run_id = r.id AND resolved_at IS NULL OFFSET 0
-)
-AND NOT EXISTS (SELECT FROM sagaflow.wake WHERE run_id = r.id OFFSET 0)
-AND NOT EXISTS (
-    SELECT FROM sagaflow.attempt
-    WHERE run_id = r.id AND end_seq IS NULL AND lease_until > (SELECT sagaflow.now()) OFFSET 0
-)
-AND NOT EXISTS (
-    SELECT FROM sagaflow.alert a
-    JOIN sagaflow.delivery d ON d.alert_id = a.id JOIN sagaflow.sink s ON s.name = d.sink
-    WHERE a.run_id = r.id AND s.seen_at IS NOT NULL OFFSET 0
-)
-"""
-
 _CHOOSE = f"""
-SELECT id, version, input FROM (
-    SELECT *, sum(octet_length(input)) OVER (ROWS UNBOUNDED PRECEDING) AS bytes FROM (
-        SELECT fit.* FROM sagaflow.run_tally t, LATERAL (
-            {_FIT} AND id NOT IN (SELECT run_id FROM sagaflow.untallied)
-            ORDER BY created_at LIMIT %(limit)s
-        ) fit
-        LIMIT %(limit)s
-    ) batch
+SELECT id, version, (SELECT input FROM sagaflow.run WHERE id = sized.id COLLATE "C") FROM (
+    SELECT *, sum(bytes) OVER (ROWS UNBOUNDED PRECEDING) - bytes AS bytes_before
+    FROM sagaflow.prunable(%s, %s, true)
 ) sized
-WHERE bytes - octet_length(input) < {_MAX_INPUT_BYTES}
-"""
-
-_COUNT = f"""
-SELECT count(*) FROM (
-    SELECT state, saga FROM unnest('{{completed,compensated,closed}}'::text[]) state,
-    sagaflow.sagas_in(state) saga
-) t, LATERAL ({_FIT}) fit
+WHERE bytes_before < {_MAX_INPUT_BYTES}
 """
 
 
 def prune_batch(database: Database, age: float, limit: int) -> int:
     """One commit. Leaves runs that are not in the tallies yet, since those count from the log."""
-    chosen = database.rows(_CHOOSE, {"age": age, "limit": limit})
+    chosen = database.rows(_CHOOSE, (age, limit))
     if not chosen:
         return 0
     ids, versions, inputs = zip(*chosen, strict=True)
@@ -62,4 +29,4 @@ def prune_batch(database: Database, age: float, limit: int) -> int:
 
 
 def count_prunable(database: Database, age: float) -> int:
-    return int(database.rows(_COUNT, {"age": age})[0][0])
+    return int(database.scalar("SELECT count(*) FROM sagaflow.prunable(%s, NULL, false)", (age,)))

@@ -1,6 +1,6 @@
 """Runs that take their time, for good reasons and bad."""
 
-from sagaflow import Sagaflow, TryAgain
+from sagaflow import Sagaflow, TryAgain, sleep, wait_for
 from tests.support.host import ProviderClient, make_celery
 
 celery = make_celery("shop")
@@ -33,6 +33,10 @@ def let_go(ctx) -> None:
     provider.call(ctx, "let_go")
 
 
+approval = sagas.saga(
+    "approval", quote | wait_for("approved", timeout=86400) | confirm, lock=lambda _: "desk"
+)
+reminder = sagas.saga("reminder", quote | sleep(86400) | confirm)
 offer = sagas.saga("offer", quote | confirm)
 restocking = sagas.saga("restocking", restock)
 holding = sagas.saga("holding", hold)

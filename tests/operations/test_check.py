@@ -77,3 +77,11 @@ def test_it_names_what_runs_in_flight_need_and_new_code_lacks(deploy):
     run.close()
     assert not faults(shop, "steps", sagas=new)
     new.close()
+
+
+def test_sleeps_and_waits_are_not_missing_steps(deploy):
+    shop = deploy("tests.apps.slow_shop", celery=EAGER)
+    for saga in ("approval", "reminder"):
+        shop.start(saga, shop.ledger())
+
+    assert not faults(shop, "steps")

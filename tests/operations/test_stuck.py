@@ -104,3 +104,11 @@ def test_parked_and_ended_runs_are_not_stuck(deploy):
     shop.finish("orders.checkout", shop.ledger())
 
     assert stuck_after_another(shop, "9 days") == 0
+
+
+def test_sleeping_and_waiting_for_a_signal_or_a_lock_are_not_stuck(deploy):
+    shop = deploy(SLOW_SHOP, celery=EAGER)
+    for saga in ("approval", "approval", "reminder"):
+        shop.start(saga, shop.ledger())
+
+    assert stuck_after_another(shop, "23 hours") == 0

@@ -1,7 +1,8 @@
 """Raises `run.stuck`, from the log alone: the sweeper has none of the application's code."""
 
 from sagaflow.core.letters import add_alert
-from sagaflow.core.log import Log, Ref
+from sagaflow.core.log import Log
+from sagaflow.core.plan import name_of
 from sagaflow.core.states import Outcome, RunState
 from sagaflow.core.text import span
 from sagaflow.runtime.duties import BATCH
@@ -29,7 +30,8 @@ def _hold_up(log: Log) -> tuple[str | None, str]:
     if latest and latest.outcome is not Outcome.APPLIED:
         ended = f"attempt {latest.number} of {latest.action} ended in {latest.outcome}"
         return latest.action, ended + (f" ({latest.error.type})" if latest.error else "")
-    ahead = (name for name in log.plan.steps if Ref(name) not in log.attempts)
+    behind = {*log.plan.pauses, *(name_of(ref.step) for ref in log.attempts)}
+    ahead = (name for name in log.plan.steps if name not in behind)
     action = next(ahead, None) if log.state is RunState.RUNNING else None
     queues = ", ".join(log.wakes) or log.queue
     return action, f"no worker has taken {action or 'its next action'} from queue {queues}"

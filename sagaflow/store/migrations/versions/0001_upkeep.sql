@@ -1,4 +1,5 @@
 -- What alerts, counters and pruning need. None of it runs on a step's way.
+-- JIT is off where many cheap look-ups add up to a plan that takes longer to compile than to run.
 
 CREATE FUNCTION sagaflow.owe_alert() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
@@ -37,7 +38,7 @@ FROM sagaflow.attempt, LATERAL (
 WHERE outcome IS NOT NULL;
 
 -- Moves ended runs into the tallies. One commit, so that a reader counts each exactly once.
-CREATE FUNCTION sagaflow.tally(_limit integer) RETURNS integer LANGUAGE plpgsql AS $$
+CREATE FUNCTION sagaflow.tally(_limit integer) RETURNS integer LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     _ids text[];
 BEGIN
@@ -66,9 +67,42 @@ BEGIN
     RETURN cardinality(_ids);
 END $$;
 
+-- Oldest first for each saga and state. Whatever could make one unfit afterwards raises its
+-- version. Counters read a run's log until it is tallied, so until then it must stay whole.
+CREATE FUNCTION sagaflow.prunable(_age double precision, _limit bigint, _only_tallied boolean)
+RETURNS TABLE (id text, version integer, bytes integer)
+LANGUAGE plpgsql STABLE SET jit = off SET enable_bitmapscan = off AS $$
+DECLARE
+    _now timestamptz := sagaflow.now();
+    _before timestamptz := _now - make_interval(secs => _age);
+BEGIN
+    RETURN QUERY SELECT fit.id COLLATE "default", fit.version, fit.bytes
+    FROM unnest('{completed,compensated,closed}'::text[]) ended, sagaflow.sagas_in(ended) present,
+    LATERAL (
+        SELECT r.id, r.version, octet_length(r.input) AS bytes FROM sagaflow.run r
+        WHERE state = ended AND saga = present AND created_at < _before AND updated_at < _before
+        AND (NOT _only_tallied OR r.id NOT IN (SELECT run_id FROM sagaflow.untallied))
+        AND NOT EXISTS (
+            SELECT FROM sagaflow.wake WHERE run_id = r.id
+            UNION ALL
+            SELECT FROM sagaflow.lock WHERE run_id = r.id
+            UNION ALL
+            SELECT FROM sagaflow.dead_letter WHERE run_id = r.id AND resolved_at IS NULL
+            UNION ALL
+            SELECT FROM sagaflow.attempt
+            WHERE run_id = r.id AND end_seq IS NULL AND (outcome IS NULL OR lease_until > _now)
+            UNION ALL
+            SELECT FROM sagaflow.alert a JOIN sagaflow.delivery d ON d.alert_id = a.id
+            JOIN sagaflow.sink s ON s.name = d.sink WHERE a.run_id = r.id AND s.seen_at IS NOT NULL
+        )
+        ORDER BY created_at LIMIT _limit
+    ) fit
+    LIMIT _limit;
+END $$;
+
 -- Cuts runs down to stubs, unless they have changed since they were chosen. Returns how many.
 CREATE FUNCTION sagaflow.prune(_chosen text[], _versions integer[], _digests text[])
-RETURNS integer LANGUAGE plpgsql AS $$
+RETURNS integer LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     _ids text[];
 BEGIN
@@ -78,7 +112,7 @@ BEGIN
     ), stub AS (
         UPDATE sagaflow.run r
         SET state = 'pruned', ended_as = r.state, pruned_at = sagaflow.now(), input = c.digest,
-            plan = '{"steps":[]}', trace = NULL, version = r.version + 1
+            plan = '{"steps":[]}', trace = NULL, lock = NULL, version = r.version + 1
         FROM unnest(_chosen, _versions, _digests) c (id, version, digest)
         WHERE r.id = c.id AND r.version = c.version AND r.id IN (SELECT id FROM free)
         RETURNING r.id, r.saga, r.ended_as
