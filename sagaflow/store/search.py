@@ -9,11 +9,12 @@ from sagaflow.store.database import Database
 from sagaflow.store.queries import RunSummary
 
 # Ids are in the C collation, so the primary key serves both the LIKE and the order.
+# Naming the states leaves out pruned runs, and lets a rare saga be found by their index.
 _BY_PREFIX = """
 SELECT id, saga, state, created_at, updated_at FROM sagaflow.run
 WHERE id LIKE %(pattern)s AND id > %(after)s
 AND (%(saga)s::text IS NULL OR saga = %(saga)s)
-AND (%(state)s::text IS NULL OR state = %(state)s)
+AND state = ANY (%(states)s::text[])
 ORDER BY id LIMIT %(limit)s
 """
 
@@ -46,7 +47,7 @@ def runs_by_prefix(
     parameters = {
         "pattern": re.sub(r"[\\%_]", r"\\\g<0>", prefix) + "%",
         "saga": saga,
-        "state": state and state.value,
+        "states": [each.value for each in RunState if state in (None, each)],
         "after": after or "",
         "limit": limit,
     }

@@ -4,8 +4,10 @@ import json
 from decimal import Decimal
 
 import pytest
+from werkzeug.test import Client
 
 from sagaflow import CannotCancel, NoResult, RunConflict, SagaflowError
+from sagaflow.console import create_app
 from sagaflow.core import plain
 from sagaflow.store import deliveries
 from tests.operations.upkeep import EAGER, cli, park
@@ -52,6 +54,9 @@ def test_a_pruned_run_loses_its_data_and_keeps_its_id(deploy):
     assert "Pruned" in cli(shop, "show", id).output
     assert json.loads(cli(shop, "show", id, "--json").output)["pruned_at"]
     assert cli(shop, "list").output == "No runs.\n"
+    console = create_app(shop.app.sagas, authorize=lambda environ: "ana")
+    found = Client(console).get("/runs", query_string={"q": id[:-1]})
+    assert (found.status_code, id in found.text) == (200, False)
 
 
 def test_it_spares_what_is_live_recent_open_or_undelivered(deploy):
