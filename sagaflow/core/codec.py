@@ -7,6 +7,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from sagaflow.core import plain
 from sagaflow.core.errors import DefinitionError, InvalidValue
+from sagaflow.core.redaction import without_values
 from sagaflow.core.text import brief, describe
 
 
@@ -68,7 +69,7 @@ class Codec:
             return self._adapter.validate_python(value, strict=False, by_name=True)
         except ValidationError as error:
             # Not chained: pydantic's own message quotes the value, which may be private.
-            raise InvalidValue(self._explain(error)) from None
+            raise InvalidValue(self._explain(error, text)) from None
         except Exception as error:
             raise InvalidValue(f"{self._subject} cannot be read: {describe(error)}") from error
 
@@ -85,9 +86,10 @@ class Codec:
         except InvalidValue:
             return False
 
-    def _explain(self, error: ValidationError) -> str:
+    def _explain(self, error: ValidationError, text: str) -> str:
         problems = [
-            f"{plain.spell((self._subject, *problem['loc']))}: {brief(problem['msg'], 200)}"
+            f"{plain.spell((self._subject, *problem['loc']))}: "
+            + without_values(brief(problem["msg"], 200), [text])
             for problem in error.errors(include_input=False, include_url=False)[:5]
         ]
         name = getattr(self.annotation, "__name__", self.annotation)

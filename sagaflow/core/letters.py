@@ -6,6 +6,7 @@ from sagaflow.core.catalog import Catalog
 from sagaflow.core.decision import Block
 from sagaflow.core.log import Alert, Letter, Log
 from sagaflow.core.moves import command, safe_commands
+from sagaflow.core.redaction import public_text
 
 
 def open_letter(log: Log, catalog: Catalog, block: Block, now: float, *, parks: bool) -> None:
@@ -34,7 +35,7 @@ def add_alert(
         "saga": log.saga,
         "action": action,
         "reason": reason,
-        "detail": detail,
+        "detail": public_text(detail, log),
         "commands": commands or [command("show", log.id)],
     }
     log.changes.alerts.append(Alert(type, letter, data))

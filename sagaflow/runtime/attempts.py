@@ -4,15 +4,20 @@ import logging
 import traceback
 
 from sagaflow.core.context import Context
+from sagaflow.core.log import Log
+from sagaflow.core.redaction import public_error
 from sagaflow.core.reports import Report
 from sagaflow.core.states import NO_ANSWER, Kind, Outcome
 from sagaflow.core.text import ErrorInfo, describe, printable
 from sagaflow.runtime.calls import call, timed_out
+from sagaflow.runtime.log_context import logging_about
+from sagaflow.runtime.tracing import in_attempt_span
 from sagaflow.runtime.turn import Claim, Turn
 from sagaflow.store.transactions import AtomicTransaction
 
 logger = logging.getLogger("sagaflow")
 
+_STOPS = (SystemExit, KeyboardInterrupt)
 _TOO_LATE = Report(
     Outcome.NOT_STARTED,
     error=ErrorInfo("LeaseLapsed", "the worker was held up between its claim and its call"),
@@ -23,6 +28,24 @@ def run_attempt(turn: Turn) -> Report:
     """On return the attempt is recorded, and `turn.claimed` is the next one or None."""
     claim = turn.claimed
     assert claim is not None
+    stop: BaseException | None = None
+
+    def run() -> Report:
+        nonlocal stop
+        report, error = _call_and_report(turn, claim)
+        if report.outcome in NO_ANSWER:
+            _log_failure(turn.loaded.log, claim, report, error)
+        stop = error if isinstance(error, _STOPS) else None
+        return report
+
+    with logging_about(turn.run_id, claim.attempt.action):
+        report = in_attempt_span(turn.loaded.log, claim.attempt, run)
+    if stop:
+        raise stop
+    return report
+
+
+def _call_and_report(turn: Turn, claim: Claim) -> tuple[Report, BaseException | None]:
     attempt, keeper = claim.attempt, turn.engine.leases.get()
     lease = keeper.hold(turn.run_id, attempt.seq, attempt.deadline - turn.loaded.clock.latest())
     try:
@@ -30,16 +53,15 @@ def run_attempt(turn: Turn) -> Report:
             _call_atomically(turn, claim) if attempt.terms.atomic else _call(turn, claim)
         )
         lease.calling = False
-        stopping = isinstance(error, SystemExit | KeyboardInterrupt)
         if turn.claimed is claim:
-            turn.report(report, last=stopping or report is _TOO_LATE)
+            turn.report(report, last=isinstance(error, _STOPS) or report is _TOO_LATE)
     finally:
         keeper.release(lease)
     if report.outcome in NO_ANSWER:
-        _log_failure(turn.run_id, claim, report, error)
-    if error is not None and stopping:
-        raise error
-    return report
+        recorded = turn.loaded.log.find(attempt)
+        if recorded and recorded.outcome is Outcome.APPLIED:  # Only the commit's reply was lost.
+            report = Report(Outcome.APPLIED, recorded.result)
+    return report, error
 
 
 def _call(
@@ -77,7 +99,7 @@ def _call_atomically(turn: Turn, claim: Claim) -> tuple[Report, BaseException | 
         return Report(Outcome.REJECTED if rejected else Outcome.ERROR, error=describe(error)), error
 
 
-def _log_failure(run_id: str, claim: Claim, report: Report, error: BaseException | None) -> None:
+def _log_failure(log: Log, claim: Claim, report: Report, error: BaseException | None) -> None:
     attempt = claim.attempt
     if attempt.kind is Kind.VERIFY:
         meaning = "could not be verified"
@@ -86,11 +108,10 @@ def _log_failure(run_id: str, claim: Claim, report: Report, error: BaseException
     frames = traceback.format_tb(error.__traceback__) if error else []
     logger.warning(
         "Run %s: %s, attempt %d, %s: %s%s",
-        printable(run_id),
+        printable(log.id),
         attempt.action,
         attempt.number,
         meaning,
-        report.error,
+        report.error and public_error(report.error, log),
         "".join(["\n", *frames]).rstrip(),
-        extra={"run_id": run_id, "step": attempt.action},
     )

@@ -1,5 +1,6 @@
 """Every use of Celery and kombu beyond their documented interface. Read this on an upgrade."""
 
+import os
 from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any
@@ -7,10 +8,16 @@ from uuid import uuid4
 
 import billiard
 import kombu
-from celery import Celery, Task
+from celery import Celery, Task, signals
 from celery.app.trace import build_tracer
+from celery.events.event import Event, get_exchange
+from celery.utils.time import utcoffset
 
 Tracer = Callable[[str, Sequence[object], dict[str, object], dict[str, object]], Any]
+Request = Any
+TaskEvent = dict[str, object]
+
+_EVENTS_ON = "sagaflow_task_events"
 
 _BROKER_SETTINGS = (
     "broker_connection_timeout",
@@ -87,7 +94,7 @@ def inline_tracer(celery: Celery, task: Task, hostname: str) -> Tracer:
     return tracer
 
 
-def inline_request(parent: Any, task_id: str, task_name: str) -> dict[str, object]:
+def inline_request(parent: Request, task_id: str, task_name: str) -> dict[str, object]:
     return {
         "id": task_id,
         "task": task_name,
@@ -99,6 +106,49 @@ def inline_request(parent: Any, task_id: str, task_name: str) -> dict[str, objec
         # Or Django's fixup reconnects around every step. It still does around the message.
         "is_eager": True,
     }
+
+
+def note_task_events_on(task_name: str) -> None:
+    """Makes `task_events_on` work for this task's requests.
+
+    Only the worker's main process learns that Flower has switched events on. It sees every
+    request before the pool does, so the news travels with the request.
+    """
+
+    def note(sender: Any, request: Any, **_: object) -> None:
+        if request.type == task_name:
+            events = sender.event_dispatcher
+            on = events and events.enabled and (not events.groups or "task" in events.groups)
+            request.request_dict[_EVENTS_ON] = bool(on)
+
+    signals.task_received.connect(note, weak=False, dispatch_uid=f"{_EVENTS_ON}:{task_name}")
+
+
+def task_events_on(request: Request) -> bool:
+    return bool(request.get(_EVENTS_ON))
+
+
+def task_event(type: str, task_id: str, hostname: str, fields: dict[str, object]) -> TaskEvent:
+    """Without a logical clock, which a pool's child does not keep: the receiver uses its own."""
+    event: TaskEvent = Event(
+        type, fields, uuid=task_id, hostname=hostname, pid=os.getpid(), utcoffset=utcoffset()
+    )
+    return event
+
+
+def send_events(celery: Celery, producer: kombu.Producer, events: list[TaskEvent]) -> None:
+    """As a worker sends its own batches."""
+    exchange = get_exchange(producer.__connection__, name=celery.conf.event_exchange)
+    producer.publish(
+        events,
+        exchange=exchange.name,
+        routing_key="task.multi",
+        declare=[exchange],
+        serializer=celery.conf.event_serializer,
+        headers={"hostname": events[0]["hostname"]},
+        delivery_mode=1,
+        retry=False,
+    )
 
 
 def in_pool_child() -> bool:

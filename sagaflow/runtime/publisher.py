@@ -1,7 +1,8 @@
-"""Sends wake-ups. Losing one delays a run and changes nothing else, so this never raises."""
+"""Sends wake-ups and task events. Losing either changes no outcome, so this never raises."""
 
 import logging
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from time import monotonic
@@ -68,24 +69,20 @@ class Publisher:
         return monotonic() >= self._resting_until
 
     def send(self, message: Message) -> bool:
-        with self._lock:
-            while self.available:
-                reused, began = self._producer is not None, monotonic()
-                try:
-                    self._publish(message)
-                except Exception as error:
-                    self._disconnect()
-                    if reused and monotonic() - began < _TIMEOUT / 4:
-                        continue  # It had only gone stale.
-                    self._resting_until = monotonic() + self._rest
-                    logger.warning(
-                        "The broker did not take a wake-up (%s). "
-                        "No run is lost: the sweeper sends it again.",
-                        describe(error),
-                    )
-                else:
-                    return True
-            return False
+        task, subject, queue = message
+        return self._deliver(
+            lambda producer: celery_internals.send(
+                self._celery, producer, task, (subject, queue), queue, self._serializer
+            ),
+            "The broker did not take a wake-up (%s). No run is lost: the sweeper sends it again.",
+            {"run_id": subject, "step": None} if isinstance(subject, str) else None,
+        )
+
+    def send_events(self, events: list[celery_internals.TaskEvent]) -> bool:
+        return self._deliver(
+            lambda producer: celery_internals.send_events(self._celery, producer, events),
+            "The broker did not take task events (%s). Flower will miss some attempts.",
+        )
 
     def close(self) -> None:
         with self._lock:
@@ -95,13 +92,31 @@ class Publisher:
     def _serializer(self) -> str:
         return serializer_for(self._celery)
 
-    def _publish(self, message: Message) -> None:
+    def _deliver(
+        self,
+        publish: Callable[[kombu.Producer], None],
+        complaint: str,
+        extra: dict[str, object] | None = None,
+    ) -> bool:
+        with self._lock:
+            while self.available:
+                reused, began = self._producer is not None, monotonic()
+                try:
+                    publish(self._connect())
+                except Exception as error:
+                    self._disconnect()
+                    if reused and monotonic() - began < _TIMEOUT / 4:
+                        continue  # It had only gone stale.
+                    self._resting_until = monotonic() + self._rest
+                    logger.warning(complaint, describe(error), extra=extra)
+                else:
+                    return True
+            return False
+
+    def _connect(self) -> kombu.Producer:
         if self._producer is None:
             self._producer = kombu.Producer(impatient_connection(self._celery), auto_declare=False)
-        task, subject, queue = message
-        celery_internals.send(
-            self._celery, self._producer, task, (subject, queue), queue, self._serializer
-        )
+        return self._producer
 
     def _disconnect(self) -> None:
         producer, self._producer = self._producer, None

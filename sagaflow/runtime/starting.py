@@ -8,6 +8,7 @@ from sagaflow.core.errors import RunConflict
 from sagaflow.core.log import Log, Ref
 from sagaflow.runtime.engine import Engine
 from sagaflow.runtime.publisher import COORDINATE, Message
+from sagaflow.runtime.tracing import start_span
 from sagaflow.store import runs
 from sagaflow.store.runs import Loaded, NewRun
 from sagaflow.store.transactions import CallerTransaction
@@ -21,7 +22,9 @@ def start(
     executor = joined or engine.database
     route = engine.routes.of(saga.plan, Ref(saga.plan.first_step))
     publish = engine.will_publish(joined)
-    if started := runs.insert(executor, saga, new, route.queue, sent=publish):
+    with start_span(saga.name, new.id) as trace:
+        started = runs.insert(executor, saga, new, route.queue, sent=publish, trace=trace)
+    if started:
         if publish:
             engine.send_after(joined, [Message(route.task, new.id, route.queue)])
         return started
@@ -50,9 +53,10 @@ def start_many(
         return loaded
 
     found = existing(list(unique))  # First, so that a conflict starts none of the others.
-    started = runs.insert_many(
-        executor, saga, [n for n in unique.values() if n.id not in found], queue
-    )
+    with start_span(saga.name) as trace:
+        started = runs.insert_many(
+            executor, saga, [n for n in unique.values() if n.id not in found], queue, trace=trace
+        )
     found |= started
     found |= existing([id for id in unique if id not in found])  # Started by others just now.
     if engine.eager and engine.will_publish(joined):

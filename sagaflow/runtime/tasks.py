@@ -3,22 +3,27 @@
 import logging
 import os
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
-from celery import Task
+from celery import Task, signals
 
 from sagaflow.core.definitions import Action
 from sagaflow.core.errors import DatabaseUnavailable, RunNotFound, SchemaError
+from sagaflow.core.redaction import public_error
 from sagaflow.core.reports import Report
 from sagaflow.core.states import Outcome
 from sagaflow.core.text import ErrorInfo, describe, printable
 from sagaflow.runtime import celery_internals
 from sagaflow.runtime.attempts import run_attempt
 from sagaflow.runtime.engine import Engine
+from sagaflow.runtime.log_context import logging_about
 from sagaflow.runtime.publisher import COORDINATE, PROBE, Message
 from sagaflow.runtime.routes import task_name
+from sagaflow.runtime.task_events import EventSender, TaskEvents
 from sagaflow.runtime.turn import Claim, Turn
 from sagaflow.store import wakes
+from sagaflow.store.per_process import PerProcess
 
 logger = logging.getLogger("sagaflow")
 
@@ -50,11 +55,17 @@ class Tasks:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._tracers: dict[str, celery_internals.Tracer] = {}
+        self._event_sender = PerProcess(partial(EventSender, engine.celery))
+        for ending in (signals.worker_process_shutdown, signals.worker_shutdown):
+            ending.connect(self._flush_events)
 
         def coordinate(task: Task, run_id: str, queue: str) -> None:
-            turn = self._begin(task, run_id, queue)
-            while turn and turn.claimed:
-                self._run_inline(task, turn, turn.claimed)
+            with logging_about(run_id):
+                turn = self._begin(task, run_id, queue)
+                events = self._events_of(task, turn) if turn else None
+                while turn and turn.claimed:
+                    with logging_about(run_id, turn.claimed.attempt.action):
+                        self._run_inline(task, turn, turn.claimed, events)
 
         def probe(task: Task, sent_at: float, queue: str) -> None:
             try:
@@ -66,15 +77,11 @@ class Tasks:
         engine.celery.task(name=PROBE, **_OPTIONS)(probe)
 
     def add(self, action: Action[Any, Any]) -> None:
-        def attempt(task: Task, run_id: str, queue: str) -> None:
-            turn = _inline_turn.get() or self._begin(task, run_id, queue)
-            _inline_turn.set(None)
-            if turn and turn.claimed:
-                report = run_attempt(turn)
-                if not turn.claimed:
-                    turn.end()
-                if report.error:
-                    raise AttemptFailed(str(report.error))
+        def attempt(task: Task, run_id: str, queue: str) -> str:
+            with logging_about(run_id, action.name):
+                turn = _inline_turn.get() or self._begin(task, run_id, queue)
+                _inline_turn.set(None)
+                return _attempt_for_celery(turn)
 
         attempt.__doc__ = action.__doc__
         name = task_name(action.side, action.name)
@@ -96,7 +103,21 @@ class Tasks:
             return None
         return turn
 
-    def _run_inline(self, coordinator: Task, turn: Turn, claim: Claim) -> None:
+    def _events_of(self, coordinator: Task, turn: Turn) -> TaskEvents | None:
+        """None while task events are off, and when every action is a message with its own."""
+        request = coordinator.request
+        if not (self._engine.settings.inline and celery_internals.task_events_on(request)):
+            return None
+        events = TaskEvents(self._event_sender.get(), request, turn.run_id)
+        events.lost(turn.loaded.log, turn.claimed.attempt if turn.claimed else None)
+        return events
+
+    def _flush_events(self, **_: object) -> None:
+        self._event_sender.get().flush()
+
+    def _run_inline(
+        self, coordinator: Task, turn: Turn, claim: Claim, events: TaskEvents | None
+    ) -> None:
         celery, parent, attempt = self._engine.celery, coordinator.request, claim.attempt
         name = task_name(claim.action.side, claim.action.name)
         if name not in self._tracers:
@@ -104,15 +125,39 @@ class Tasks:
                 celery, celery.tasks[name], parent.hostname
             )
         request = celery_internals.inline_request(parent, attempt.id, name)
+        if events:
+            events.started(attempt)
         _inline_turn.set(turn)
         try:
             traced = self._tracers[name](attempt.id, (turn.run_id, attempt.queue), {}, request)
+        except BaseException as stop:  # Revoking with terminate raises SystemExit in the action.
+            if events:
+                events.failed(attempt, AttemptFailed(f"stopped by {type(stop).__name__}"))
+            raise
         finally:
             reached = _inline_turn.get() is None
             _inline_turn.set(None)
+        raised = traced.info and traced.info.retval
+        if events and reached and not raised:
+            events.succeeded(attempt, traced.retval)
+        elif events:
+            events.failed(attempt, raised or AttemptFailed("the task did not run"))
         if not reached:  # The host's task class raised, or did not call the task.
-            raised = traced.info and traced.info.retval
             error = describe(raised) if raised else ErrorInfo("NotCalled", "the task did not run")
             turn.report(Report(Outcome.NOT_STARTED, error=error))
         elif turn.claimed is claim:  # Our own fault, logged by the tracer. The lease will lapse.
             turn.claimed = None
+
+
+def _attempt_for_celery(turn: Turn | None) -> str:
+    """What this returns or raises goes to Flower and the worker's log: never a run's values."""
+    if turn is None or turn.claimed is None:
+        return "nothing to do"
+    attempt = turn.claimed.attempt
+    report = run_attempt(turn)
+    if not turn.claimed:
+        turn.end()
+    summary = f"{attempt.kind} {attempt.number}: {report.outcome}"
+    if report.error:
+        raise AttemptFailed(f"{summary}: {public_error(report.error, turn.loaded.log)}")
+    return summary

@@ -28,6 +28,7 @@ def add_worker_step(engine: Engine) -> None:
         def create(self, worker: Any) -> None:
             # Before the pool is forked, so that its children inherit all of this.
             celery_internals.guard_torn_down_redis_channel()
+            celery_internals.note_task_events_on(COORDINATE)
             engine.routes.check()
             _lift_host_limits(engine, worker)
 

@@ -58,7 +58,7 @@ class Deployment:
         return app
 
     def worker(self, *, module=None, env=None, wait=True, **options):
-        """Start a worker. `options` are `pool`, `concurrency` and `queues`."""
+        """Start a worker. `options` are `pool`, `concurrency`, `queues` and `arguments`."""
         name = unique_name("worker")
         worker = Worker(
             module or self.module,

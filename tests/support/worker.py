@@ -12,12 +12,14 @@ ROOT = Path(__file__).parents[2]
 
 
 class Worker(Process):
-    def __init__(self, module, name, *, env, log, pool="prefork", concurrency=2, queues=None):
+    def __init__(
+        self, module, name, *, env, log, pool="prefork", concurrency=2, queues=None, arguments=()
+    ):
         self.name = name
         argv = [sys.executable, "-m", "celery", "-A", f"{module}:celery", "worker"]
         argv += [f"--hostname={name}@test", f"--pool={pool}", f"--concurrency={concurrency}"]
         # Mingling only adds a second to every start.
-        argv += ["--loglevel=INFO", "--without-mingle"]
+        argv += ["--loglevel=INFO", "--without-mingle", *arguments]
         if queues:
             argv.append(f"--queues={','.join(queues)}")
         super().__init__(argv, env={**env, "TEST_WORKER": name}, cwd=ROOT, log=log)

@@ -1,0 +1,90 @@
+"""OpenTelemetry spans for a run's start and its attempts, in processes that have loaded it.
+
+Spans never record an exception: its text may quote an input or a result.
+"""
+
+import json
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import TYPE_CHECKING
+
+from sagaflow.core.log import Attempt, Log
+from sagaflow.core.reports import Report
+from sagaflow.core.states import Kind
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Tracer
+
+
+@contextmanager
+def start_span(saga: str, run_id: str | None = None) -> Iterator[str | None]:
+    """Yields the headers to store with the run, from which its attempts continue the trace."""
+    if not _in_use():
+        yield None
+        return
+    from opentelemetry import propagate, trace
+
+    with _tracer().start_as_current_span(
+        f"start {saga}",
+        kind=trace.SpanKind.PRODUCER,
+        attributes={"sagaflow.saga": saga, **({"sagaflow.run_id": run_id} if run_id else {})},
+        record_exception=False,
+        set_status_on_exception=False,
+    ) as span:
+        headers: dict[str, str] = {}
+        propagate.inject(headers)
+        try:
+            yield json.dumps(headers) if headers else None
+        except Exception as error:
+            span.set_attribute("error.type", type(error).__name__)
+            span.set_status(trace.StatusCode.ERROR)
+            raise
+
+
+def in_attempt_span(log: Log, attempt: Attempt, run: Callable[[], Report]) -> Report:
+    if not _in_use():
+        return run()
+    from opentelemetry import context, propagate, trace
+
+    verb = "verify" if attempt.kind is Kind.VERIFY else attempt.ref.side
+    # Attached, and not only given as the parent, so that the action sees the request's baggage.
+    token = context.attach(
+        propagate.extract(json.loads(log.trace)) if log.trace else context.get_current()
+    )
+    try:
+        with _tracer().start_as_current_span(
+            f"{verb} {attempt.action}",
+            kind=trace.SpanKind.CONSUMER,
+            attributes={
+                "sagaflow.run_id": log.id,
+                "sagaflow.saga": log.saga,
+                "sagaflow.step": attempt.ref.step,
+                "sagaflow.action": attempt.action,
+                "sagaflow.kind": attempt.kind.value,
+                "sagaflow.attempt": attempt.number,
+            },
+            record_exception=False,
+            set_status_on_exception=False,
+        ) as span:
+            report = run()
+            span.set_attribute("sagaflow.outcome", report.outcome.value)
+            if report.error:
+                span.set_attribute("error.type", report.error.type)
+                span.set_status(trace.StatusCode.ERROR)
+            return report
+    finally:
+        context.detach(token)
+
+
+def _in_use() -> bool:
+    """Nobody can have set a tracer provider without importing this."""
+    return "opentelemetry.trace" in sys.modules
+
+
+@cache
+def _tracer() -> "Tracer":
+    from opentelemetry import trace
+
+    return trace.get_tracer("sagaflow")  # It follows a provider that is set later.

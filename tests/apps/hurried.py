@@ -1,0 +1,27 @@
+"""A step whose timeout is shorter than a publisher's patience with a frozen broker."""
+
+import os
+
+from sagaflow.runtime import task_events, turn
+from tests.apps.shop.app import celery, provider, sagas
+
+__all__ = ["celery", "sagas"]
+
+# However long the test takes over the first step, the second needs no message.
+if "TEST_WORKER" in os.environ:
+    turn.TURN_SECONDS = 600
+if "TEST_EVENTS_LINGER" in os.environ:
+    task_events._LINGER = float(os.environ["TEST_EVENTS_LINGER"])
+
+
+@sagas.step(idempotent=True, harmless=True)
+def first(ctx) -> None:
+    provider.call(ctx, "first")
+
+
+@sagas.step(idempotent=True, harmless=True, timeout=0.9)
+def second(ctx) -> None:
+    pass
+
+
+hurried = sagas.saga("hurried", first | second)
