@@ -37,9 +37,10 @@ class Saga(Generic[In]):
 
         With `session`, the run exists only if that transaction commits.
         """
-        new, joined = self._new_run(input, id), self._app._transaction(session)
-        loaded = starting.start(self._app._engine, self._definition, new, joined)
-        return Run(self._app, loaded, joined)
+        app = self._app._bound()
+        new, joined = self._new_run(input, id), app._transaction(session)
+        loaded = starting.start(app._engine, self._definition, new, joined)
+        return Run(app, loaded, joined)
 
     def start_many(
         self,
@@ -74,9 +75,10 @@ class Saga(Generic[In]):
             room -= len(wanted[-1].input.encode())
             if room < 0:
                 raise InvalidValue("start_many takes at most 64 MiB of input. Use smaller batches.")
-        joined = self._app._transaction(session)
-        started = starting.start_many(self._app._engine, self._definition, wanted, joined)
-        return [Run(self._app, loaded, joined) for loaded in started]
+        app = self._app._bound()
+        joined = app._transaction(session)
+        started = starting.start_many(app._engine, self._definition, wanted, joined)
+        return [Run(app, loaded, joined) for loaded in started]
 
     def _new_run(self, input: object, id: str | None) -> NewRun:
         id = str(uuid4()) if id is None else check_id(id)

@@ -92,7 +92,8 @@ class Sagaflow:
             id = check_id(id.strip() if isinstance(id, str) else id)
         except InvalidValue as error:
             raise RunNotFound(f"There is no such run. {error}") from None
-        return Run(self, runs.load(self._engine.database, id))
+        app = self._bound()
+        return Run(app, runs.load(app._engine.database, id))
 
     def migrate(self) -> bool:
         """Creates or upgrades the schema, and says whether there was anything to do."""
@@ -107,6 +108,10 @@ class Sagaflow:
     def close(self) -> None:
         """Closes this process's idle connections. They open again when needed."""
         self._engine.close()
+
+    def _bound(self) -> "Sagaflow":
+        """What a run stays tied to. A subclass that serves several apps gives the current one."""
+        return self
 
     def _transaction(self, session: SessionLike | None) -> CallerTransaction | None:
         """The caller's transaction that a write should join."""

@@ -49,9 +49,7 @@ def _call_and_report(turn: Turn, claim: Claim) -> tuple[Report, BaseException | 
     attempt, keeper = claim.attempt, turn.engine.leases.get()
     lease = keeper.hold(turn.run_id, attempt.seq, attempt.deadline - turn.loaded.clock.latest())
     try:
-        report, error = (
-            _call_atomically(turn, claim) if attempt.terms.atomic else _call(turn, claim)
-        )
+        report, error = (_call_atomically if attempt.terms.atomic else _call_outside)(turn, claim)
         lease.calling = False
         if turn.claimed is claim:
             turn.report(report, last=isinstance(error, _STOPS) or report is _TOO_LATE)
@@ -79,12 +77,24 @@ def _call(
     return call(claim.action, attempt.kind, context, turn.loaded.log, interrupt=not turn.eager)
 
 
+def _call_outside(turn: Turn, claim: Claim) -> tuple[Report, BaseException | None]:
+    """An error of the framework's leaves doubt: its teardown may hold part of the effect."""
+    try:
+        with turn.engine.surround():
+            return _call(turn, claim)
+    except Exception as error:
+        return Report(Outcome.ERROR, error=describe(error)), error
+
+
 def _call_atomically(turn: Turn, claim: Claim) -> tuple[Report, BaseException | None]:
     """After an error here the log alone knows whether the commit went through; `report` asks."""
     deadline, clock = claim.attempt.deadline, turn.loaded.clock
     outcome: tuple[Report, BaseException | None] | None = None
     try:
-        with turn.engine.atomic(max(deadline - clock.latest(), 0)) as transaction:
+        with (
+            turn.engine.surround(),
+            turn.engine.atomic(max(deadline - clock.latest(), 0)) as transaction,
+        ):
             outcome = _call(turn, claim, transaction)
             if outcome[0].outcome is Outcome.APPLIED:
                 if clock.earliest() > deadline:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 from celery import Celery
@@ -39,6 +39,8 @@ class Engine:
         self.atomic: Callable[[float], AbstractContextManager[AtomicTransaction]] = partial(
             atomic_transaction, self.database
         )
+        # What a framework puts around each attempt: its call, and an atomic one's commit.
+        self.surround: Callable[[], AbstractContextManager[object]] = nullcontext
         self._checked: set[object] = set()
 
     @property

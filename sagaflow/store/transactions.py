@@ -130,10 +130,10 @@ def _drop_callbacks(session: Session, transaction: SessionTransaction) -> None:
 
 
 class _SessionTransaction(_OnConnection):
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, make_session: Callable[..., Session]) -> None:
         super().__init__(connection)
         # The session's own commit() and rollback() then reach only a savepoint.
-        self.session = Session(connection, join_transaction_mode="create_savepoint")
+        self.session = make_session(bind=connection, join_transaction_mode="create_savepoint")
 
     def end_action(self) -> None:
         self.session.commit()
@@ -144,7 +144,11 @@ class _SessionTransaction(_OnConnection):
 
 
 @contextmanager
-def atomic_transaction(database: Database, seconds: float) -> Iterator[AtomicTransaction]:
+def atomic_transaction(
+    database: Database | sqlalchemy.Engine,
+    seconds: float,
+    make_session: Callable[..., Session] = Session,
+) -> Iterator[AtomicTransaction]:
     for last_try in (False, True):
         with database.connect() as connection:
             try:
@@ -153,7 +157,7 @@ def atomic_transaction(database: Database, seconds: float) -> Iterator[AtomicTra
                 if error.connection_invalidated and not last_try:
                     continue  # It died in the pool, which should not cost an attempt.
                 raise
-            transaction = _SessionTransaction(connection)
+            transaction = _SessionTransaction(connection, make_session)
             try:
                 yield transaction
             finally:
