@@ -56,6 +56,7 @@ def test_an_action_cannot_commit_early(shop, way):
     run = shop.finish("stock.early_commit", ledger, way)
 
     assert (run.state, run.steps["commit_early"].state) == ("compensated", "failed")
+    assert run.steps["commit_early"].error.text == "failed after trying to commit"
     assert shop.journal(ledger) == []
 
 

@@ -1,6 +1,6 @@
 """Calls that time out, but that the provider applies all the same."""
 
-from tests.support.provider import APPLY, REFUSE, ApplyLate
+from tests.support.provider import REFUSE, ApplyLate
 
 
 def test_verify_is_not_believed_while_a_late_effect_can_still_come(shop):
@@ -42,7 +42,7 @@ def test_a_compensation_that_is_safe_if_absent_does_not_overtake_the_slow_call(s
 def test_a_rejection_does_not_clear_the_doubt_of_an_earlier_attempt(shop):
     ledger = shop.ledger()
     ledger.hold("authorize", applied=True)
-    ledger.script("authorize", REFUSE, APPLY)
+    ledger.script("authorize", REFUSE)
 
     run = shop.finish("doubt.authorization", ledger)
 

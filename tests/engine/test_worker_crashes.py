@@ -7,6 +7,7 @@ import time
 import pytest
 
 from sagaflow.testing.processes import wait_until
+from tests.support.database import held_claims
 from tests.support.provider import APPLY, PATIENCE, REFUSE, ApplyLate
 
 RECOVERY_SECONDS = 15
@@ -67,6 +68,25 @@ def test_a_worker_stopped_past_its_lease_overwrites_nothing_and_starts_nothing(d
     assert not run.dead_letters
     assert ledger.effects == ["charge", "pack"]
     assert [call.worker for call in ledger.calls("pack")] == [other.name]
+
+
+def test_a_worker_stopped_between_its_claim_and_its_call_does_not_call(deploy):
+    shop = deploy(lease=2)
+    stopped = shop.worker()
+    ledger = shop.ledger()
+    with held_claims(shop.database_url, "ship") as claim_is_waiting:
+        shop.start("orders.checkout", ledger)
+        wait_until(claim_is_waiting, PATIENCE, "the claim of ship")
+        stopped.signal(signal.SIGSTOP, group=True)
+    shop.worker()
+    assert shop.wait(ledger).state == "parked"
+
+    stopped.signal(signal.SIGCONT, group=True)
+
+    # Its report, that it never called, clears the doubt.
+    shop.wait_for(ledger, lambda run: run.state == "completed", "the run to resume")
+    assert [call.attempt for call in ledger.calls("ship")] == [2]
+    assert ledger.effects == ["charge", "ship"]
 
 
 def test_a_step_that_always_kills_its_process_ends_as_one_dead_letter(deploy):

@@ -68,3 +68,25 @@ def failing_reports(database_url, run_id, action, fault, times=1):
         yield failures
     finally:
         query(database_url, f"DROP FUNCTION public.{name} CASCADE")
+
+
+@contextmanager
+def held_claims(database_url, action):
+    """Keep claims of this action from committing. Yields a function that says if one waits."""
+    name = unique_name("hold")
+    query(
+        database_url,
+        f"""
+        CREATE FUNCTION public.{name}() RETURNS trigger LANGUAGE plpgsql AS $$
+        BEGIN
+            PERFORM pg_advisory_xact_lock(hashtext('{name}'));
+            RETURN NULL;
+        END $$;
+        CREATE TRIGGER {name} AFTER INSERT ON sagaflow.attempt FOR EACH ROW
+        WHEN (NEW.action = {Literal(action).as_string()}) EXECUTE FUNCTION public.{name}();
+        """,
+    )
+    with psycopg.connect(database_url) as holder:
+        holder.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [name])
+        waiting = "SELECT FROM pg_stat_activity WHERE %s = ANY(pg_blocking_pids(pid))"
+        yield lambda: bool(query(database_url, waiting, holder.info.backend_pid))
