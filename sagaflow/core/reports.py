@@ -1,6 +1,6 @@
 """Records how an attempt ended, and notices when that news comes too late (rule 9)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sagaflow.core.catalog import Catalog
 from sagaflow.core.decision import Block
@@ -44,6 +44,20 @@ def record(log: Log, catalog: Catalog, attempt: Attempt, report: Report, now: fl
     if trouble:
         detail = f"{evidence.name} (attempt {attempt.number}) {trouble}"
         block = Block(attempt.ref, evidence.name, Reason.LATE_REPORT, detail)
+        open_letter(log, catalog, block, now, parks=False)
+
+
+def restore(log: Log, catalog: Catalog, mine: Attempt, report: Report, now: float) -> None:
+    """Puts back an attempt whose claim a failover has lost, since its worker knows the outcome."""
+    others = bool(log.attempts_of(mine.ref))
+    attempt = replace(mine, seq=log.next_seq(), outcome=None, end_seq=None)
+    log.index_attempt(attempt)
+    log.changes.claim = attempt
+    _write(log, attempt, report, now)
+    had_effect = report.outcome is Outcome.APPLIED or report.outcome in NO_ANSWER
+    if had_effect and attempt.terms.leaves_doubt and (others or log.state in FINAL):
+        detail = f"{attempt.action} was called, but the database lost that and went on without it"
+        block = Block(attempt.ref, attempt.action, Reason.LATE_REPORT, detail)
         open_letter(log, catalog, block, now, parks=False)
 
 

@@ -13,7 +13,7 @@ from sagaflow.core.definitions import Action
 from sagaflow.core.errors import DatabaseUnavailable, InvalidValue
 from sagaflow.core.log import Attempt, Log, Ref
 from sagaflow.core.plan import name_of
-from sagaflow.core.reports import Report, record
+from sagaflow.core.reports import Report, record, restore
 from sagaflow.core.states import NO_ANSWER, RunState, Side
 from sagaflow.core.text import printable
 from sagaflow.core.verdict import Work
@@ -118,23 +118,23 @@ class Turn:
     def _write(
         self, executor: Executor, report: Report | None, atomic: AtomicTransaction | None = None
     ) -> None:
-        while True:
-            if self._stale:
-                self.loaded = runs.reload(executor, self.loaded)
-            self._stale = True
-            log, now = self.loaded.log, self.loaded.clock.earliest()
-            if report and self.claimed:
-                self._record(log, self.claimed.attempt, report, now, fenced=atomic is not None)
-            claimed, messages = self._plan_next(log, now)
-            alerts = log.changes.alerts
-            if not log.changed or runs.save(executor, self.loaded):
-                break
-        if atomic:
-            try:
+        try:
+            while True:
+                if self._stale:
+                    self.loaded = runs.reload(executor, self.loaded)
+                self._stale = True
+                log, now = self.loaded.log, self.loaded.clock.earliest()
+                if report and self.claimed:
+                    self._record(log, self.claimed.attempt, report, now, fenced=bool(atomic))
+                claimed, messages = self._plan_next(log, now)
+                alerts = log.changes.alerts
+                if not log.changed or runs.save(executor, self.loaded):
+                    break
+            if atomic:
                 atomic.commit()
-            except BaseException:
-                self.loaded.log.saved_version = 0  # What was saved may be gone: read it all again.
-                raise
+        except BaseException:
+            self.loaded.log.saved_version = 0  # What seemed saved may be gone: read it all again.
+            raise
         self._stale = self._first = False
         self.claimed, self._token = claimed, str(uuid4())
         self.engine.send(messages)
@@ -142,13 +142,13 @@ class Turn:
 
     def _record(self, log: Log, mine: Attempt, report: Report, now: float, *, fenced: bool) -> None:
         attempt = log.find(mine)
-        if attempt is None:  # A failover lost the claim. The key is derived, so it is not lost.
-            raise LeaseLost(f"the log of run {self.run_id!r} no longer holds this attempt")
-        if attempt.lost_at is not None:
+        if attempt is None or attempt.lost_at is not None:
             self._ends_at = 0
             if fenced:
                 raise LeaseLost("the attempt's lease lapsed before it could commit")
-        if attempt.end_seq is None:
+        if attempt is None:
+            restore(log, self.engine.catalog, mine, report, now)
+        elif attempt.end_seq is None:
             record(log, self.engine.catalog, attempt, report, now)
 
     def _plan_next(self, log: Log, now: float) -> tuple[Claim | None, list[Message]]:

@@ -191,7 +191,7 @@ def _changes(log: Log) -> dict[str, object]:
         rows["report"] = (
             *(a.seq, a.outcome, a.end_seq, a.ended_at, a.result),
             *(a.error or (None, None)),
-            *(a.retry_after, a.conclusive),
+            *(a.retry_after, a.conclusive, a.id),
         )
     if a := changes.claim:
         rows["claim"] = (

@@ -71,3 +71,39 @@ def test_nothing_is_repeated_when_the_reply_to_a_commit_is_lost(deploy, postgres
     assert shop.journal(ledger) == ["reserve"]
     assert ledger.called == ["charge", "ship"]
     assert [step.attempts for step in run.steps.values()] == [1, 1, 1]
+
+
+def lose_the_claim(shop, ledger):
+    """Leave the run as a replica that had seen only its start would have it."""
+    shop.query("DELETE FROM sagaflow.attempt WHERE run_id = %s", ledger.run_id)
+    shop.query("UPDATE sagaflow.run SET version = 0 WHERE id = %s", ledger.run_id)
+
+
+def test_a_worker_puts_back_an_attempt_that_a_failover_lost(shop):
+    ledger = shop.ledger()
+    hold = ledger.hold("charge")
+    shop.start("orders.pickup", ledger)
+    hold.wait()
+    lose_the_claim(shop, ledger)
+    hold.release()
+
+    run = shop.wait(ledger)
+    assert (run.state, run.dead_letters) == ("completed", ())
+    assert ledger.called == ["charge", "pack"]
+
+
+def test_a_call_repeated_after_a_failover_has_the_same_key_and_is_reported(shop):
+    ledger = shop.ledger()
+    first, second = ledger.hold("charge"), ledger.hold("charge")
+    shop.start("orders.pickup", ledger)
+    first.wait()
+    lose_the_claim(shop, ledger)
+    shop.wake(ledger)
+    assert second.wait().key == first.wait().key
+
+    first.release()
+    run = shop.wait_for(ledger, lambda run: run.dead_letters, "a dead letter")
+    assert run.dead_letters[0].reason == "late_report"
+    second.release()
+    assert shop.wait(ledger).state == "completed"
+    assert ledger.effects == ["charge", "pack"]

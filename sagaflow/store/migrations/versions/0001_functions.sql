@@ -123,14 +123,6 @@ BEGIN
     IF _c ? 'ended' THEN
         INSERT INTO sagaflow.untallied VALUES (_id);
     END IF;
-    IF _c ? 'report' THEN
-        UPDATE sagaflow.attempt SET
-            outcome = _c->'report'->>1, end_seq = (_c->'report'->2)::integer,
-            ended_at = to_timestamp((_c->'report'->3)::float8), result = _c->'report'->>4,
-            error_type = _c->'report'->>5, error_text = _c->'report'->>6,
-            retry_after = (_c->'report'->>7)::float8, conclusive = (_c->'report'->8)::boolean
-        WHERE run_id = _id AND seq = (_c->'report'->0)::integer;
-    END IF;
     IF _c ? 'claim' THEN
         INSERT INTO sagaflow.attempt (
             run_id, seq, id, step, side, kind, action, number, key, terms, queue, worker,
@@ -141,6 +133,18 @@ BEGIN
             (_c->'claim'->>7)::uuid, _c->'claim'->>8, _c->'claim'->>9, _c->'claim'->>10,
             to_timestamp((_c->'claim'->11)::float8), to_timestamp((_c->'claim'->12)::float8)
         );
+    END IF;
+    IF _c ? 'report' THEN
+        UPDATE sagaflow.attempt SET
+            outcome = _c->'report'->>1, end_seq = (_c->'report'->2)::integer,
+            ended_at = to_timestamp((_c->'report'->3)::float8), result = _c->'report'->>4,
+            error_type = _c->'report'->>5, error_text = _c->'report'->>6,
+            retry_after = (_c->'report'->>7)::float8, conclusive = (_c->'report'->8)::boolean
+        WHERE run_id = _id AND seq = (_c->'report'->0)::integer
+        AND id = (_c->'report'->>9)::uuid;
+        IF NOT FOUND THEN -- After a failover the same version can stand for another log.
+            RAISE serialization_failure USING MESSAGE = 'the log no longer holds this attempt';
+        END IF;
     END IF;
     IF _c ? 'wakes' THEN
         DELETE FROM sagaflow.wake WHERE run_id = _id;
