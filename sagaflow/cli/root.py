@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from sagaflow.app.sagaflow import Sagaflow
+from sagaflow.core.catalog import SagaDefinition
 from sagaflow.core.errors import SagaflowError
 from sagaflow.core.text import printable
 
@@ -55,6 +56,14 @@ def current_app() -> Sagaflow:
     if target.app is None:
         target.app = _load((target.path or "").strip())
     return target.app
+
+
+def saga_named(name: str) -> SagaDefinition:
+    sagas = current_app()._catalog.sagas
+    if name.strip() not in sagas:
+        known = ", ".join(sorted(sagas)) or "none"
+        raise click.ClickException(f"There is no saga {name!r}. This application has: {known}.")
+    return sagas[name.strip()]
 
 
 def _load(path: str) -> Sagaflow:

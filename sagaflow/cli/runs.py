@@ -7,7 +7,7 @@ import click
 from sagaflow.app.saga import Saga
 from sagaflow.cli import render
 from sagaflow.cli.parameters import duration, name, parse_json
-from sagaflow.cli.root import current_app, json_option
+from sagaflow.cli.root import current_app, json_option, saga_named
 from sagaflow.core.moves import quote
 from sagaflow.core.states import RunState
 from sagaflow.core.text import printable
@@ -22,11 +22,7 @@ from sagaflow.store import queries
 def start(saga: str, input_json: str, id: str | None, as_json: bool) -> None:
     """Start a run of SAGA, and print its id."""
     app = current_app()
-    sagas = app._catalog.sagas
-    if saga.strip() not in sagas:
-        known = ", ".join(sorted(sagas)) or "none"
-        raise click.ClickException(f"There is no saga {saga!r}. This application has: {known}.")
-    chosen: Saga[Any] = Saga(app, sagas[saga.strip()])
+    chosen: Saga[Any] = Saga(app, saga_named(saga))
     run = chosen.start(parse_json(input_json, "--input"), id=id and id.strip())
     if as_json:
         render.print_json(render.run_document(run))

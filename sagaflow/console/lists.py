@@ -14,6 +14,7 @@ from sagaflow.core.ids import check_id
 from sagaflow.core.states import Reason, RunState
 from sagaflow.store import queries, search
 from sagaflow.store.counts import counts_by_saga_and_state
+from sagaflow.store.database import Database
 
 Word = TypeVar("Word", bound=StrEnum)
 PAGE_SIZE = 50
@@ -22,8 +23,11 @@ _LETTERS_ON_OVERVIEW = 5
 
 class Lists:
     def __init__(self, sagas: Sagaflow) -> None:
-        self._database = sagas._engine.database
-        self._declared = sagas._catalog.sagas
+        self._sagas = sagas
+
+    @property
+    def _database(self) -> Database:
+        return self._sagas._engine.database  # Not before a request: the app may be bound late.
 
     def overview(self) -> str:
         counts = counts_by_saga_and_state(self._database)
@@ -57,7 +61,7 @@ class Lists:
         return render_template(
             "runs.html",
             runs=page,
-            sagas=sorted({*self._declared, *([saga] if saga else [])}),
+            sagas=sorted({*self._sagas._catalog.sagas, *([saga] if saga else [])}),
             states=RunState,
             chosen={"q": prefix, "saga": saga, "state": state},
             after=page[-1].id if more else None,

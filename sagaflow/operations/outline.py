@@ -66,7 +66,7 @@ def _role(log: Log, step: StepStatus) -> str | None:
     pause = plan.pauses.get(name_of(step.name))
     if pause is None:
         return None
-    role = "waits for a signal" if pause.for_signal else "sleeps"
+    role = "waits for a signal" if pause.for_signal else "timer"
     waits = [event for event in log.events_of(Ref(step.name)) if event.type is EventType.WAITING]
     if waits and step.state is StepState.IN_PROGRESS:
         role += f" until {moment(waits[-1].data['until']):%Y-%m-%d %H:%M:%S} UTC"

@@ -1,0 +1,87 @@
+"""A saga's runbook, from its definition and the code that guards the moves."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from sagaflow.core.catalog import Catalog, SagaDefinition
+from sagaflow.core.definitions import Action, Step
+from sagaflow.core.text import span
+from sagaflow.operations.runbook_diagram import diagram
+from sagaflow.operations.runbook_states import DeadEnd, Ending, Explorer
+
+
+@dataclass(frozen=True)
+class Contract:
+    action: str
+    key: str
+    timeout: float
+    settle: float | None
+    attempts: int
+    backoff: tuple[float, float]
+    verify: bool
+    in_a_rollback: str
+
+
+@dataclass(frozen=True)
+class Runbook:
+    saga: str
+    deadline: float | None
+    locks: bool
+    diagram: str
+    contracts: list[Contract]
+    endings: list[Ending]
+    dead_ends: list[DeadEnd]
+
+
+def runbook_of(catalog: Catalog, saga: SagaDefinition) -> Runbook:
+    explored = Explorer(catalog, saga)
+    return Runbook(
+        saga.name,
+        saga.deadline,
+        saga.lock is not None,
+        diagram(catalog, saga.plan),
+        list(_contracts(catalog, saga)),
+        explored.endings,
+        explored.dead_ends,
+    )
+
+
+def _contracts(catalog: Catalog, saga: SagaDefinition) -> Iterator[Contract]:
+    plan = saga.plan
+    for step in filter(None, map(catalog.step, (*plan.steps, *plan.hooks))):
+        if step.name in plan.hooks:
+            first = step.name in plan.on_rollback
+            yield _contract(step, "runs as it begins" if first else "runs once all is undone")
+            continue
+        yield _contract(step, _in_a_rollback(step))
+        if step.undo:
+            absent = ", and is safe if that never happened" if step.undo.safe_if_absent else ""
+            yield _contract(step.undo, f"undoes {step.name}{absent}")
+
+
+def _in_a_rollback(step: Step[Any, Any]) -> str:
+    if step.undo:
+        return f"undone by {step.undo.name}"
+    return "irreversible" if step.terms.irreversible else "harmless: may stand"
+
+
+def _contract(action: Action[Any, Any], in_a_rollback: str) -> Contract:
+    terms = action.terms
+    if terms.atomic:
+        key = "atomic: commits with the log"
+    elif terms.window == math.inf:
+        key = "always safe to repeat"
+    else:
+        key = f"repeats dropped for {span(terms.window)}" if terms.window else "not idempotent"
+    return Contract(
+        action.name,
+        key,
+        terms.timeout,
+        None if terms.atomic else terms.settle,
+        terms.attempts,
+        (min(action.backoff, action.backoff_max), action.backoff_max),
+        action.verifier is not None,
+        in_a_rollback,
+    )

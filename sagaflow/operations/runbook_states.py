@@ -1,0 +1,216 @@
+"""Finds the states that a saga can stop in, by playing it with each fault in turn."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import product
+
+from sagaflow.core.catalog import Catalog, SagaDefinition
+from sagaflow.core.errors import Refused
+from sagaflow.core.log import Ref
+from sagaflow.core.moves import Advice, Move, Standing, advise, standing, target
+from sagaflow.core.plan import EachNode, ParallelNode, Plan, name_of, slot_of
+from sagaflow.core.states import EventType, Reason, RunState, Side
+from sagaflow.core.text import span
+from sagaflow.operations.runbook_play import ITEMS, Fate, Play, Script
+
+_FATES = {
+    Fate.FAILED: "fails",
+    Fate.INDETERMINATE: "stays indeterminate",
+    Fate.UNSTORABLE: "returns a result that cannot be stored",
+}
+
+
+@dataclass(frozen=True)
+class Ending:
+    """Where one fault leads, if nothing else goes wrong and nobody steps in."""
+
+    fault: str
+    state: RunState
+    rollback: tuple[str, ...]
+    standing: Standing
+
+
+@dataclass(frozen=True)
+class Option:
+    move: Move
+    safe: bool
+    reason: str
+    command: str
+    condition: str = ""
+
+
+@dataclass(frozen=True)
+class Case:
+    story: str
+    standing: Standing
+
+
+@dataclass(frozen=True)
+class DeadEnd:
+    """A dead letter, with the same moves in each of its cases."""
+
+    action: str
+    reason: Reason
+    in_doubt: bool
+    during_rollback: bool
+    moves: tuple[Option, ...]
+    cases: list[Case] = field(default_factory=list, compare=False)
+
+
+class Explorer:
+    def __init__(self, catalog: Catalog, saga: SagaDefinition) -> None:
+        self._catalog = catalog
+        self._saga = saga
+        self._endings: dict[tuple[object, ...], Ending] = {}
+        self._dead_ends: dict[DeadEnd, DeadEnd] = {}
+        self._broken: set[tuple[Ref, Standing]] = set()
+        optional = any(ref.side is not Side.STEP for ref in self._forward())
+        # The items of an `each` may overlap like branches.
+        branches = any(isinstance(node, EachNode | ParallelNode) for node in saga.plan.nodes)
+        ways = product(self._faults(), sorted({False, branches}), sorted({False, optional}))
+        for script, ahead, lean in ways:
+            self._explore(replace(script, others_ahead=ahead, lean=lean))
+        self.endings = list(self._endings.values())
+        self.dead_ends = list(self._dead_ends)
+
+    def _faults(self) -> Iterator[Script]:
+        refs = self._forward()
+        for ref in refs:
+            yield from (Script(ref, fate) for fate in self._fates(ref))
+        for ref in (ref for ref in refs if ref.side is Side.STEP):
+            for fate in (Fate.APPLIED, *self._fates(ref)):
+                if fate is not Fate.FAILED:  # That rolls back the same with or without a cancel.
+                    yield Script(ref, fate, cancelled=True)
+
+    def _forward(self) -> list[Ref]:
+        plan = self._saga.plan
+        return list(dict.fromkeys(ref for name in plan.steps for ref in self._refs(plan, name)))
+
+    def _refs(self, plan: Plan, name: str) -> Iterator[Ref]:
+        """The step's actions on the way forward, for the last item of each `each`."""
+        scope = plan.scopes[name]
+        for depth, over in enumerate(scope):
+            yield Ref(slot_of(over, [ITEMS - 1] * depth), Side.ITEMS)
+        slot = slot_of(name, [ITEMS - 1] * len(scope))
+        if self._catalog.action(Ref(slot, Side.CONDITION)):
+            yield Ref(slot, Side.CONDITION)
+        yield Ref(slot)
+
+    def _fates(self, ref: Ref) -> tuple[Fate, ...]:
+        plan = self._saga.plan
+        if pause := plan.pauses.get(name_of(ref.step)):
+            return (Fate.FAILED,) if pause.for_signal else ()
+        action = self._catalog.action(ref)
+        if not (action and action.terms.leaves_doubt):
+            return (Fate.FAILED,)
+        if ref.side is Side.COMPENSATION or ref.step in plan.hooks:
+            return Fate.FAILED, Fate.INDETERMINATE
+        return Fate.FAILED, Fate.INDETERMINATE, Fate.UNSTORABLE
+
+    def _explore(self, script: Script) -> None:
+        try:
+            play = Play(self._catalog, self._saga, script)
+        except Refused:
+            return
+        self._note_ending(play)
+        self._note_dead_end(play)
+        for ref, stood in play.rollback.items():
+            # From one place in a rollback the same follows, whatever set it off.
+            if (ref, stood) not in self._broken:
+                self._broken.add((ref, stood))
+                for fate in self._fates(ref):
+                    broken = replace(script, aftermath=(ref, fate))
+                    self._note_dead_end(Play(self._catalog, self._saga, broken))
+        if play.parked and not script.rolled_back_by_hand:
+            self._explore(replace(script, rolled_back_by_hand=True))
+
+    def _note_ending(self, play: Play) -> None:
+        script = play.script
+        if script.rolled_back_by_hand or (script.cancelled and script.fate is not Fate.APPLIED):
+            return
+        called = tuple(play.evidence(r).name for r in play.rollback if r.side is not Side.CONDITION)
+        ending = Ending(_story(play), play.log.state, called, standing(play.log, play.now))
+        key = (
+            script.ref,
+            script.fate,
+            ending.state,
+            frozenset(called),
+            _unordered(ending.standing),
+        )
+        self._endings.setdefault(key, ending)
+
+    def _note_dead_end(self, play: Play) -> None:
+        log, ref = play.log, target(play.log)
+        if ref is None:
+            return
+        action, stands = play.evidence(ref), standing(log, play.now)
+        found = DeadEnd(
+            _any_item(action.name),
+            next(letter.reason for letter in log.open_letters() if letter.ref == ref),
+            in_doubt=bool(action.doubts()),
+            during_rollback=log.first(EventType.ROLLBACK) is not None,
+            moves=tuple(_options(play, ref, stands)),
+        )
+        cases = self._dead_ends.setdefault(found, found).cases
+        if all(_unordered(case.standing) != _unordered(stands) for case in cases):
+            cases.append(Case(_story(play), stands))
+
+
+def _options(play: Play, ref: Ref, stands: Standing) -> Iterator[Option]:
+    """Asks the guards as the run stops, and again once a window has closed."""
+    action = play.evidence(ref)
+    closes = action.repeat_until() if action.doubts() else play.now
+    later = closes + 0.001 if play.now < closes < float("inf") else play.now
+
+    def option(advice: Advice, condition: str = "") -> Option:
+        reason = advice.reason
+        if advice.move is Move.CLOSE:
+            reason = reason.removesuffix(f" Left standing: {stands}.")
+        for call in action.calls:
+            reason = reason.replace(call.key, "KEY")
+        # True only at the moment of this play.
+        reason = re.sub(
+            r" (This is allowed for another|It could still be applied for) .*", "", reason
+        )
+        reason = re.sub(r"its key was first used .*? ago, and ", "", reason)
+        command = re.sub(r" --seen \d+", "", advice.command)
+        return Option(advice.move, advice.safe, _any_item(reason), command, condition)
+
+    at_first, in_the_end = (advise(play.log, play.catalog, at) for at in (play.now, later))
+    for first, last in zip(at_first, in_the_end, strict=True):
+        if first.safe == last.safe:
+            yield option(last)
+        else:
+            window = action.window()
+            margin = span(action.first_use() + window - closes)
+            yield option(first, f"until {margin} before the key is {span(window)} old")
+            yield option(last, f"from {margin} before the key is {span(window)} old")
+
+
+def _story(play: Play) -> str:
+    script = play.script
+    action = play.evidence(script.ref)
+    if script.cancelled:
+        story = f"The run is cancelled during {action.name}"
+        story += f", which {_FATES[script.fate]}" if script.fate in _FATES else ""
+    else:
+        story = f"{action.name} {_FATES[script.fate] if action.calls else 'times out'}"
+    if script.others_ahead:
+        story += ", with other branches ahead"
+    if script.lean:
+        story += ", with optional steps left out"
+    if script.rolled_back_by_hand:
+        story += "; someone runs compensate"
+    if script.aftermath:
+        ref, fate = script.aftermath
+        story += f"; then {play.evidence(ref).name} {_FATES[fate]}"
+    return story
+
+
+def _any_item(text: str) -> str:
+    return re.sub(r"\[\d+\]", "[i]", text)
+
+
+def _unordered(stands: Standing) -> tuple[frozenset[str], frozenset[str]]:
+    return frozenset(stands.applied), frozenset(stands.in_doubt)
