@@ -77,7 +77,8 @@ class Sweeper:
             logger.info("%d wake-up(s) were lost, and will be sent again.", count)
         elif self._publisher.available:
             for queue, sent_at in wakes.take_probes(self._database):
-                self._publisher.send(Message(PROBE, sent_at, queue))
+                if not self._publisher.send(Message(PROBE, sent_at, queue)):
+                    wakes.hurry_probes(self._database)  # None of them is on its way any more.
         return count
 
     def beat(self) -> int:

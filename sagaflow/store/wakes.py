@@ -29,7 +29,7 @@ RETURNING 1
 """
 
 # The recursion visits one index entry for each queue, however long its backlog is.
-# Probes slow down on a queue that nobody serves, so that they do not pile up in it.
+# The more probes are on their way, the slower new ones follow, so that they cannot crowd a queue.
 _TAKE_PROBES = """
 WITH RECURSIVE oldest AS (
     (SELECT queue, sent_at FROM sagaflow.wake WHERE sent_at IS NOT NULL
@@ -44,7 +44,7 @@ INSERT INTO sagaflow.probe AS p (queue, sent_at)
 SELECT queue, sagaflow.now() FROM oldest
 WHERE sent_at < sagaflow.now() - interval '1.5 s' AND NOT EXISTS (
     SELECT FROM sagaflow.probe WHERE queue = oldest.queue
-    AND sent_at > sagaflow.now() - make_interval(secs => least(2 + unanswered / 10.0, 30))
+    AND sent_at > sagaflow.now() - make_interval(secs => least(2 + unanswered / 2.0, 30))
 )
 ON CONFLICT (queue) DO UPDATE SET sent_at = excluded.sent_at, unanswered = p.unanswered + 1
 WHERE p.sent_at < excluded.sent_at - interval '1 s'
@@ -53,7 +53,9 @@ RETURNING queue, date_part('epoch', sent_at)
 
 _PROBE_ARRIVED = """
 UPDATE sagaflow.probe
-SET drained_to = to_timestamp(%(sent_at)s), arrived_at = sagaflow.now(), unanswered = 0
+SET drained_to = to_timestamp(%(sent_at)s), arrived_at = sagaflow.now(),
+    unanswered = CASE WHEN sent_at > to_timestamp(%(sent_at)s) + interval '0.5 s'
+                      THEN greatest(unanswered - 1, 1) ELSE 0 END
 WHERE queue = %(queue)s AND coalesce(drained_to < to_timestamp(%(sent_at)s), true)
 """
 
