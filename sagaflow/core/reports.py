@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from sagaflow.core.catalog import Catalog
 from sagaflow.core.decision import Block
 from sagaflow.core.evidence import Evidence
-from sagaflow.core.letters import open_letter
+from sagaflow.core.letters import open_letter, resolve_letter
 from sagaflow.core.log import Attempt, Log
 from sagaflow.core.states import FINAL, NO_ANSWER, EventType, Kind, Outcome, Reason, RunState, Side
 from sagaflow.core.text import ErrorInfo
@@ -34,6 +34,9 @@ def record(log: Log, catalog: Catalog, attempt: Attempt, report: Report, now: fl
     trouble = None
     if report.outcome is Outcome.APPLIED:
         trouble = _harm_of_late_success(evidence, attempt, was_applied, ruled_out)
+        for letter in log.open_letters():
+            if (letter.ref, letter.reason) == (attempt.ref, Reason.HOOK_FAILED):
+                resolve_letter(log, letter, now)
     elif (
         report.outcome in NO_ANSWER
         and log.state in FINAL

@@ -16,7 +16,8 @@ class Clock(NamedTuple):
 
     def earliest(self) -> float:
         """For "has enough time passed?"."""
-        return self.reading + (monotonic() - self.answered)
+        # To PostgreSQL's precision, so that a time compares the same once it has been stored.
+        return round(self.reading + (monotonic() - self.answered), 6)
 
     def latest(self) -> float:
         """For "is there still time?"."""

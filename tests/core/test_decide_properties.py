@@ -46,6 +46,8 @@ def check(world):
                 name in log.plan.on_rollback and log.first("rollback")
             )
             assert (state != "pending") == bool(expected), "a hook ran, or did not, out of turn"
+            failed = [letter.ref for letter in log.open_letters() if letter.reason == "hook_failed"]
+            assert not (state == "completed" and (slot, "step") in failed), "a letter is stale"
         elif log.state == "completed" and state != "skipped":
             assert slot in provider.standing | world.passed_over(), "a step is missing"
         if state in ("completed", "compensation_failed"):
