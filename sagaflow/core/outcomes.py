@@ -34,6 +34,14 @@ class TryAgain(Exception):
         return f"after {self.after:g} s" if self.after else ""
 
 
+class NoAnswer(Exception):
+    """Indeterminate like any other error, but the provider has said when to ask again."""
+
+    def __init__(self, reason: str, after: float | None = None) -> None:
+        super().__init__(reason)
+        self.after = after
+
+
 class Applied(Generic[R_co]):
     """`verify` found the effect. `result` is what the action would have returned."""
 

@@ -7,7 +7,7 @@ from sagaflow.core.context import Context
 from sagaflow.core.definitions import Action
 from sagaflow.core.errors import InvalidValue
 from sagaflow.core.log import Log
-from sagaflow.core.outcomes import Applied, NotApplied, Rejected, TryAgain
+from sagaflow.core.outcomes import Applied, NoAnswer, NotApplied, Rejected, TryAgain
 from sagaflow.core.reports import Report
 from sagaflow.core.states import Kind, Outcome
 from sagaflow.core.text import ErrorInfo, describe, span
@@ -56,6 +56,8 @@ def _applied(action: Action[Any, Any], value: object, log: Log) -> Report:
 
 def _raised(action: Action[Any, Any], kind: Kind, error: BaseException) -> Report:
     info = describe(error)
+    if isinstance(error, NoAnswer):
+        return Report(Outcome.ERROR, error=info, retry_after=error.after)
     if isinstance(error, TryAgain):
         outcome = Outcome.TRY_AGAIN if kind is Kind.CALL else Outcome.ERROR
         return Report(outcome, error=info, retry_after=getattr(error, "after", None))

@@ -1,0 +1,1 @@
+"""Charge, refund and verify with Stripe."""

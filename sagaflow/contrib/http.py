@@ -1,0 +1,89 @@
+"""Turns a response from requests or httpx into an attempt's outcome."""
+
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from typing import Any, Protocol, TypeVar
+
+from sagaflow.core.outcomes import NoAnswer, Rejected, TryAgain
+
+__all__ = ["IndeterminateResponse", "check_response"]
+
+_NOT_NOW = (425, 429)
+# 499 is a proxy's "gave up waiting", and says nothing of the server behind it.
+_DOUBTFUL_4XX = (408, 409, 424, 499)
+# After these a client sends the same request again, so the last answer is about that request.
+_RESENT = (307, 308, 401, 407)
+# A Retry-After beyond this is more likely a timestamp or milliseconds than meant.
+_LONGEST_WAIT = 86400.0
+
+
+class _Response(Protocol):
+    @property
+    def status_code(self) -> int: ...
+    @property
+    def headers(self) -> Any: ...
+    @property
+    def history(self) -> Any: ...
+
+
+Response = TypeVar("Response", bound=_Response)
+
+
+class IndeterminateResponse(NoAnswer):
+    """The response does not say whether the request was applied."""
+
+
+def check_response(response: Response, *, accept_202: bool = False) -> Response:
+    """Returns the response of a request that was applied, and raises for any other.
+
+    The errors hold the status alone: URLs, headers and bodies hold secrets, and errors are logged.
+    Pass `accept_202=True` if being queued is the effect that you want, as with an email.
+    """
+    status = getattr(response, "status_code", None)
+    if not isinstance(status, int):
+        raise TypeError(
+            "check_response takes a response from requests or httpx (awaited, if it is async), "
+            f"not {type(response).__name__}."
+        )
+    earlier = [each.status_code for each in response.history]
+    wait = _retry_after(response.headers.get("Retry-After", ""))
+
+    def doubt(why: str) -> IndeterminateResponse:
+        return IndeterminateResponse(f"HTTP {status}{why}", after=wait)
+
+    if any(each not in _RESENT for each in earlier):
+        raise doubt(
+            " came from the page that a redirect led to. Turn redirects off, and use the final URL"
+        )
+    if status == 202 and not accept_202:
+        raise doubt(": queued, but not yet applied. If that is enough, pass accept_202=True")
+    if status == 207:
+        raise doubt(": parts of the request may have failed")
+    if 200 <= status < 300:
+        return response
+    if not 400 <= status < 500 or status in _DOUBTFUL_4XX:
+        raise doubt("")
+    if earlier or _was_retried(response):
+        raise doubt(" answers only the last of several requests. Turn off retries and redirects")
+    if status in _NOT_NOW:
+        raise TryAgain(wait)
+    raise Rejected(f"HTTP {status}")
+
+
+def _was_retried(response: object) -> bool:
+    """By urllib3, beneath requests. A 500 and then a 429 would look like the 429 alone."""
+    retries = getattr(getattr(response, "raw", None), "retries", None)
+    return bool(retries and retries.history)
+
+
+def _retry_after(header: str) -> float | None:
+    header = header.strip()
+    if header.isascii() and header.replace(".", "", 1).isdigit():
+        seconds = float(header)
+    else:
+        try:
+            moment = parsedate_to_datetime(header)
+        except (ValueError, OverflowError):
+            return None
+        seconds = (moment.replace(tzinfo=moment.tzinfo or UTC) - datetime.now(UTC)).total_seconds()
+    return min(seconds, _LONGEST_WAIT) if seconds > 0 else None
