@@ -1,6 +1,7 @@
 """Attaches an engine to its Celery app."""
 
 from typing import Any
+from weakref import WeakMethod
 
 from sagaflow.core.definitions import Action
 from sagaflow.core.errors import ConfigurationError
@@ -15,7 +16,10 @@ def bind(engine: Engine) -> None:
         engine.catalog.subscribe(_refuse)
         return
     engine.celery._has_sagaflow = True
-    engine.catalog.subscribe(Tasks(engine).add)
+    # The Celery app keeps the tasks alive. A catalog may outlive many apps, and must not keep
+    # their connections open.
+    add = WeakMethod(Tasks(engine).add)
+    engine.catalog.subscribe(lambda action: alive(action) if (alive := add()) else None)
     add_worker_step(engine)
 
 

@@ -1,0 +1,6 @@
+from flask_sqlalchemy import SQLAlchemy
+
+from sagaflow.contrib.flask import Sagaflow
+
+db = SQLAlchemy()
+sagas = Sagaflow()

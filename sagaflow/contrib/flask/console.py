@@ -1,0 +1,54 @@
+"""The console as a blueprint, so that the app's own hooks, session and middleware apply to it."""
+
+from collections.abc import Callable
+from io import BytesIO
+from typing import TYPE_CHECKING
+from urllib.parse import urlencode
+from wsgiref.types import WSGIEnvironment
+
+from flask import Blueprint, abort, current_app, request
+from werkzeug import Response
+
+from sagaflow.console import create_app
+from sagaflow.core.errors import ConfigurationError
+
+if TYPE_CHECKING:
+    from sagaflow.contrib.flask.extension import Sagaflow
+
+_USER = "sagaflow.flask_user"
+
+
+def console_blueprint(sagas: "Sagaflow", authorize: Callable[[], str | None]) -> Blueprint:
+    if not callable(authorize):
+        raise ConfigurationError(
+            "The console needs a function that returns the user's name, or None to refuse, "
+            f"not {type(authorize).__name__}."
+        )
+    blueprint = Blueprint("sagaflow", __name__)
+
+    @blueprint.route("/", methods=["GET", "POST"])
+    @blueprint.route("/<path:page>", methods=["GET", "POST"])
+    def console(page: str = "") -> Response:
+        user = current_app.ensure_sync(authorize)()
+        if not user:
+            abort(403)
+        bound = sagas._bound()
+        if bound._console is None:
+            bound._console = create_app(bound, authorize=lambda environ: environ[_USER])
+        return Response.from_app(bound._console, {**_environ_for(page), _USER: user}, buffered=True)
+
+    return blueprint
+
+
+def _environ_for(page: str) -> WSGIEnvironment:
+    prefix = request.script_root + request.path.removesuffix(f"/{page}")
+    # From the form and not the stream, which one of the app's hooks may have read.
+    body = urlencode(list(request.form.items(multi=True))).encode()
+    return {
+        **request.environ,
+        "SCRIPT_NAME": prefix.encode().decode("latin-1"),
+        "PATH_INFO": f"/{page}".encode().decode("latin-1"),
+        "CONTENT_TYPE": "application/x-www-form-urlencoded",
+        "CONTENT_LENGTH": str(len(body)),
+        "wsgi.input": BytesIO(body),
+    }

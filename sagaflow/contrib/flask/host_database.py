@@ -1,0 +1,106 @@
+"""Flask-SQLAlchemy's session, as a caller's transaction and as an atomic action's."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import sqlalchemy
+from sqlalchemy import Connection
+from sqlalchemy.orm import Session
+
+from sagaflow.contrib.flask import fence
+from sagaflow.contrib.flask.uncommitted import WatchedTransaction
+from sagaflow.runtime.engine import Engine
+from sagaflow.store.identity import is_same_database
+from sagaflow.store.transactions import (
+    AtomicTransaction,
+    CallerTransaction,
+    SessionLike,
+    SqlAlchemyTransaction,
+    atomic_transaction,
+)
+
+if TYPE_CHECKING:
+    from flask_sqlalchemy import SQLAlchemy
+
+
+class HostDatabase:
+    """To be used inside its app's context."""
+
+    def __init__(self, db: "SQLAlchemy", engine: Engine) -> None:
+        self._db = db
+        self._engine = engine
+        self._default = db.engines.get(None)
+        for each in db.engines.values():
+            fence.guard(each)
+
+    def owns(self, session: SessionLike) -> bool:
+        scoped = self._db.session
+        return session is scoped or (scoped.registry.has() and session is scoped())
+
+    def transaction(self, *, asked: bool) -> CallerTransaction | None:
+        """The transaction that a write joins, or None if it commits by itself."""
+        session = self._db.session()
+        if fence.is_up():  # The engine sees to this commit.
+            return SqlAlchemyTransaction(session)
+        if asked or (session.in_transaction() and self._shared):
+            return WatchedTransaction(session)
+        return None
+
+    @contextmanager
+    def atomic(self, seconds: float) -> Iterator[AtomicTransaction]:
+        if self._shared is None:
+            opened = atomic_transaction(self._engine.database, seconds)
+        else:
+            opened = atomic_transaction(self._transactional, seconds, self._make_session)
+        with opened as transaction, fence.up():
+            if self._shared is None:
+                yield transaction
+            else:
+                with self._as_db_session(transaction.session):
+                    yield transaction
+
+    def forget_connections(self) -> None:
+        for each in self._db.engines.values():
+            each.dispose(close=False)
+
+    @cached_property
+    def _shared(self) -> sqlalchemy.Engine | None:
+        """The default engine, if it is on the database that holds the saga log."""
+        url = self._engine.settings.database_url.get_secret_value()
+        if self._default and is_same_database(self._default, url, self._engine.database):
+            return self._default
+        return None
+
+    @cached_property
+    def _transactional(self) -> sqlalchemy.Engine:
+        """The host's engine and not ours, for its search path, types and isolation level."""
+        assert self._shared is not None
+        with self._shared.connect() as connection:
+            if getattr(connection.connection.dbapi_connection, "autocommit", False):
+                return self._shared.execution_options(isolation_level="READ COMMITTED")
+        return self._shared
+
+    def _make_session(self, bind: Connection, **options: Any) -> Session:
+        session = self._db.session.session_factory(bind=bind, **options)
+        choose = session.get_bind  # Flask-SQLAlchemy's takes no notice of `bind`.
+
+        def get_bind(*args: Any, **kwargs: Any) -> sqlalchemy.Engine | Connection:
+            chosen = choose(*args, **kwargs)
+            return bind if chosen is self._default else chosen
+
+        session.get_bind = get_bind  # type: ignore[method-assign]
+        return session
+
+    @contextmanager
+    def _as_db_session(self, session: Any) -> Iterator[None]:
+        registry = self._db.session.registry
+        before = registry() if registry.has() else None
+        registry.set(session)
+        try:
+            yield
+        finally:
+            registry.clear()
+            if before is not None:
+                registry.set(before)

@@ -1,0 +1,59 @@
+import os
+
+import pytest
+
+from tests.apps import flask_shop
+from tests.conftest import watch
+from tests.support.database import unique_name
+from tests.support.deployment import Deployment
+
+
+def close(app):
+    with app.app_context():
+        app.extensions["sagaflow"].close()
+        for engine in app.extensions["sqlalchemy"].engines.values():
+            engine.dispose()
+
+
+@pytest.fixture
+def make_app(database_url, broker_url, monkeypatch):
+    """Apps of the Flask shop, with no worker."""
+    for name in [name for name in os.environ if name.startswith(("SAGAFLOW_", "CELERY_"))]:
+        monkeypatch.delenv(name)
+    apps = []
+
+    def make_app(url=database_url, **config):
+        apps.append(flask_shop.create_app(url, broker_url, **config))
+        return apps[-1]
+
+    yield make_app
+    for app in apps:
+        close(app)
+
+
+@pytest.fixture
+def other_database_url(postgres, migrated_template):
+    return postgres.create_database(unique_name("other"), migrated_template)
+
+
+@pytest.fixture(scope="module")
+def deployed(postgres, redis, migrated_template, tmp_path_factory):
+    deployment = Deployment(
+        "tests.apps.flask_shop",
+        database_url=postgres.create_database(unique_name("flask"), migrated_template),
+        broker_url=redis.url(7),
+        logs=tmp_path_factory.mktemp("flask"),
+        lease=2,
+    )
+    deployment.worker()
+    yield deployment
+    with deployment.app.app.app_context(), deployment:
+        close(deployment.app.app)
+
+
+@pytest.fixture
+def site(request, deployed):
+    """The Flask shop with a worker, inside its app context."""
+    with deployed.app.app.app_context():
+        yield watch(request, deployed)
+    deployed.provider.hang_up()

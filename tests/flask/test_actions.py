@@ -1,0 +1,83 @@
+import os
+import signal
+
+import pytest
+
+from sagaflow import RunNotFound
+from tests.apps import flask_shop
+from tests.support.database import query
+from tests.support.provider import PATIENCE
+
+
+def test_actions_verify_when_and_over_each_get_an_app_context(site):
+    run = site.finish("tour", site.ledger())
+    assert run.state == "completed"
+    assert run.result(site.app.greet) == ["corner at corner"]
+    assert run.result(site.app.ship) == "corner"
+
+
+def test_a_kill_between_the_write_and_the_commit_leaves_no_write(site):
+    ledger = site.ledger()
+    hold = ledger.hold("pause")
+    site.start("stock_take", ledger)
+    call = hold.wait()
+    assert site.journal(ledger) == []  # Though the action has called db.session.commit().
+    os.kill(call.pid, signal.SIGKILL)
+    run = site.wait(ledger)
+    assert site.journal(ledger) == ["attempt 2", "CORNER"]
+    assert run.result(site.app.take_stock) == 1
+
+
+def test_no_write_outside_the_transaction_passes_for_atomic(site):
+    for way in flask_shop.ESCAPES:
+        ledger = site.ledger()
+        run = site.finish("escaping", ledger, way)
+        assert (run.state, site.journal(ledger)) == ("compensated", []), way
+        assert site.query("SELECT * FROM audit") == []
+        assert way == "statement" or "another connection" in str(run.steps["escape"].error)
+
+
+def test_a_run_started_by_an_atomic_action_commits_with_it(site):
+    ledger = site.ledger()
+    assert site.finish("parent", ledger).state == "completed"
+    assert site.app.sagas.get(f"{ledger.run_id}-2").wait(PATIENCE).state == "completed"
+    with pytest.raises(RunNotFound):
+        site.app.sagas.get(f"{ledger.run_id}-1")
+
+
+def test_a_step_that_leaves_a_start_uncommitted_does_not_succeed(site):
+    run = site.finish("forgetful", site.ledger())
+    assert run.state == "compensated"
+    assert "NotCommitted" in str(run.steps["forget_commit"].error)
+
+
+def test_a_workers_children_do_not_use_the_connection_that_they_inherited(site):
+    ledgers = [site.ledger(), site.ledger()]
+    holds = [ledger.hold("pause") for ledger in ledgers]
+    for ledger, hold in zip(ledgers, holds, strict=True):
+        site.start("stock_take", ledger)
+        hold.wait()
+    writing = "SELECT DISTINCT pid FROM pg_locks WHERE relation = 'journal'::regclass"
+    assert len(site.query(writing)) == 2
+    for ledger, hold in zip(ledgers, holds, strict=True):
+        hold.release()
+        site.wait(ledger)
+        assert site.journal(ledger) == ["attempt 1", "CORNER"]
+
+
+@pytest.mark.parametrize("level", ["AUTOCOMMIT", "SERIALIZABLE"])
+def test_an_atomic_action_has_the_hosts_engine_options(make_app, database_url, level):
+    query(database_url, "CREATE SCHEMA tenant")
+    options = {"isolation_level": level, "connect_args": {"options": "-c search_path=tenant"}}
+    with make_app(eager=True, SQLALCHEMY_ENGINE_OPTIONS=options).app_context():
+        assert flask_shop.noting.start().wait(PATIENCE).state == "completed"
+    assert query(database_url, "SELECT entry FROM tenant.journal") == [("corner",)]
+
+
+def test_db_session_on_another_database_is_refused_in_an_atomic_action(
+    make_app, database_url, other_database_url
+):
+    with make_app(eager=True, SAGAFLOW_DATABASE_URL=other_database_url).app_context():
+        run = flask_shop.escaping.start("statement").wait(PATIENCE)
+    assert "another connection" in str(run.steps["escape"].error)
+    assert query(database_url, "SELECT * FROM journal") == []

@@ -1,0 +1,131 @@
+import pytest
+from flask import abort
+from sqlalchemy import make_url
+
+from sagaflow import SagaflowError
+from sagaflow.contrib.flask import NotCommitted
+from tests.apps.flask_shop import Entry, db, noting, sagas
+from tests.support.database import query
+
+
+@pytest.fixture
+def stored(database_url):
+    return lambda: [id for (id,) in query(database_url, "SELECT id FROM sagaflow.run ORDER BY id")]
+
+
+def respond(app, view):
+    app.get("/")(lambda: view() or "ok")
+    return app.test_client().get("/")
+
+
+def read_and_start():
+    Entry.query.count()
+    noting.start(id="a")
+
+
+def test_with_no_transaction_open_a_start_commits_by_itself(make_app, stored):
+    with make_app().app_context():
+        noting.start(id="a")
+        assert stored() == ["a"]
+
+
+@pytest.mark.parametrize(("end", "runs"), [("commit", ["a", "b"]), ("rollback", [])])
+def test_a_start_ends_as_the_open_transaction_does(make_app, stored, end, runs):
+    with make_app().app_context():
+        db.session.add(Entry())
+        run = noting.start(id="a")
+        noting.start_many({"b": None})
+        assert stored() == []
+        with pytest.raises(SagaflowError, match="still open"):
+            run.wait(1)
+        getattr(db.session, end)()
+    assert stored() == runs
+
+
+def test_the_same_database_under_another_url_is_joined(make_app, database_url, stored):
+    other_spelling = make_url(database_url).update_query_dict({"connect_timeout": "9"})
+    with make_app(SAGAFLOW_DATABASE_URL=other_spelling).app_context():
+        read_and_start()
+        db.session.rollback()
+    assert stored() == []
+
+
+@pytest.mark.parametrize("host", ["postgresql", "sqlite"])
+def test_a_transaction_on_another_database_is_not_joined(
+    make_app, database_url, other_database_url, stored, host
+):
+    url = other_database_url if host == "postgresql" else "sqlite://"
+    with make_app(url, SAGAFLOW_DATABASE_URL=database_url).app_context():
+        read_and_start()
+        assert stored() == ["a"]
+
+
+def test_a_view_that_never_commits_does_not_report_success(make_app, stored, caplog):
+    assert respond(make_app(), read_and_start).status_code == 500
+    assert "Call db.session.commit()" in caplog.text
+    assert stored() == []
+
+
+def test_a_view_that_fails_keeps_its_own_status(make_app, stored):
+    assert respond(make_app(), lambda: read_and_start() or abort(409)).status_code == 409
+    assert stored() == []
+
+
+def test_the_apps_own_hook_may_commit(make_app, stored):
+    app = make_app()
+    app.after_request(lambda response: db.session.commit() or response)
+    assert respond(app, read_and_start).status_code == 200
+    assert stored() == ["a"]
+
+
+def start_in_savepoint():
+    with db.session.begin_nested():
+        noting.start(id="a")
+
+
+def close_and_commit_something_else():
+    read_and_start()
+    db.session.close()
+    db.session.add(Entry())
+    db.session.commit()
+
+
+def cancel_after_a_read():
+    run = noting.start()
+    Entry.query.count()
+    run.cancel()
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        read_and_start,
+        start_in_savepoint,
+        close_and_commit_something_else,
+        cancel_after_a_read,
+        lambda: noting.start(session=db.session),
+        lambda: noting.start_many([None], session=db.session()),
+    ],
+)
+def test_outside_a_request_the_end_of_the_context_raises(make_app, work):
+    with pytest.raises(NotCommitted), make_app().app_context():
+        work()
+
+
+def test_what_lost_nothing_is_not_reported(make_app, stored):
+    with make_app().app_context():
+        noting.start(id="a")
+        read_and_start()
+        noting.start_many({"a": None})
+        savepoint = db.session.begin_nested()
+        noting.start(id="b")
+        savepoint.rollback()
+    assert stored() == ["a"]
+
+
+def test_in_eager_mode_the_commit_runs_the_saga(make_app):
+    with make_app(eager=True).app_context():
+        read_and_start()
+        db.session.commit()
+        assert sagas.get("a").state == "completed"
+        assert Entry.query.one().entry == "corner"
