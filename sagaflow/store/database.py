@@ -100,6 +100,12 @@ class _Disconnected(Exception):
     pass
 
 
+def lost_a_race(error: Exception) -> bool:
+    """A serialization failure or a deadlock, from any driver, under Django or SQLAlchemy."""
+    cause = error.__cause__
+    return getattr(cause, "sqlstate", getattr(cause, "pgcode", None)) in ("40001", "40P01")
+
+
 def translate(error: Exception) -> SagaflowError:
     cause = getattr(error, "orig", error)
     if isinstance(cause, _SCHEMA_FAULTS):

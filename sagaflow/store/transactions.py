@@ -104,7 +104,11 @@ class SqlAlchemyTransaction(_OnConnection):
     def is_open(self) -> bool:
         if self._transaction is None or not self._transaction.is_active:
             return False
-        return not getattr(self._connection.connection.dbapi_connection, "autocommit", False)
+        return not self.autocommits
+
+    @property
+    def autocommits(self) -> bool:
+        return getattr(self._connection.connection.dbapi_connection, "autocommit", False)
 
     def after_commit(self, callback: Callable[[], object]) -> None:
         session = self._owner

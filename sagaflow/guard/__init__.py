@@ -1,0 +1,18 @@
+"""Makes a service safe to call twice. It needs PostgreSQL only: no Celery app and no worker."""
+
+from sagaflow.guard.errors import KeyInFlight, KeyPruned, KeyReused
+from sagaflow.guard.handlers import GuardedCompensation, GuardedStep, guarded
+from sagaflow.guard.responses import StoredResponse
+from sagaflow.guard.upkeep import migrate, prune
+
+__all__ = [
+    "GuardedCompensation",
+    "GuardedStep",
+    "KeyInFlight",
+    "KeyPruned",
+    "KeyReused",
+    "StoredResponse",
+    "guarded",
+    "migrate",
+    "prune",
+]

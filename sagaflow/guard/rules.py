@@ -1,0 +1,132 @@
+"""Runs a handler once for a key. Outcomes are text here; functions and views give them meaning."""
+
+import inspect
+from collections.abc import Callable
+
+from sagaflow.core.errors import DefinitionError, SagaflowError
+from sagaflow.core.ids import check_id
+from sagaflow.guard.errors import KeyInFlight, KeyPruned, KeyReused
+from sagaflow.guard.transactions import Transaction
+from sagaflow.store import guard_keys
+from sagaflow.store.guard_keys import Key, Row
+
+# With the longest caller and key, this still fits in an index entry.
+_MAX_OPERATION_LENGTH = 100
+
+BARRED = "This step's compensation has already arrived, so the step is refused."
+
+
+class Rejection(Exception):
+    """Rolls the handler's writes back, and stores `outcome`."""
+
+    def __init__(self, outcome: str) -> None:
+        self.outcome = outcome
+
+
+class _OnlyLooking(Exception):
+    pass
+
+
+def check_operation(name: object) -> str:
+    if not isinstance(name, str) or not 0 < len(name) <= _MAX_OPERATION_LENGTH:
+        raise DefinitionError(
+            f"The guard needs the operation's name, of 1 to {_MAX_OPERATION_LENGTH} characters, "
+            'as in ("book-shipment"). Keys are stored under it, so it must never change.'
+        )
+    return check_id(name, "An operation's name")
+
+
+def check_handler(operation: str, handler: Callable[..., object]) -> None:
+    lazy = (inspect.iscoroutinefunction, inspect.isasyncgenfunction, inspect.isgeneratorfunction)
+    if any(test(each) for test in lazy for each in (handler, inspect.unwrap(handler))):
+        raise DefinitionError(
+            f"The handler of {operation!r} is async or a generator, so it would run after the "
+            "guard had returned. Make it a plain def."
+        )
+
+
+def key_of(operation: str, caller: object, key: object) -> Key:
+    return Key(operation, check_id(caller, "The caller"), check_id(key, "A key"))
+
+
+def run_step(
+    transaction: Transaction, key: Key, fingerprint: str, handler: Callable[[], str], *, wait: bool
+) -> Row:
+    return _once(transaction, key, fingerprint, lambda: Row("applied", handler()), wait)
+
+
+def run_compensation(
+    transaction: Transaction,
+    key: Key,
+    step: Key,
+    fingerprint: str,
+    handler: Callable[[str], str],
+    *,
+    wait: bool,
+) -> Row:
+    """`handler` gets the step's outcome, and runs only if the step's effect stands."""
+
+    def undo() -> Row:
+        # Taking the step's own key orders the two, whichever comes first.
+        found = _claim(transaction, step, "", wait)
+        guard_keys.mark_compensated(transaction, step)
+        if found is None or found.state != "applied" or found.compensated:
+            return Row("skipped")
+        return Row("applied", handler(outcome_of(step, found)))
+
+    return _once(transaction, key, fingerprint, undo, wait)
+
+
+def look_up(transaction: Transaction, key: Key) -> Row | None:
+    """A claim that is taken back: a mere read sees neither a call in flight nor a recent one."""
+    try:
+        with transaction.savepoint():
+            found = _claim(transaction, key, "", wait=False)
+            raise _OnlyLooking
+    except _OnlyLooking:
+        return found
+
+
+def outcome_of(key: Key, row: Row) -> str:
+    if row.outcome is None:
+        raise KeyPruned(f"{_spell(key)} was {row.state}, but its outcome has been pruned.")
+    return row.outcome
+
+
+def _once(
+    transaction: Transaction, key: Key, fingerprint: str, act: Callable[[], Row], wait: bool
+) -> Row:
+    with transaction.savepoint():  # Any error takes the claim back too.
+        if found := _claim(transaction, key, fingerprint, wait):
+            if found.state != "barred" and found.fingerprint != fingerprint:
+                raise KeyReused(
+                    f"{_spell(key)} was first used with other parameters. "
+                    "Repeat those exactly, or use a new key for a new request."
+                )
+            return found
+        try:
+            # Recorded inside, so that "applied" cannot outlive writes that are quietly rolled back.
+            with transaction.savepoint():
+                return _record(transaction, key, act())
+        except Rejection as rejection:
+            return _record(transaction, key, Row("rejected", rejection.outcome))
+
+
+def _claim(transaction: Transaction, key: Key, fingerprint: str, wait: bool) -> Row | None:
+    found = guard_keys.claim(transaction, key, fingerprint, wait=wait)
+    if found and found.state == "claimed":
+        raise KeyInFlight(f"{_spell(key)} is in use by a call that has not ended. Try again.")
+    return found
+
+
+def _record(transaction: Transaction, key: Key, row: Row) -> Row:
+    if not guard_keys.record(transaction, key, row):
+        raise SagaflowError(
+            f"The handler of {key.operation!r} ended the transaction that held its key. "
+            "It must neither commit nor roll back: raise an exception instead."
+        )
+    return row
+
+
+def _spell(key: Key) -> str:
+    return f"Key {key.key!r} of {key.operation!r}"

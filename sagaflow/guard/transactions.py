@@ -1,0 +1,71 @@
+"""The receiver's transaction, as the guard needs it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+from sqlalchemy import Connection
+from sqlalchemy.orm import Session, scoped_session
+
+from sagaflow.core.errors import ConfigurationError, SchemaError
+from sagaflow.store.schema import require_schema
+from sagaflow.store.transactions import SessionLike, SqlAlchemyTransaction
+
+_migrated: set[object] = set()
+
+
+class Transaction(ABC):
+    @property
+    @abstractmethod
+    def database(self) -> object:
+        """Equal for transactions on the same database."""
+
+    @abstractmethod
+    def scalar(self, sql: str, parameters: Sequence[object] = ()) -> Any: ...
+
+    @abstractmethod
+    def savepoint(self) -> AbstractContextManager[object]:
+        """Rolls back to here if its block raises."""
+
+
+class _SqlAlchemy(Transaction):
+    def __init__(self, db: SessionLike) -> None:
+        self._db = db
+        self._joined = SqlAlchemyTransaction(db)
+
+    @property
+    def database(self) -> object:
+        return self._joined.database
+
+    def scalar(self, sql: str, parameters: Sequence[object] = ()) -> Any:
+        return self._joined.scalar(sql, parameters)
+
+    def savepoint(self) -> AbstractContextManager[object]:
+        if self._joined.autocommits:
+            raise ConfigurationError(
+                "The guard needs a transaction, and this connection is in AUTOCOMMIT mode, where "
+                "a key and its handler's writes would commit apart. Use another isolation_level."
+            )
+        savepoint = self._db.begin_nested()
+        if not isinstance(self._db, Connection):
+            self._db.connection()  # A session sends SAVEPOINT only once it is asked for this.
+        return savepoint
+
+
+def join(db: object) -> Transaction:
+    if isinstance(db, Session | scoped_session | Connection):
+        db = _SqlAlchemy(db)
+    if not isinstance(db, Transaction):
+        raise TypeError(
+            "The guard takes a SQLAlchemy Session or Connection, or under Django "
+            f"sagaflow.contrib.django.guard.orm, not {type(db).__name__}. "
+            "With an AsyncSession, call it through run_sync()."
+        )
+    if db.database not in _migrated:
+        try:
+            require_schema(db)
+        except SchemaError as error:
+            raise SchemaError(f"{error} Without a saga app: `sagaflow guard migrate`.") from None
+        _migrated.add(db.database)
+    return db

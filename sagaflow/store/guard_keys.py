@@ -1,0 +1,87 @@
+"""The keys of the receiver's guard, read and written in the receiver's own transaction."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from sagaflow.store.database import Database, Executor
+
+State = Literal["claimed", "applied", "rejected", "barred", "skipped"]
+
+_BATCH = 1000
+_THIS_KEY = "(operation, caller, key) = (%s, %s, %s)"
+
+_RECORD = f"""
+UPDATE sagaflow.guard_key SET state = %s, outcome = %s, updated_at = clock_timestamp()
+WHERE {_THIS_KEY} AND state = 'claimed' RETURNING true
+"""
+_COMPENSATE = f"""
+UPDATE sagaflow.guard_key
+SET compensated = true, updated_at = clock_timestamp(),
+    state = CASE state WHEN 'claimed' THEN 'barred' ELSE state END
+WHERE {_THIS_KEY} RETURNING true
+"""
+# Walks the primary key, so that claims need not keep up an index by age.
+_PRUNE = """
+WITH page AS (
+    SELECT operation, caller, key FROM sagaflow.guard_key
+    WHERE (operation, caller, key) > (%(operation)s, %(caller)s, %(key)s)
+    ORDER BY operation, caller, key LIMIT %(limit)s
+), due AS (
+    SELECT operation, caller, key, %(forget)s AND NOT compensated AS goes
+    FROM sagaflow.guard_key k JOIN page USING (operation, caller, key)
+    WHERE updated_at < clock_timestamp() - make_interval(secs => %(age)s)
+      AND (outcome IS NOT NULL OR %(forget)s AND NOT compensated)
+    FOR UPDATE OF k SKIP LOCKED
+), deleted AS (
+    DELETE FROM sagaflow.guard_key
+    WHERE (operation, caller, key) IN (SELECT operation, caller, key FROM due WHERE goes)
+), emptied AS (
+    UPDATE sagaflow.guard_key SET outcome = NULL
+    WHERE (operation, caller, key) IN (SELECT operation, caller, key FROM due WHERE NOT goes)
+)
+SELECT operation, caller, key, (SELECT count(*) FROM due) FROM page
+ORDER BY operation DESC, caller DESC, key DESC LIMIT 1
+"""
+
+
+class Key(NamedTuple):
+    operation: str
+    caller: str
+    key: str
+
+
+@dataclass(frozen=True)
+class Row:
+    state: State
+    outcome: str | None = None
+    fingerprint: str = ""
+    compensated: bool = False
+
+
+def claim(executor: Executor, key: Key, fingerprint: str, *, wait: bool) -> Row | None:
+    """None if the key was free. Either way it is held until the transaction or savepoint ends."""
+    found = executor.scalar(
+        "SELECT sagaflow.guard_claim(%s, %s, %s, %s, %s)", (*key, fingerprint, wait)
+    )
+    return None if found is None else Row(**json.loads(found))
+
+
+def record(executor: Executor, key: Key, row: Row) -> bool:
+    """False if the claim is gone."""
+    return bool(executor.scalar(_RECORD, (row.state, row.outcome, *key)))
+
+
+def mark_compensated(executor: Executor, step: Key) -> None:
+    executor.scalar(_COMPENSATE, step)
+
+
+def prune(database: Database, age: float, *, forget: bool) -> Iterator[int]:
+    """Yields the number of keys that each commit pruned."""
+    options = {"age": age, "forget": forget, "limit": _BATCH}
+    after = Key("", "", "")
+    while rows := database.rows(_PRUNE, {**after._asdict(), **options}):
+        [(*last, count)] = rows
+        after = Key(*last)
+        yield count
