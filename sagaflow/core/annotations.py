@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine
 from types import SimpleNamespace
-from typing import Any, get_args, get_origin, get_type_hints
+from typing import Any, TypeGuard, get_args, get_origin, get_type_hints
 
 from sagaflow.core.errors import DefinitionError
 
@@ -29,6 +29,11 @@ def input_type(function: Callable[..., Any]) -> Any:
     except NameError:  # It may well be imported for the type checker alone.
         return Any
     return arguments[0] if arguments else Any
+
+
+def is_awaitable(value: object) -> TypeGuard[Awaitable[object]]:
+    """Not by its class alone: a framework's proxy has every special method, whatever it wraps."""
+    return isinstance(value, Awaitable) and hasattr(value, "__await__")
 
 
 def _resolve(function: Callable[..., Any], annotation: Any) -> Any:

@@ -1,7 +1,6 @@
 """The function that lists the items of an `each`, and how its items are stored."""
 
 import dataclasses
-import inspect
 import json
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -11,7 +10,7 @@ from typing import Any, get_args, get_origin, get_type_hints
 from pydantic import BaseModel
 
 from sagaflow.core import plain
-from sagaflow.core.annotations import result_type
+from sagaflow.core.annotations import is_awaitable, result_type
 from sagaflow.core.codec import Codec
 from sagaflow.core.definitions import Function, Query, Step
 from sagaflow.core.errors import DefinitionError, InvalidValue
@@ -37,7 +36,7 @@ class Over(Query):
         def list_items(ctx: object) -> object:
             # Here, so that a lazy query runs within the timeout and is retried if it fails.
             items = function(ctx)
-            return items if inspect.isawaitable(items) else _bounded(items)
+            return items if is_awaitable(items) else _bounded(items)
 
         super().__init__(name, list_items, step)
         declared = result_type(function, f"The over= of each({step.name})")

@@ -2,7 +2,6 @@
 
 import asyncio
 import faulthandler
-import inspect
 import signal
 import sys
 import threading
@@ -10,6 +9,7 @@ from collections.abc import Awaitable, Callable
 from time import monotonic
 from types import FrameType
 
+from sagaflow.core.annotations import is_awaitable
 from sagaflow.runtime import celery_internals
 
 _KILL_AFTER = 2  # Seconds past the deadline, for code that a signal cannot interrupt.
@@ -58,7 +58,7 @@ class TimeLimit:
         raise AttemptTimeout
 
     def _finish(self, value: object) -> object:
-        if not inspect.isawaitable(value):
+        if not is_awaitable(value):
             return value
         if self._alarm:
             signal.setitimer(signal.ITIMER_REAL, self._left() + _CANCEL_TIME)

@@ -5,19 +5,25 @@ from collections.abc import Sequence
 from sagaflow.store.database import Database
 
 _RENEW = """
-UPDATE sagaflow.attempt SET lease_until = sagaflow.now() + make_interval(secs => %s)
-WHERE (run_id, seq) IN (
-    SELECT run_id, seq FROM sagaflow.attempt
-    JOIN unnest(%s::text[], %s::integer[]) AS held (run_id, seq) USING (run_id, seq)
-    WHERE outcome IS NULL
-    FOR UPDATE OF attempt SKIP LOCKED
-)
+INSERT INTO sagaflow.renewal
+SELECT *, sagaflow.now() + make_interval(secs => %s) FROM unnest(%s::text[], %s::integer[])
+ON CONFLICT (run_id, seq) DO UPDATE SET until = excluded.until
 """
 
 _EXPIRE = """
+WITH tidied AS (
+    DELETE FROM sagaflow.renewal WHERE (run_id, seq) IN (
+        SELECT run_id, seq FROM sagaflow.renewal WHERE until < (SELECT sagaflow.now())
+        FOR UPDATE SKIP LOCKED
+    )
+)
 SELECT sagaflow.lose(run_id, seq) FROM (
     SELECT a.run_id, a.seq FROM sagaflow.attempt a JOIN sagaflow.run r ON r.id = a.run_id
     WHERE a.outcome IS NULL AND a.lease_until < (SELECT sagaflow.now())
+    AND NOT EXISTS (
+        SELECT FROM sagaflow.renewal
+        WHERE (run_id, seq) = (a.run_id, a.seq) AND until >= (SELECT sagaflow.now())
+    )
     ORDER BY a.lease_until LIMIT %s
     FOR UPDATE OF r SKIP LOCKED
 ) lapsed

@@ -5,8 +5,9 @@ import signal
 
 import pytest
 
-from tests.support.database import DEADLOCK, DROP_CONNECTION, failing_reports
-from tests.support.provider import FAIL_WITH_500, REFUSE
+from sagaflow.testing.processes import wait_until
+from tests.support.database import DEADLOCK, DROP_CONNECTION, failing_reports, query
+from tests.support.provider import FAIL_WITH_500, PATIENCE, REFUSE
 
 
 def test_a_kill_between_the_write_and_the_commit_leaves_only_the_next_attempts_write(shop):
@@ -67,3 +68,21 @@ def test_a_result_that_cannot_be_stored_undoes_the_write_and_fails_the_step(shop
 
     assert (run.state, run.steps["count_stock"].state) == ("compensated", "failed")
     assert shop.journal(ledger) == []
+
+
+@pytest.mark.parametrize("isolation", ["repeatable read", "serializable"])
+def test_a_slow_action_commits_at_any_isolation_level(deploy, database_url, isolation):
+    [(name,)] = query(database_url, "SELECT current_database()")
+    query(database_url, f"ALTER DATABASE {name} SET default_transaction_isolation = '{isolation}'")
+    shop = deploy(lease=2)
+    shop.worker()
+    ledger = shop.ledger()
+    hold = ledger.hold("pause")
+    shop.start("stock.stock_take", ledger)
+    hold.wait()
+    outlasted = "SELECT FROM sagaflow.attempt WHERE lease_until < now() - interval '1 s'"
+    wait_until(lambda: shop.query(outlasted), PATIENCE, "the first lease to have run out")
+    hold.release()
+
+    assert shop.wait(ledger).state == "completed"
+    assert shop.journal(ledger) == ["attempt 1"]

@@ -182,7 +182,9 @@ DECLARE
     _queue text;
 BEGIN
     UPDATE sagaflow.attempt SET outcome = 'lost', lost_at = _now
-    WHERE run_id = _run_id AND seq = _seq AND outcome IS NULL AND (overdue OR lease_until < _now)
+    WHERE run_id = _run_id AND seq = _seq AND outcome IS NULL AND (overdue OR _now > greatest(
+        lease_until, (SELECT until FROM sagaflow.renewal WHERE run_id = _run_id AND seq = _seq)
+    ))
     RETURNING queue INTO _queue;
     IF FOUND THEN
         UPDATE sagaflow.run SET version = version + 1, updated_at = _now WHERE id = _run_id;

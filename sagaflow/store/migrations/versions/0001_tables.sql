@@ -64,6 +64,15 @@ CREATE TABLE sagaflow.attempt (
 );
 CREATE INDEX attempt_running ON sagaflow.attempt (lease_until) WHERE outcome IS NULL;
 
+-- Extends the lease of a slow attempt. Apart from its row, because above READ COMMITTED an atomic
+-- action could not report on a row that was renewed during its transaction.
+CREATE TABLE sagaflow.renewal (
+    run_id text COLLATE "C" NOT NULL,
+    seq integer NOT NULL,
+    until timestamptz NOT NULL,
+    PRIMARY KEY (run_id, seq)
+);
+
 CREATE TABLE sagaflow.event (
     run_id text COLLATE "C" NOT NULL,
     seq integer NOT NULL,
