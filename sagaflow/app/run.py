@@ -124,6 +124,7 @@ class Run:
 
     def wait(self, timeout: float | timedelta | None = None) -> "Run":
         """Returns the run once it has ended or parked, or raises `TimeoutError`."""
+        self._app._before_wait(self)
         if self._written_in and self._written_in.is_open():
             raise SagaflowError(
                 f"Run {self.id!r} was written in a transaction that is still open, so no worker "

@@ -19,6 +19,7 @@ from sagaflow.runtime.binding import bind
 from sagaflow.runtime.engine import Engine
 from sagaflow.settings import SettingArguments, load_settings
 from sagaflow.store import runs, schema
+from sagaflow.store.database import Executor
 from sagaflow.store.transactions import CallerTransaction, SessionLike, SqlAlchemyTransaction
 
 if TYPE_CHECKING:
@@ -93,7 +94,7 @@ class Sagaflow:
         except InvalidValue as error:
             raise RunNotFound(f"There is no such run. {error}") from None
         app = self._bound()
-        return Run(app, runs.load(app._engine.database, id))
+        return Run(app, runs.load(app._reader(), id))
 
     def migrate(self) -> bool:
         """Creates or upgrades the schema, and says whether there was anything to do."""
@@ -112,6 +113,13 @@ class Sagaflow:
     def _bound(self) -> "Sagaflow":
         """What a run stays tied to. A subclass that serves several apps gives the current one."""
         return self
+
+    def _reader(self) -> Executor:
+        """Where `get` reads."""
+        return self._engine.database
+
+    def _before_wait(self, run: Run) -> None:
+        """A framework that knows the caller's transaction raises here if waiting is hopeless."""
 
     def _transaction(self, session: SessionLike | None) -> CallerTransaction | None:
         """The caller's transaction that a write should join."""

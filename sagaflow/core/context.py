@@ -83,6 +83,8 @@ class Context(Generic[In_co]):
     @property
     def db(self) -> "Session":
         """The transaction that commits together with this action's log entry."""
+        if self._db is None and self._attempt.terms.atomic:
+            raise SagaflowError("There is no ctx.db under Django: an atomic action uses the ORM.")
         if self._db is None:
             raise SagaflowError(
                 f"ctx.db is only for actions with atomic=True, and {self._attempt.action!r} is "

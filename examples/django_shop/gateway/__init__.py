@@ -1,0 +1,1 @@
+"""Stands in for a payment provider with a hosted page and a webhook. No money moves."""

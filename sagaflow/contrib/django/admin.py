@@ -1,0 +1,66 @@
+"""Runs and dead letters in the admin. They read through the store, which never counts runs."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django.contrib import admin
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest, HttpResponse
+from django.template.response import TemplateResponse
+from django.urls import URLPattern, path
+
+from sagaflow.contrib.django import admin_lists, admin_run, models
+from sagaflow.core.errors import DatabaseUnavailable, SchemaError
+
+View = Callable[[HttpRequest], HttpResponse]
+
+
+class _ReadOnly(admin.ModelAdmin):  # type: ignore[type-arg]
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: object = None) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: object = None) -> bool:
+        return False
+
+    def page(self, route: str, view: View, name: str) -> URLPattern:
+        def permitted(request: HttpRequest) -> HttpResponse:
+            if not self.has_view_permission(request):
+                raise PermissionDenied
+            request.current_app = self.admin_site.name
+            try:
+                response = view(request)
+            except (DatabaseUnavailable, SchemaError) as error:
+                context = {"title": "Sagas cannot be read", "problem": error}
+                response = TemplateResponse(
+                    request, "admin/sagaflow/base.html", context, status=503
+                )
+            if isinstance(response, TemplateResponse):
+                common: dict[str, Any] = self.admin_site.each_context(request)
+                response.context_data = {
+                    **common,
+                    "opts": self.opts,
+                    **(response.context_data or {}),
+                }
+            return response
+
+        url_name = f"sagaflow_{self.opts.model_name}_{name}"
+        return path(route, self.admin_site.admin_view(permitted), name=url_name)
+
+
+@admin.register(models.Run)
+class RunAdmin(_ReadOnly):
+    def get_urls(self) -> list[URLPattern]:
+        # The id goes in the query: browsers and proxies rewrite paths such as "a//b" and "..".
+        return [
+            self.page("", admin_lists.runs, "changelist"),
+            self.page("show/", admin_run.run_page, "show"),
+        ]
+
+
+@admin.register(models.DeadLetter)
+class DeadLetterAdmin(_ReadOnly):
+    def get_urls(self) -> list[URLPattern]:
+        return [self.page("", admin_lists.dead_letters, "changelist")]

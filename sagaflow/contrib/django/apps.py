@@ -1,0 +1,26 @@
+"""Finds each app's sagas.py, and connects sagaflow to Django's and Celery's signals."""
+
+from celery import signals
+from django.apps import AppConfig
+from django.core import checks
+from django.db.backends.signals import connection_created
+from django.db.models.signals import post_migrate, pre_migrate
+from django.utils.module_loading import autodiscover_modules
+
+from sagaflow.contrib.django import other_databases, sagas, schema
+from sagaflow.contrib.django.checks import check_project
+
+
+class SagaflowConfig(AppConfig):
+    name = "sagaflow.contrib.django"
+    label = "sagaflow"
+    verbose_name = "Sagas"
+
+    def ready(self) -> None:
+        checks.register(check_project, "sagaflow")
+        pre_migrate.connect(schema.upgrade, sender=self)
+        post_migrate.connect(schema.erase_between_tests, sender=self)
+        connection_created.connect(other_databases.watch)
+        connection_created.connect(sagas._on_connection)
+        signals.worker_init.connect(sagas._on_worker_init)
+        autodiscover_modules("sagas")

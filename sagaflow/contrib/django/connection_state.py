@@ -1,0 +1,92 @@
+"""Every use of a Django connection beyond its documented interface. Read this on an upgrade."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import psycopg
+from django.db import Error
+from django.db.backends.base.base import BaseDatabaseWrapper
+from psycopg.pq import TransactionStatus
+
+Connection = BaseDatabaseWrapper
+
+
+def on_event_loop() -> bool:
+    """Django refuses to use a connection there."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
+def depth(connection: Connection) -> int:
+    return len(_blocks(connection))
+
+
+def in_test_case(connection: Connection) -> bool:
+    """Inside the transaction that a TestCase rolls back, which no other connection sees."""
+    return any(block._from_testcase for block in _blocks(connection))
+
+
+def in_transaction(connection: Connection) -> bool:
+    """Whether the program has one open. A TestCase's own does not count."""
+    if connection.in_atomic_block:
+        return not all(block._from_testcase for block in _blocks(connection))
+    return connection.connection is not None and not connection.autocommit
+
+
+def runs_commit_hooks(connection: Connection) -> bool:
+    """Not after set_autocommit(False), when the caller commits by hand."""
+    if connection.in_atomic_block:
+        return connection.commit_on_exit
+    return not in_transaction(connection)
+
+
+def take_commit_hooks(connection: Connection) -> list[Callable[[], object]]:
+    hooks: list[Any] = connection.run_on_commit
+    connection.run_on_commit = []
+    return [function for _, function, _ in hooks]
+
+
+def will_roll_back(connection: Connection) -> bool:
+    return connection.needs_rollback or _status(connection) == TransactionStatus.INERROR
+
+
+def in_mid_query(connection: Connection) -> bool:
+    """A timeout left it waiting for an answer."""
+    return _status(connection) == TransactionStatus.ACTIVE
+
+
+def discard(connection: Connection) -> None:
+    """Ends it whatever state it is in. The server rolls back, and the next query reconnects."""
+    if in_mid_query(connection):
+        with suppress(psycopg.Error):  # Closing alone would leave the query running.
+            connection.connection.cancel_safe(timeout=1)
+    connection.in_atomic_block = False
+    _blocks(connection).clear()
+    with suppress(Error):
+        connection.close()
+    connection.connection = None
+    connection.needs_rollback = False
+
+
+def discard_if_dead(connection: Connection) -> bool:
+    if connection.connection is None or connection.is_usable():
+        return False
+    discard(connection)
+    if pool := getattr(connection, "pool", None):
+        pool.check()  # Whatever ended this one has probably ended the others.
+    return True
+
+
+def _blocks(connection: Any) -> list[Any]:
+    blocks: list[Any] = connection.atomic_blocks
+    return blocks
+
+
+def _status(connection: Connection) -> TransactionStatus | None:
+    driver = connection.connection
+    return driver.info.transaction_status if isinstance(driver, psycopg.Connection) else None

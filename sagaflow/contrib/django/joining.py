@@ -1,0 +1,90 @@
+"""The caller's side: sagaflow's statements go on Django's connection, and never commit it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from django.db import InterfaceError, OperationalError, connections
+
+from sagaflow.contrib.django import connection_state as state
+from sagaflow.contrib.django import other_databases
+from sagaflow.contrib.django.connection_state import Connection
+from sagaflow.store.database import Database, Parameters, translate
+
+
+def fetch(connection: Connection, sql: str, parameters: Parameters = ()) -> list[tuple[Any, ...]]:
+    with connection.cursor() as cursor:
+        cursor.execute(sql, parameters or None)  # type: ignore[arg-type]
+        return [] if cursor.description is None else list(cursor.fetchall())
+
+
+class JoinedConnection:
+    """Also outside a transaction: so a test that forbids queries cannot start a real run."""
+
+    def __init__(self, alias: str, *, eager: bool) -> None:
+        self.database = alias
+        self._eager = eager
+
+    @property
+    def announces_commit(self) -> bool:
+        return state.runs_commit_hooks(self._connection)
+
+    def is_open(self) -> bool:
+        connection = self._connection
+        return state.in_transaction(connection) or (
+            state.in_test_case(connection) and not self._eager
+        )
+
+    def after_commit(self, callback: Callable[[], object]) -> None:
+        if self.is_open():
+            self._connection.on_commit(callback)
+        else:
+            callback()
+
+    def scalar(self, sql: str, parameters: Sequence[object] = ()) -> Any:
+        connection = self._connection
+        if connection.in_atomic_block or state.in_transaction(connection):
+            rows = fetch(connection, sql, parameters)  # Its errors are its owner's to handle.
+        else:
+            rows = _fetch_again_if_dropped(connection, sql, parameters)
+        return rows[0][0] if rows else None
+
+    @property
+    def _connection(self) -> Connection:
+        """Looked up each time, since a Run may be handed to another thread."""
+        return connections[self.database]
+
+
+def joined_connection(alias: str, *, eager: bool) -> JoinedConnection | None:
+    """None on an event loop, where Django has no transactions and sagaflow's pool serves."""
+    if state.on_event_loop():
+        other_databases.refuse_in_atomic_action("a call of sagaflow from a coroutine")
+        return None
+    return JoinedConnection(alias, eager=eager)
+
+
+def _fetch_again_if_dropped(
+    connection: Connection, sql: str, parameters: Parameters
+) -> list[tuple[Any, ...]]:
+    """As on sagaflow's own connections, each of its statements is safe to run twice."""
+    try:
+        try:
+            return fetch(connection, sql, parameters)
+        except (OperationalError, InterfaceError):
+            if not state.discard_if_dead(connection):
+                raise
+            return fetch(connection, sql, parameters)
+    except (OperationalError, InterfaceError) as error:
+        raise translate(error) from None
+
+
+class ProjectDatabase(Database):
+    """sagaflow's own pool, except in a TestCase, whose runs exist only in its transaction."""
+
+    def __init__(self, url: str, pool_size: int, alias: str) -> None:
+        super().__init__(url, pool_size)
+        self._alias = alias
+
+    def rows(self, sql: str, parameters: Parameters = ()) -> list[tuple[Any, ...]]:
+        if not state.on_event_loop() and state.in_test_case(connections[self._alias]):
+            return fetch(connections[self._alias], sql, parameters)
+        return super().rows(sql, parameters)

@@ -1,0 +1,35 @@
+"""Names for the admin's pages and permissions. Runs are read with `sagas.get`, not the ORM."""
+
+from typing import Any
+
+from django.db import models
+
+
+class _NoRows(models.Manager[Any]):
+    """So that dumpdata, and whatever else visits every model, finds nothing to read."""
+
+    def get_queryset(self) -> models.QuerySet[Any]:
+        return super().get_queryset().none()
+
+
+class _Page(models.Model):
+    id: "models.TextField[str, str]" = models.TextField(primary_key=True)
+    objects = _NoRows()
+
+    class Meta:
+        abstract = True
+        managed = False
+        base_manager_name = "objects"
+        default_permissions = ("view",)
+
+
+class Run(_Page):
+    class Meta(_Page.Meta):
+        permissions = (
+            ("cancel_run", "Can cancel run"),
+            ("recover_run", "Can make recovery moves on run"),
+        )
+
+
+class DeadLetter(_Page):
+    pass

@@ -1,0 +1,44 @@
+"""Has `manage.py migrate` run sagaflow's own migrations."""
+
+import sys
+from contextlib import closing
+from typing import TextIO
+
+from django.core.management import CommandError
+from django.db import connections
+
+from sagaflow.contrib.django import conf
+from sagaflow.contrib.django.joining import JoinedConnection
+from sagaflow.core.errors import SagaflowError
+from sagaflow.store import schema
+from sagaflow.store.database import Database
+from sagaflow.store.erasing import erase_runs
+
+
+def upgrade(using: str, verbosity: int, stdout: TextIO = sys.stdout, **_: object) -> None:
+    """On a signal, not in a migration, so that a test database without migrations has it too."""
+    if not _holds_the_log(using):
+        return
+    try:
+        with closing(Database(conf.database_url())) as database:
+            changed = schema.migrate(database)
+    except SagaflowError as error:
+        raise CommandError(f"The sagaflow schema could not be migrated. {error}") from error
+    if changed and verbosity >= 1:
+        stdout.write(f"Upgraded the sagaflow schema to {schema.REVISION}.\n")
+
+
+def erase_between_tests(using: str, **details: object) -> None:
+    """A TransactionTestCase's flush knows only Django's tables, and the next test reuses ids.
+
+    A flush sends post_migrate without a plan. So do data migrations that want their permissions
+    early, which is why this must never act outside a test run.
+    """
+    utilities = sys.modules.get("django.test.utils")
+    testing = utilities is not None and hasattr(utilities._TestState, "saved_data")
+    if testing and "plan" not in details and _holds_the_log(using):
+        erase_runs(JoinedConnection(using, eager=False))
+
+
+def _holds_the_log(alias: str) -> bool:
+    return alias == conf.alias() and connections[alias].vendor == "postgresql"

@@ -1,0 +1,42 @@
+from types import SimpleNamespace
+
+import pytest
+
+from sagaflow.testing.servers import Postgres, Redis
+from tests.conftest import watch
+from tests.django.site import Site
+from tests.support.database import unique_name
+
+
+@pytest.fixture(scope="package")
+def site_postgres():
+    """A test may restart it."""
+    with Postgres(settings={"synchronous_commit": "on"}) as server:
+        yield server
+
+
+@pytest.fixture(scope="package")
+def shared_site(site_postgres, tmp_path_factory):
+    database, logs = site_postgres.create_database("site"), tmp_path_factory.mktemp("site")
+    with Redis() as redis, Site(database, redis.url(), logs) as site:
+        yield site.open()
+
+
+@pytest.fixture
+def site(request, shared_site):
+    """The project, with a web server and a worker that later tests will use too."""
+    watch(request, SimpleNamespace(workers=shared_site.processes))
+    yield shared_site
+    shared_site.provider.hang_up()
+
+
+@pytest.fixture
+def ledger(site):
+    return site.provider.ledger()
+
+
+@pytest.fixture
+def project(postgres, broker_url, tmp_path):
+    """The project on an empty database, with nothing running."""
+    with Site(postgres.create_database(unique_name("django")), broker_url, tmp_path) as site:
+        yield site

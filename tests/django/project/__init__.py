@@ -1,0 +1,1 @@
+"""A Django project that tests run in subprocesses, so that its settings stay there."""

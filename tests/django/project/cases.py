@@ -1,0 +1,195 @@
+"""What a project's own tests would do. `manage.py test` runs these, on a test database."""
+
+import io
+import json
+
+import pytest
+from asgiref.sync import async_to_sync, sync_to_async
+from django.contrib.auth.models import Permission, User
+from django.core.management import CommandError, call_command
+from django.db import connection, transaction
+from django.test import SimpleTestCase, TestCase, TransactionTestCase, override_settings
+
+from sagaflow import DefinitionError, RunNotFound, SagaflowError
+from sagaflow.contrib.django import sagas
+from sagaflow.contrib.django.other_databases import NotAtomic, confined_to
+from tests.django.project.models import Entry
+from tests.django.project.sagas import SAGAS
+
+eager = override_settings(CELERY_TASK_ALWAYS_EAGER=True)
+local = SAGAS["local"]
+
+
+def journal():
+    return list(Entry.objects.order_by("id").values_list("text", flat=True))
+
+
+def command(*arguments):
+    call_command(*arguments, stdout=(output := io.StringIO()))
+    return output.getvalue()
+
+
+class WithoutWorkers(TestCase):
+    def test_the_run_is_visible_and_goes_with_its_savepoint(self):
+        with transaction.atomic():
+            local.start("nothing", id="same")
+            assert sagas.get("same").state == "running"
+            transaction.set_rollback(True)
+        with pytest.raises(RunNotFound):
+            sagas.get("same")
+
+    def test_wait_names_eager_mode(self):
+        with pytest.raises(SagaflowError, match="task_always_eager"):
+            local.start("nothing", id="same").wait(30)
+
+    def test_call_command(self):
+        local.start_many({"a": "nothing", "b": "nothing"})
+        assert {run["id"] for run in json.loads(command("sagaflow", "list", "--json"))} == {
+            "a",
+            "b",
+        }
+        with pytest.raises(CommandError, match="no run 'c'"):
+            command("sagaflow", "show", "c")
+
+    def test_commands_that_visit_every_model(self):
+        local.start("nothing")
+        assert json.loads(command("dumpdata", "sagaflow", "--all")) == []
+        assert "No changes" in command("makemigrations", "sagaflow", "--check")
+
+
+@eager
+class Eager(TestCase):
+    def test_start_runs_the_saga(self):
+        run = local.start("nothing", id="same")
+        assert journal() == ["reserved", "written"]
+        assert run.wait(30).state == "completed"
+
+    def test_rollback(self):
+        assert local.start("reject", id="same").wait(30).state == "compensated"
+        assert journal() == ["reserved", "released"]
+
+    def test_a_view_starts_it_on_commit(self):
+        with self.captureOnCommitCallbacks(execute=True):
+            self.client.get("/start", {"saga": "approval", "id": "same"})
+            assert journal() == []
+        assert journal() == ["reserved"]
+        assert sagas.get("same").signal("approved").wait(30).state == "completed"
+
+    async def test_async(self):
+        await sync_to_async(local.start)("nothing", id="same")
+        assert await Entry.objects.acount() == 2
+
+
+@eager
+class Committing(TransactionTestCase):
+    def test_one(self):
+        assert local.start("nothing", id="same").wait(30).state == "completed"
+        assert journal() == ["reserved", "written"]
+
+    def test_another_with_the_same_id(self):
+        assert local.start("reject", id="same").wait(30).state == "compensated"
+
+    async def test_straight_from_a_coroutine(self):
+        local.start("nothing", id="same")
+        assert await Entry.objects.acount() == 2
+
+    def test_a_transaction_committed_by_hand(self):
+        transaction.set_autocommit(False)
+        try:
+            run = local.start("nothing", id="same")
+            with pytest.raises(SagaflowError, match="still open"):
+                run.wait(30)
+            transaction.rollback()
+        finally:
+            transaction.set_autocommit(True)
+        with pytest.raises(RunNotFound):
+            sagas.get("same")
+
+    def test_an_atomic_action_refuses_a_transaction_around_it(self):
+        with transaction.atomic(), pytest.raises(NotAtomic, match="already open"):
+            sagas._engine.atomic(1).__enter__()
+
+    def test_an_atomic_action_cannot_write_from_another_thread(self):
+        def create():
+            try:
+                Entry.objects.create()
+            finally:
+                connection.close()
+
+        with (
+            confined_to(transaction.get_connection()),
+            pytest.raises(NotAtomic, match="another thread"),
+        ):
+            async_to_sync(sync_to_async(create, thread_sensitive=False))()
+        assert journal() == []
+
+    def test_a_dropped_connection_is_replaced(self):
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT pg_backend_pid()")
+            terminate = "SELECT pg_terminate_backend(%s, 30000)"
+            sagas._engine.database.scalar(terminate, cursor.fetchone())
+        assert local.start("nothing", id="same").wait(30).state == "completed"
+
+
+class WithoutDatabase(SimpleTestCase):
+    def test_no_run_can_start(self):
+        with pytest.raises(AssertionError, match="not allowed"):
+            local.start("nothing")
+
+    def test_an_async_atomic_step_is_refused(self):
+        async def later(ctx): ...
+
+        with pytest.raises(DefinitionError, match="plain def"):
+            sagas.step(atomic=True, harmless=True)(later)
+
+
+class Admin(TestCase):
+    def sign_in(self, *permissions):
+        user = User.objects.create(username="-".join(("ann", *permissions)), is_staff=True)
+        user.user_permissions.set(Permission.objects.filter(codename__in=permissions))
+        self.client.force_login(user)
+
+    def ids(self, query=""):
+        response = self.client.get(f"/admin/sagaflow/run/{query}")
+        return [row.id for row in response.context["rows"]], response.context["next"]
+
+    @eager
+    def test_permissions(self):
+        SAGAS["approval"].start(id="a")
+        page, cancel = "/admin/sagaflow/run/show/?id=a", {"move": "cancel", "seen": 0, "stated": 1}
+        assert "/login/" in self.client.get(page).url
+        self.sign_in()
+        for url in (page, "/admin/sagaflow/run/", "/admin/sagaflow/deadletter/"):
+            assert self.client.get(url).status_code == 403
+        self.sign_in("view_run", "recover_run")
+        self.assertContains(self.client.get(page), "You lack the permission")
+        assert self.client.post(page, cancel).status_code == 403
+        assert self.client.post(page, {"move": "retry", "seen": 0}).status_code == 409
+        self.sign_in("view_run", "cancel_run")
+        assert self.client.post(page, {"move": "retry", "seen": 0}).status_code == 403
+        assert self.client.post(page, {**cancel, "stated": ""}).status_code == 400
+        assert sagas.get("a").state == "running"
+        assert self.client.post(page, cancel).status_code == 302
+        run = sagas.get("a").wait(30)
+        assert run.state == "compensated"
+        assert any("by ann-view_run-cancel_run (admin)" in entry.text for entry in run.history)
+
+    def test_pages_filters_and_search(self):
+        self.sign_in("view_run")
+        started = local.start_many({f"r{number}": "nothing" for number in range(60)})
+        SAGAS["approval"].start(id="r%")
+        for query in ("?saga=local", "?saga=local&q=r", "?saga=local&started=past+hour"):
+            first, link = self.ids(query)
+            second, end = self.ids(link)
+            assert sorted(first + second) == sorted(run.id for run in started)
+            assert not end
+        assert self.ids("?q=r%25")[0] == ["r%"]
+        assert self.ids("?state=parked")[0] == []
+
+    def test_bad_addresses(self):
+        self.sign_in("view_run", "view_deadletter")
+        for url in ("run/?state=x", "run/?q=%00", "deadletter/?after=-1", "deadletter/?reason=x"):
+            self.assertContains(self.client.get(f"/admin/sagaflow/{url}"), "so ignored")
+        assert self.ids("?after=gone")[0] == []
+        for id in ("", "gone", "%00"):
+            assert self.client.get(f"/admin/sagaflow/run/show/?id={id}").status_code == 404

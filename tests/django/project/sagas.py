@@ -1,0 +1,165 @@
+from contextlib import suppress
+from functools import partial
+
+from django.db import IntegrityError, connection, transaction
+
+from sagaflow import Applied, Rejected, each, wait_for
+from sagaflow.contrib.django import sagas
+from tests.django.project.models import Entry
+from tests.support.host import ProviderClient
+
+provider = ProviderClient()
+QUICK = {"backoff": 0.01, "attempts": 2}
+
+
+def write(ctx, text, using="default"):
+    Entry.objects.using(using).create(run_id=ctx.run_id, text=text)
+
+
+def entries(ctx):
+    return list(Entry.objects.filter(run_id=ctx.run_id).values_list("text", flat=True))
+
+
+def sql(statement):
+    with connection.cursor() as cursor:
+        cursor.execute(statement)
+        return cursor.fetchone()[0] if cursor.description else None
+
+
+@sagas.step(atomic=True, **QUICK)
+def reserve(ctx):
+    write(ctx, "reserved")
+
+
+@reserve.compensation(atomic=True)
+def release(ctx):
+    write(ctx, "released")
+
+
+@sagas.step(idempotent=False, irreversible=True, settle=0)
+def charge(ctx) -> str:
+    return provider.call(ctx, "charge")
+
+
+@sagas.step(atomic=True, harmless=True, **QUICK)
+def misbehave(ctx):
+    """Writes, then does what its input names."""
+    write(ctx, "written")
+    MISBEHAVIOURS[ctx.input](ctx)
+
+
+def reject(ctx):
+    raise Rejected("no")
+
+
+def catch_integrity_error(ctx):
+    with suppress(IntegrityError):
+        write(ctx, "written")
+
+
+def catch_in_savepoint(ctx):
+    with suppress(IntegrityError), transaction.atomic():
+        write(ctx, "written")
+
+
+def catch_raw_error(ctx):
+    with suppress(Exception):
+        sql("SELECT 1 / 0")
+
+
+def hide_other_write(ctx):
+    with suppress(Exception):
+        write(ctx, "archived", using="archive")
+
+
+def callbacks(ctx):
+    transaction.on_commit(partial(divmod, 1, 0))
+    transaction.on_commit(lambda: provider.call(ctx, "notify", detail=entries(ctx)))
+
+
+def callbacks_then_reject(ctx):
+    callbacks(ctx)
+    reject(ctx)
+
+
+MISBEHAVIOURS = {
+    "nothing": lambda ctx: None,
+    "reject": reject,
+    "pause": lambda ctx: provider.call(ctx, "pause"),
+    "catch integrity error": catch_integrity_error,
+    "catch in savepoint": catch_in_savepoint,
+    "catch raw error": catch_raw_error,
+    "set rollback": lambda ctx: transaction.set_rollback(True),
+    "commit": lambda ctx: sql("COMMIT"),
+    "leave a block open": lambda ctx: transaction.atomic().__enter__(),
+    "write elsewhere": lambda ctx: write(ctx, "archived", using="archive"),
+    "hide other write": hide_other_write,
+    "read elsewhere": lambda ctx: Entry.objects.using("archive").count(),
+    "use ctx.db": lambda ctx: ctx.db,
+    "callbacks": callbacks,
+    "callbacks then reject": callbacks_then_reject,
+}
+
+
+@sagas.step(atomic=True, harmless=True, timeout=1, backoff=0.01)
+def slow_atomic(ctx):
+    write(ctx, "atomic")
+    if ctx.attempt == 1:
+        with transaction.atomic():
+            sql("SELECT pg_sleep(600)")
+
+
+@sagas.step(idempotent=True, harmless=True, timeout=1, settle=0, backoff=0.01)
+def slow_ordinary(ctx):
+    if ctx.attempt == 1:
+        sql("SELECT pg_sleep(600)")
+    write(ctx, "ordinary")
+
+
+@sagas.step(atomic=True, harmless=True, when=lambda ctx: "reserved" in entries(ctx))
+def note_backend(ctx) -> int:
+    return sql("SELECT pg_backend_pid()")
+
+
+@sagas.step(idempotent=False, harmless=True, attempts=1)
+def lose_connection(ctx) -> int:
+    """Has the provider's reply wait, so that the test can end this connection meanwhile."""
+    backend = sql("SELECT pg_backend_pid()")
+    provider.call(ctx, "pause", detail=backend)
+    return backend
+
+
+@sagas.step(idempotent=False, irreversible=True, settle=0, attempts=1)
+def ship(ctx):
+    write(ctx, "shipped")
+    provider.call(ctx, "ship")
+
+
+@ship.verify
+def find_shipment(ctx):
+    return Applied(None) if "shipped" in entries(ctx) else None
+
+
+@sagas.step(atomic=True, harmless=True)
+def first_backend(ctx) -> int:
+    return sql("SELECT pg_backend_pid()")
+
+
+@sagas.step(idempotent=True, harmless=True)
+def second_backend(ctx) -> int:
+    return sql("SELECT pg_backend_pid()")
+
+
+SAGAS = {
+    name: sagas.saga(name, steps)
+    for name, steps in {
+        "checkout": reserve | charge,
+        "local": reserve | misbehave,
+        "atomic": misbehave,
+        "approval": reserve | wait_for("approved", timeout=600),
+        "slow": slow_atomic | slow_ordinary,
+        "queries": reserve | each(note_backend, over=entries),
+        "backends": first_backend | second_backend,
+        "dropped": lose_connection | ship,
+    }.items()
+}

@@ -1,0 +1,57 @@
+"""The admin in a browser. Its permissions and lists are tested in project/cases.py."""
+
+from playwright.sync_api import expect
+
+from tests.support.database import unique_name
+from tests.support.provider import APPLY_THEN_LOSE_REPLY, FAIL_WITH_500
+
+
+def test_an_operator_recovers_a_parked_run(site, page, tmp_path):
+    ledger = site.provider.ledger(unique_name("../<b>é ?#&%2F//"))
+    ledger.script("charge", FAIL_WITH_500, APPLY_THEN_LOSE_REPLY)
+    assert site.finish("checkout", ledger).state == "parked"
+    account = ("--no-input", "--username=olga", "--email=olga@example.com")
+    site.manage("createsuperuser", *account, DJANGO_SUPERUSER_PASSWORD="secret")
+
+    page.goto(f"{site.server.url}/admin/")
+    page.get_by_label("Username").fill("olga")
+    page.get_by_label("Password").fill("secret")
+    page.get_by_role("button", name="Log in").click()
+    page.get_by_role("link", name="Dead letters").click()
+    page.get_by_role("link", name="indeterminate", exact=True).click()
+    page.get_by_label("A whole run id").fill(ledger.run_id)
+    page.get_by_role("button", name="Search").click()
+    page.screenshot(path=tmp_path / "dead_letters.png")
+    page.get_by_role("link", name=ledger.run_id).click()
+    expect(page.get_by_role("heading", level=1)).to_have_text(ledger.run_id)
+    expect(page.get_by_role("button", name="Retry")).to_be_disabled()
+    expect(page.locator("#steps")).to_contain_text(ledger.calls("charge")[0].key)
+    page.screenshot(path=tmp_path / "run.png", full_page=True)
+
+    # From a second tab the run is tried again, and parks again: the first tab is out of date.
+    other = page.context.new_page()
+    other.goto(page.url)
+    make_move(other, "It was not applied")
+    expect(other.get_by_text("Recorded")).to_be_visible()
+    assert (site.wait(ledger).state, ledger.effects) == ("parked", ["charge"])
+    make_move(page, "It was not applied")
+    expect(page.get_by_role("alert")).to_contain_text("moved on")
+
+    make_move(page, "It was applied", Result="charge-1")
+    expect(page.get_by_role("alert")).to_contain_text("not JSON")
+    make_move(page, "It was applied", Result='"charge-1"', Note="<i>on the statement</i>")
+    expect(page.locator("#timeline")).to_contain_text("by olga (admin): <i>on the statement</i>")
+    assert (site.wait(ledger).state, ledger.effects) == ("completed", ["charge"])
+
+    page.locator(".breadcrumbs").get_by_role("link", name="Runs").click()
+    page.get_by_role("link", name="completed", exact=True).click()
+    expect(page.get_by_role("link", name=ledger.run_id)).to_be_visible()
+    page.screenshot(path=tmp_path / "runs.png")
+
+
+def make_move(page, label, **fields):
+    form = page.get_by_role("form", name=label)
+    form.get_by_role("checkbox").first.check()
+    for name, value in fields.items():
+        form.get_by_label(name).fill(value)
+    form.get_by_role("button").click()
