@@ -14,7 +14,11 @@ from tests.support.database import unique_name
 PACKAGE = Path(sagaflow.__file__).parent
 POOLED = {
     "CONN_HEALTH_CHECKS": True,
-    "OPTIONS": {"pool": {"min_size": 1}, "server_side_binding": True, "sslmode": "disable"},
+    "OPTIONS": {
+        "pool": {"min_size": 1, "max_size": 3},
+        "server_side_binding": True,
+        "sslmode": "disable",
+    },
 }
 
 

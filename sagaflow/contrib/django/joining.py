@@ -66,6 +66,7 @@ def _fetch_again_if_dropped(
     connection: Connection, sql: str, parameters: Parameters
 ) -> list[tuple[Any, ...]]:
     """As on sagaflow's own connections, each of its statements is safe to run twice."""
+    borrowed = connection.connection is None and connection.settings_dict["OPTIONS"].get("pool")
     try:
         try:
             return fetch(connection, sql, parameters)
@@ -75,6 +76,9 @@ def _fetch_again_if_dropped(
             return fetch(connection, sql, parameters)
     except (OperationalError, InterfaceError) as error:
         raise translate(error) from None
+    finally:
+        if borrowed:  # A thread that serves no Django request, as in the console, would keep it.
+            connection.close()
 
 
 class ProjectDatabase(Database):

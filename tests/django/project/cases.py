@@ -2,6 +2,7 @@
 
 import io
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from asgiref.sync import async_to_sync, sync_to_async
@@ -122,6 +123,17 @@ class Committing(TransactionTestCase):
         ):
             async_to_sync(sync_to_async(create, thread_sensitive=False))()
         assert journal() == []
+
+    def test_threads_outside_a_request_do_not_drain_the_pool(self):
+        def read():
+            sagas.get("same")
+            held = connection.connection is not None
+            connection.close()
+            return held
+
+        local.start("nothing", id="same")
+        with ThreadPoolExecutor(1) as thread:
+            assert thread.submit(read).result() == (connection.pool is None)
 
     def test_a_dropped_connection_is_replaced(self):
         with connection.cursor() as cursor:
