@@ -1,0 +1,242 @@
+"""Runs a saga under every schedule of faults, and has the test's check judge each end."""
+
+import inspect
+import logging
+import random
+import re
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from unittest.mock import patch
+from uuid import UUID
+
+from sagaflow.app.run import Run
+from sagaflow.app.saga import Saga
+from sagaflow.core.definitions import Action
+from sagaflow.core.errors import ConfigurationError
+from sagaflow.runtime import turn
+from sagaflow.testing import faults, scene
+from sagaflow.testing.failures import (
+    ExplorationFailed,
+    Problem,
+    account,
+    failed_check,
+    own_failure,
+)
+from sagaflow.testing.faults import Schedule
+from sagaflow.testing.injecting import Injector, Visit
+from sagaflow.testing.kit import Kit
+from sagaflow.testing.search import search
+
+if TYPE_CHECKING:
+    from pytest_sagaflow import RunningTest
+
+In = TypeVar("In")
+_ENDS = ("completed", "compensated", "parked")
+_NOT_RESET = "Something is left over between schedules: put it back in a function passed as reset=."
+
+
+@dataclass
+class Exploration:
+    saga: str
+    ends: Counter[str] = field(default_factory=Counter)
+    """How many schedules ended in each state."""
+    unreached: list[str] = field(default_factory=list)
+    """The actions and verifies whose code no schedule ran."""
+
+    @property
+    def schedules(self) -> int:
+        return self.ends.total()
+
+    def __str__(self) -> str:
+        ends = ", ".join(f"{self.ends[end]} {end}" for end in _ENDS if self.ends[end])
+        never = f"; never ran {', '.join(self.unreached)}" if self.unreached else ""
+        plural = "" if self.schedules == 1 else "s"
+        return f"{self.saga} passed {self.schedules} schedule{plural} ({ends}){never}"
+
+
+def explore(
+    saga: Saga[In],
+    input: In | None = None,
+    *,
+    check: Callable[[Run], bool | None],
+    depth: int = 1,
+    signals: Mapping[str, object] | None = None,
+    reset: Callable[[], object] | None = None,
+    expect: Literal["completed", "compensated", "parked"] = "completed",
+    may_fail: Iterable[Action[Any, Any]] = (),
+    id: str = "explored",
+    replay: str | None = None,
+) -> Exploration:
+    """Runs the saga under every `depth` faults, and calls `check(run)` at each end.
+
+    The test database and fake providers are put back between schedules, and `reset()` is called
+    before each. Raises `ExplorationFailed` for the shortest schedule that goes wrong.
+    """
+    __tracebackhide__ = True
+    signals, may_fail = dict(signals or {}), list(may_fail)
+    _require_sense(saga, check, depth, signals, expect, may_fail)
+    test: RunningTest | None = getattr(sys.modules.get("pytest_sagaflow"), "running", None)
+    asked = test.begin_exploration() if test else None
+    only = asked if replay is None else replay
+    with nullcontext(Kit._open) if Kit._open else Kit() as kit:
+        assert kit
+        names = {action.name for action in may_fail}
+        explorer = _Explorer(kit, saga, input, id, check, signals, reset, expect, names)
+        try:
+            found = explorer.all(depth) if only is None else explorer.one(faults.read(only))
+        except _WentWrong as wrong:
+            text = faults.write(wrong.schedule)
+            again = test.replay_command(text) if test else f"explore(..., replay={text!r})"
+            tally = f"Schedules that passed before it: {explorer.found.schedules}. To replay it:"
+            failure = ExplorationFailed(f"{wrong}\n{tally}\n  {again}", text)
+            raise failure from wrong.cause if only else None
+    if test:
+        test.report(str(found))
+    return found
+
+
+class _WentWrong(Exception):
+    def __init__(self, text: str, schedule: Schedule, cause: BaseException | None) -> None:
+        super().__init__(text)
+        self.schedule, self.cause = schedule, cause
+
+
+@dataclass
+class _Explorer:
+    kit: Kit
+    saga: Saga[Any]
+    input: object
+    id: str
+    check: Callable[[Run], object]
+    signals: Mapping[str, object]
+    reset: Callable[[], object] | None
+    expect: str
+    may_fail: set[str]
+
+    def __post_init__(self) -> None:
+        self.found = Exploration(self.saga.name)
+        self._checkpoint = self.kit._store.checkpoint()
+        self._ran: set[str] = set()
+
+    def one(self, schedule: Schedule) -> Exploration:
+        self._play(schedule, "Check its names and attempt numbers.")
+        return self.found
+
+    def all(self, depth: int) -> Exploration:
+        with _quiet():
+            search(self._play_next, depth)
+        self.found.unreached = [name for name in _code_of(self.saga) if name not in self._ran]
+        return self.found
+
+    def _play_next(self, schedule: Schedule) -> list[Visit]:
+        visits = self._play(schedule, _NOT_RESET)
+        if not schedule:  # Twice, or the first fault would take the blame for what is left over.
+            try:
+                self._play(schedule, _NOT_RESET)
+            except _WentWrong as wrong:
+                raise ConfigurationError(
+                    f"The saga passed once, and not a second time. {_NOT_RESET}\n{wrong}"
+                ) from None
+            self.found.ends[self.expect] -= 1
+        return visits
+
+    def _play(self, schedule: Schedule, advice: str) -> list[Visit]:
+        kit, worker = self.kit, self.kit._worker
+        with self._checkpoint.restoring(), scene.playing(kit._clock) as played, _same_jitter():
+            if self.reset:
+                self.reset()
+            run = self.saga.start(self.input, id=self.id)
+            injector = Injector(run, schedule, self.signals, kit._store.database, kit._clock)
+            with patch.multiple(worker, injector=injector, calls=[]):
+                worker.finish(run.id, injector.at_rest)
+                late = max((each._still_to_land() for each in played.providers), default=0)
+                if late > 0:
+                    kit._clock.move_to(kit._clock.now() + late + 0.01)
+                run, visits = run._app.get(run.id), injector.visits
+                if missed := injector.missed():
+                    raise ConfigurationError(
+                        f"Schedule {faults.write(schedule)} never came to where {missed[0]}. "
+                        f"{advice}"
+                    )
+                problem = (
+                    own_failure(run, visits, self.may_fail)
+                    or (None if schedule else self._unexpected(run))
+                    or failed_check(self.check, run)
+                )
+            if problem:
+                text = f"{account(schedule, run, visits, played.providers)}\n{problem.text}"
+                raise _WentWrong(text, schedule, problem.cause)
+        self.found.ends[run.state.value] += 1
+        self._ran |= {re.sub(r"\[\d+]", "", visit.site.name) for visit in visits if visit.report}
+        return visits
+
+    def _unexpected(self, run: Run) -> Problem | None:
+        """A saga that fails at its first step would pass most checks under every fault."""
+        if run.state == self.expect:
+            return None
+        why = f" ({run.failure.step}: {run.failure.reason})" if run.failure else ""
+        unsent = [name for name in self.saga._definition.waits if name not in self.signals]
+        fix = f"Pass signals={{{unsent[0]!r}: ...}}" if unsent else "Fix the input or the set-up"
+        return Problem(
+            f"It should have ended {self.expect}{why}. "
+            f"{fix}, or if this is meant, pass expect={run.state.value!r}."
+        )
+
+
+def _require_sense(
+    saga: object,
+    check: object,
+    depth: object,
+    signals: Mapping[str, object],
+    expect: str,
+    may_fail: list[Any],
+) -> None:
+    if not isinstance(saga, Saga):
+        raise ConfigurationError(f"explore takes what sagas.saga(...) returns, not {saga!r}.")
+    if not callable(check):
+        raise ConfigurationError(f"check must be a function of the run, not {check!r}.")
+    try:
+        inspect.signature(check).bind(None)
+    except TypeError:
+        raise ConfigurationError("check must be a function of one argument, the run.") from None
+    if type(depth) is not int or depth < 1:
+        raise ConfigurationError(f"depth must be a whole number from 1, not {depth!r}.")
+    if expect not in _ENDS:
+        raise ConfigurationError(f"expect must be one of {', '.join(_ENDS)}, not {expect!r}.")
+    if not all(isinstance(action, Action) for action in may_fail):
+        raise ConfigurationError("may_fail takes steps and compensations, not their names.")
+    waits = saga._definition.waits
+    for name in signals.keys() - waits.keys():
+        raise ConfigurationError(
+            f"Saga {saga.name!r} has no wait_for({name!r}). It takes: {', '.join(waits) or 'none'}."
+        )
+
+
+def _code_of(saga: Saga[Any]) -> Iterator[str]:
+    plan = saga._definition.plan
+    for name in (*plan.steps, *plan.hooks):
+        step = saga._app._catalog.step(name)
+        for action in (step, step and step.undo):
+            if action:
+                yield action.name
+                if action.verifier:
+                    yield f"{action.name}.verify"
+
+
+def _same_jitter() -> AbstractContextManager[object]:
+    """Backoff takes its jitter from attempts' ids, and a replay must go the same way."""
+    ids = random.Random(0)
+    return patch.object(turn, "uuid4", lambda: UUID(int=ids.getrandbits(128), version=4))
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Hundreds of injected faults would bury the one that matters. A replay logs as usual."""
+    with ExitStack() as stack:
+        for name in ("sagaflow", "celery.app.trace"):
+            stack.enter_context(patch.object(logging.getLogger(name), "disabled", True))
+        yield

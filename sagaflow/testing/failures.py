@@ -1,0 +1,116 @@
+"""Judges how a schedule ended, and puts a failure in words."""
+
+import inspect
+import traceback
+from collections.abc import Callable, Collection, Iterable
+from itertools import groupby
+from typing import NamedTuple
+
+from sagaflow.app.run import Run
+from sagaflow.core.errors import ConfigurationError
+from sagaflow.core.evidence import Evidence
+from sagaflow.core.states import Kind, Outcome, Side
+from sagaflow.testing.faults import Schedule
+from sagaflow.testing.injecting import Visit
+from sagaflow.testing.provider import FakeProvider
+from sagaflow.testing.scene import ReplyLost
+
+_SAID_NO = (Outcome.REJECTED, Outcome.TRY_AGAIN)
+
+
+class ExplorationFailed(AssertionError):
+    """`schedule` is what `explore(..., replay=)` takes."""
+
+    def __init__(self, message: str, schedule: str = "none") -> None:
+        super().__init__(message)
+        self.schedule = schedule
+
+
+class Problem(NamedTuple):
+    text: str
+    cause: BaseException | None = None
+
+
+def failed_check(check: Callable[[Run], object], run: Run) -> Problem | None:
+    try:
+        answer = check(run)
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # What pytest.fail raises is not an Exception.
+        return Problem(f"The check failed: {_in_words(error)}", error)
+    if inspect.iscoroutine(answer) or inspect.isgenerator(answer):
+        answer.close()
+    if answer is not None and not isinstance(answer, bool):
+        raise ConfigurationError(
+            f"check returned a {type(answer).__name__}, which would always pass. Make it a plain "
+            "function that asserts, or that returns True or False."
+        )
+    return Problem("The check returned False.") if answer is False else None
+
+
+def own_failure(run: Run, visits: list[Visit], may_fail: Collection[str]) -> Problem | None:
+    """An action that was given up over an error that nobody injected.
+
+    Parking is safe, so a check on the effects passes it. But a person would be woken for a bug.
+    """
+    log = run._log
+    last = {visit.site.name: visit for visit in visits}
+    for name, visit in last.items():
+        attempt, report = visit.attempt, visit.report
+        if not (attempt and report and report.error) or attempt.action in may_fail:
+            continue
+        if visit.fault or isinstance(visit.error, ReplyLost):
+            continue
+        if Evidence(log, attempt.ref, None, run._now).success():
+            continue
+        went_through = attempt.kind is Kind.CALL and any(
+            each.site.name == name and each.report and each.report.outcome is Outcome.APPLIED
+            for each in visits
+        )
+        if went_through and not attempt.terms.atomic:
+            what = "is declared idempotent, but it fails when it is repeated"
+            fix = 'Have it take "already done" as success'
+        elif report.outcome not in _SAID_NO or attempt.ref.side is Side.COMPENSATION:
+            what, fix = "fails by itself, with no fault injected there", "Fix that"
+        else:
+            continue  # A step may say no.
+        error = _in_words(visit.error) if visit.error else report.error
+        return Problem(
+            f"{name} {what}: {error}\n{fix}, or if this is meant, pass "
+            f"may_fail=[{attempt.action}].",
+            visit.error,
+        )
+    return None
+
+
+def account(
+    schedule: Schedule, run: Run, visits: list[Visit], providers: Iterable[FakeProvider]
+) -> str:
+    if schedule:
+        lines = [f"Saga {run.saga!r} goes wrong when:"]
+        lines += [f"  {number}. {strike}" for number, strike in enumerate(schedule, 1)]
+    else:
+        lines = [f"Saga {run.saga!r} goes wrong with no fault at all."]
+    lines.append(f"Attempts: {_listed(map(_marked, visits))}")
+    if effects := sorted((e for p in providers for e in p.ledger), key=lambda e: e.at):
+        lines.append(f"Effects:  {_listed(effect.operation for effect in effects)}")
+    letters = [letter.detail for letter in run.dead_letters if letter.resolved_at is None]
+    lines.append(f"The run:  {'; '.join([run.state, *letters])}")
+    return "\n".join(lines)
+
+
+def _marked(visit: Visit) -> str:
+    note = visit.fault or (visit.report and visit.report.error and visit.report.error.type)
+    return f"{visit.site.name} ({note})" if note else visit.site.name
+
+
+def _listed(names: Iterable[str]) -> str:
+    """Twenty attempts in a row read better as a count."""
+    groups = [(name, len(list(same))) for name, same in groupby(names)]
+    return ", ".join(f"{name} x{n}" if n > 2 else ", ".join([name] * n) for name, n in groups)
+
+
+def _in_words(error: BaseException) -> str:
+    if isinstance(error, AssertionError):  # Outside pytest a bare assert has no text.
+        return str(error) or traceback.extract_tb(error.__traceback__)[-1].line or "assert"
+    return f"{type(error).__name__}: {error}"

@@ -1,0 +1,111 @@
+"""The faults that `explore` injects, where each can strike, and how a schedule is written."""
+
+import math
+import re
+from enum import StrEnum
+from typing import Any, NamedTuple
+from urllib.parse import quote, unquote
+
+from sagaflow.core.definitions import Action
+from sagaflow.core.errors import ConfigurationError
+from sagaflow.core.states import Kind
+
+
+class Fault(StrEnum):
+    REJECT = "reject"
+    LOST_REPLY = "lost-reply"
+    CRASH_BEFORE = "crash-before"
+    CRASH_AFTER = "crash-after"
+    FAILED_WRITE = "failed-write"
+    LATE_EFFECT = "late-effect"
+    LATE_REPEAT = "late-repeat"
+    LAPSED_WINDOW = "lapsed-window"
+    DOWN = "down"
+    NO_REPLIES = "no-replies"
+    CANCEL = "cancel"
+    NO_SIGNAL = "no-signal"
+
+
+LASTING = (Fault.DOWN, Fault.NO_REPLIES)  # They strike every later attempt too.
+_WORDS = {
+    Fault.REJECT: "{} is rejected",
+    Fault.LOST_REPLY: "{} goes through, but its reply is lost",
+    Fault.CRASH_BEFORE: "the worker dies just before it calls {}",
+    Fault.CRASH_AFTER: "the worker dies after it calls {}, before that is recorded",
+    Fault.FAILED_WRITE: "{} is called, and the first write of that to the log fails",
+    Fault.LATE_EFFECT: "{} gets no reply, and takes effect just within its settle time",
+    Fault.LATE_REPEAT: (
+        "the worker dies after it calls {}, and the repeat comes as late as idempotent= allows"
+    ),
+    Fault.LAPSED_WINDOW: "the worker dies after it calls {}, and none is back within its window",
+    Fault.DOWN: "no call of {} gets through, or gets a reply",
+    Fault.NO_REPLIES: "every call of {} goes through, but no reply comes back",
+    Fault.CANCEL: "the run is cancelled during {}",
+    Fault.NO_SIGNAL: "the signal {} never comes",
+}
+
+
+class Site(NamedTuple):
+    """One attempt of an action or its verify, or one sleep or wait."""
+
+    name: str
+    number: int = 1
+
+    def __str__(self) -> str:
+        return self.name if self.number == 1 else f"{self.name} (attempt {self.number})"
+
+
+class Strike(NamedTuple):
+    site: Site
+    fault: Fault
+
+    def __str__(self) -> str:
+        return _WORDS[self.fault].format(self.site)
+
+
+Schedule = tuple[Strike, ...]
+
+
+def faults_of(action: Action[Any, Any], kind: Kind, *, calls_a_fake: bool) -> list[Fault]:
+    """Those that can make a difference to this action, the plainest first."""
+    terms = action.terms
+    if terms.read_only:
+        return [Fault.CRASH_AFTER]
+    if kind is Kind.VERIFY:
+        return [Fault.LOST_REPLY, Fault.CRASH_BEFORE]
+    faults = [
+        *(Fault.REJECT, Fault.LOST_REPLY),
+        *(Fault.CRASH_BEFORE, Fault.CRASH_AFTER, Fault.FAILED_WRITE),
+    ]
+    if terms.atomic:
+        return faults
+    if calls_a_fake and terms.settle:
+        faults.append(Fault.LATE_EFFECT)
+    if terms.window:
+        faults.append(Fault.LATE_REPEAT)
+    if 0 < terms.window < math.inf:
+        faults.append(Fault.LAPSED_WINDOW)
+    if terms.window and (action.verifier or terms.safe_if_absent):
+        faults += LASTING  # One fault would be repeated away, and that code would never run.
+    return faults
+
+
+def write(schedule: Schedule) -> str:
+    parts = [
+        f"{quote(name, safe='[]')}{f'@{number}' if number > 1 else ''}:{fault}"
+        for (name, number), fault in schedule
+    ]
+    return ",".join(parts) or "none"
+
+
+def read(text: str) -> Schedule:
+    strikes = []
+    for part in [] if text == "none" else text.split(","):
+        found = re.fullmatch(rf"([^@:]+)(?:@([1-9]\d*))?:({'|'.join(Fault)})", part.strip())
+        if not found:
+            raise ConfigurationError(
+                f"{part!r} is not a fault to replay. Write ACTION:FAULT, or ACTION@ATTEMPT:FAULT, "
+                f"with commas between. The faults are: {', '.join(Fault)}."
+            )
+        strikes.append(Strike(Site(unquote(found[1]), int(found[2] or 1)), Fault(found[3])))
+    return tuple(strikes)

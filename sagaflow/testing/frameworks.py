@@ -1,0 +1,29 @@
+"""Finds out whether Django or Flask is in use, without importing either."""
+
+import sys
+
+from sagaflow.core.errors import ConfigurationError
+
+_DJANGO_APP = "sagaflow.contrib.django"
+
+
+def uses_django() -> bool:
+    registry = sys.modules.get("django.apps")
+    return bool(registry and registry.apps.ready and registry.apps.is_installed(_DJANGO_APP))
+
+
+def require_test_database(name: str) -> None:
+    """Under Flask, atomic actions write through the app's own engine, which the kit cannot turn."""
+    flask = sys.modules.get("flask")
+    if not (flask and flask.has_app_context()):
+        return
+    extensions = flask.current_app.extensions
+    if "sagaflow" not in extensions or "sqlalchemy" not in extensions:
+        return
+    host = extensions["sqlalchemy"].engines.get(None)
+    if host and host.dialect.name == "postgresql" and host.url.database != name:
+        raise ConfigurationError(
+            f"This Flask app is on database {host.url.database!r}, which a test must not write "
+            "to. Use the saga_kit fixture, and create the app with SQLALCHEMY_DATABASE_URI set "
+            "to saga_kit.engine.url."
+        )

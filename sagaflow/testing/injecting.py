@@ -1,0 +1,217 @@
+"""Plays one schedule of faults against one run, and notes what the run's own code did."""
+
+import copy
+import math
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NoReturn
+from unittest.mock import patch
+
+from sagaflow.app.run import Run
+from sagaflow.core.context import Context
+from sagaflow.core.decision import Situation
+from sagaflow.core.definitions import Action
+from sagaflow.core.errors import CannotCancel, DatabaseUnavailable, SignalRefused
+from sagaflow.core.evidence import Evidence
+from sagaflow.core.log import Attempt, Log
+from sagaflow.core.outcomes import Rejected
+from sagaflow.core.plan import name_of
+from sagaflow.core.reports import Report
+from sagaflow.core.states import EventType, Kind, Outcome, StepState
+from sagaflow.runtime import attempts
+from sagaflow.runtime.calls import call
+from sagaflow.runtime.duties import BATCH
+from sagaflow.runtime.turn import Turn
+from sagaflow.store import leases, runs
+from sagaflow.store.database import Database
+from sagaflow.store.transactions import AtomicTransaction
+from sagaflow.testing import scene
+from sagaflow.testing.clock import MovableClock
+from sagaflow.testing.faults import LASTING, Fault, Schedule, Site, Strike, faults_of
+from sagaflow.testing.scene import Mishap, ReplyLost, Trap
+from sagaflow.testing.worker import Crash, name_of_attempt
+
+Called = tuple[Report, BaseException | None]
+_FOR_EVER = 400 * 86400.0  # What idempotent=True is held to: longer than providers keep keys.
+_LEEWAY = 5.0  # Real time passes too, between moving the clock and the claim.
+_CRASHES_AFTER = (Fault.CRASH_AFTER, Fault.LATE_REPEAT, Fault.LAPSED_WINDOW)
+
+
+@dataclass
+class Visit:
+    """The run came to a site."""
+
+    site: Site
+    fault: Fault | None
+    possible: list[Fault] = field(default_factory=list)
+    attempt: Attempt | None = None
+    # What its own code came to, whatever the engine was then told. None if that never ran.
+    report: Report | None = None
+    error: BaseException | None = None
+
+
+class Injector:
+    def __init__(
+        self,
+        run: Run,
+        schedule: Schedule,
+        signals: Mapping[str, object],
+        database: Database,
+        clock: MovableClock,
+    ) -> None:
+        self.visits: list[Visit] = []
+        self._run = run
+        self._faults = dict(schedule)
+        self._signals = signals
+        self._database = database
+        self._clock = clock
+        self._lasting: dict[str, Fault] = {}
+        self._outage: tuple[float, float] | None = None
+
+    def missed(self) -> list[Strike]:
+        struck = {visit.site for visit in self.visits if visit.fault in visit.possible}
+        return [Strike(*each) for each in self._faults.items() if each[0] not in struck]
+
+    def attempt(self, turn: Turn) -> Report:
+        assert turn.claimed
+        if turn.run_id != self._run.id:
+            return attempts.run_attempt(turn)
+        attempt, log = turn.claimed.attempt, turn.loaded.log
+        site = Site(name_of_attempt(attempt), attempt.number)
+        visit = Visit(site, self._faults.get(site) or self._lasting.get(site.name), [], attempt)
+        self.visits.append(visit)
+        if visit.fault in LASTING:
+            self._lasting[site.name] = visit.fault
+        self._offer_cancel(visit, log)
+        with ExitStack() as stack:
+            stack.enter_context(
+                patch.object(attempts, "call", partial(self._call, visit, turn, stack))
+            )
+            return attempts.run_attempt(turn)
+
+    def after_crash(self) -> None:
+        """The sweeper notices the loss, and then no worker comes until the outage is over."""
+        if self._outage:
+            (lapses_at, ends_at), self._outage = self._outage, None
+            self._clock.move_to(lapses_at + 0.001)
+            leases.expire(self._database, BATCH)
+            self._clock.move_to(ends_at)
+
+    def at_rest(self) -> bool:
+        """Visits a sleep or a wait that the run has newly come to, if there is one."""
+        pauses = self._run._log.plan.pauses
+        if not pauses:
+            return False
+        run, seen = self._run._app.get(self._run.id), {visit.site for visit in self.visits}
+        for slot, status in run.steps.items():
+            pause, site = pauses.get(name_of(slot)), Site(slot)
+            if pause and status.state is StepState.IN_PROGRESS and site not in seen:
+                self.visits.append(visit := Visit(site, self._faults.get(site)))
+                if slot in self._signals:
+                    visit.possible.append(Fault.NO_SIGNAL)
+                self._offer_cancel(visit, run._log)
+                if slot in self._signals and visit.fault is None:
+                    payload = self._signals[slot]
+                    with suppress(SignalRefused):  # Another branch has begun the rollback.
+                        run.signal(slot, payload(run) if callable(payload) else payload)
+                return True
+        return False
+
+    def _offer_cancel(self, visit: Visit, log: Log) -> None:
+        situation = Situation(log, self._run._app._catalog, log.updated_at)
+        if not (log.first(EventType.ROLLBACK) or situation.point_of_no_return()):
+            visit.possible.append(Fault.CANCEL)
+            if visit.fault is Fault.CANCEL:
+                with suppress(CannotCancel):
+                    self._run.cancel()
+
+    def _call(
+        self,
+        visit: Visit,
+        turn: Turn,
+        during_attempt: ExitStack,
+        action: Action[Any, Any],
+        kind: Kind,
+        context: Context[Any],
+        log: Log,
+        *,
+        interrupt: bool,
+    ) -> Called:
+        """Takes the place of `call`, which is where the engine enters the action's code."""
+        fault, terms, attempt = visit.fault, action.terms, visit.attempt
+        assert attempt
+
+        def raising(error: Exception) -> Called:
+            stand_in = copy.copy(action)  # So that the engine says what the error means.
+            stand_in.function = stand_in.verifier = partial(_raise, error)
+            return call(stand_in, kind, context, log, interrupt=interrupt)
+
+        trap = Trap(_mishap(fault, action) if kind is Kind.CALL else None)
+        called = None
+        if fault not in (Fault.REJECT, Fault.CRASH_BEFORE, Fault.DOWN):
+            token = scene.trap.set(trap)
+            called = call(action, kind, context, log, interrupt=interrupt)
+            scene.trap.reset(token)
+            visit.report, visit.error = called
+        visit.possible[:0] = faults_of(action, kind, calls_a_fake=trap.sprung)
+
+        if trap.sprung and trap.mishap and called:  # The action's own code has met the fault.
+            visit.report, visit.error = Report(Outcome.APPLIED), None
+            return called
+        if fault in (Fault.LATE_REPEAT, Fault.LAPSED_WINDOW):
+            first_use = Evidence(log, attempt.ref, action, attempt.started_at).first_use()
+            self._outage = attempt.lease_until, first_use + _outage(fault, action)
+        if fault is Fault.CRASH_BEFORE or fault in _CRASHES_AFTER:
+            raise Crash
+        if fault is Fault.REJECT:
+            return raising(Rejected("rejected by explore"))
+        if called is None or (fault in (Fault.LOST_REPLY, *LASTING) and not terms.atomic):
+            return raising(ReplyLost("no reply came"))
+        if fault is Fault.LOST_REPLY:
+            vars(turn)["commit"] = partial(_commit_unanswered, turn)
+            during_attempt.callback(vars(turn).pop, "commit")
+        elif fault is Fault.FAILED_WRITE:
+            during_attempt.enter_context(patch.object(runs, "save", _failing_once(runs.save)))
+        return called
+
+
+def _mishap(fault: Fault | None, action: Action[Any, Any]) -> Mishap | None:
+    """At a fake provider the fault passes through the action's own error handling."""
+    if fault is Fault.LOST_REPLY and not action.terms.atomic:
+        return Mishap(ReplyLost("the reply was lost"), 0)
+    if fault is Fault.LATE_EFFECT:
+        return Mishap(ReplyLost("no reply came in time"), action.terms.settle * 0.95)
+    return None
+
+
+def _outage(fault: Fault, action: Action[Any, Any]) -> float:
+    """Counted from the key's first use."""
+    terms = action.terms
+    if terms.window == math.inf:
+        return _FOR_EVER
+    if fault is Fault.LAPSED_WINDOW:
+        return terms.window + _LEEWAY
+    room = terms.window - terms.timeout - terms.settle
+    return room - min(_LEEWAY, room / 2)
+
+
+def _commit_unanswered(turn: Turn, report: Report, transaction: AtomicTransaction) -> None:
+    commit = transaction.commit
+
+    def unanswered() -> None:
+        commit()
+        raise DatabaseUnavailable("the reply to COMMIT was lost")
+
+    with patch.object(transaction, "commit", unanswered):
+        Turn.commit(turn, report, transaction)
+
+
+def _failing_once(save: Callable[..., bool]) -> Callable[..., bool]:
+    failures = [DatabaseUnavailable("the log could not be written")]
+    return lambda *arguments: _raise(failures.pop()) if failures else save(*arguments)
+
+
+def _raise(error: Exception, *_: object) -> NoReturn:
+    raise error

@@ -1,0 +1,151 @@
+"""A stand-in for a payment gateway, a carrier or any other service with effects."""
+
+import math
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+from sagaflow.core.errors import ConfigurationError
+from sagaflow.core.outcomes import Rejected
+from sagaflow.testing import scene
+from sagaflow.testing.durations import in_seconds
+from sagaflow.testing.scene import Mishap, ReplyLost
+
+
+@dataclass(frozen=True)
+class Effect:
+    id: str
+    operation: str
+    key: object
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any]
+    at: float
+
+
+class FakeProvider:
+    """Each of `operations` is a method that takes any arguments and returns its effect's id.
+
+    A call whose `key` argument was first seen less than `window` ago is dropped as a repeat.
+    """
+
+    def __init__(
+        self, *operations: str, window: float | timedelta = 0, key: str = "idempotency_key"
+    ) -> None:
+        if not operations or not all(isinstance(name, str) for name in operations):
+            raise ConfigurationError(
+                'FakeProvider takes its operations\' names, as in FakeProvider("charge", "refund").'
+            )
+        if taken := [name for name in operations if hasattr(FakeProvider, name)]:
+            raise ConfigurationError(f"FakeProvider has its own {taken[0]!r}. Use another name.")
+        self._operations = operations
+        self._window = in_seconds(window, "FakeProvider: window")
+        self._key = key
+        self._lock = threading.RLock()
+        self._effects: list[Effect] = []  # With those that have yet to land.
+        self._scripts: list[tuple[str, Mishap, float]] = []
+
+    def __getattr__(self, name: str) -> Callable[..., str]:
+        operations = vars(self).get("_operations", ())
+        if name not in operations:
+            raise AttributeError(f"This FakeProvider has no {name!r}, only {operations}.")
+        return partial(self.call, name)
+
+    def call(self, operation: str, /, *args: Any, **kwargs: Any) -> str:
+        """What each operation does. A subclass's own methods use it."""
+        with self._lock:
+            self._join_scene()
+            mishap = self._next_mishap(self._known(operation))
+            if mishap is None:
+                return self._apply(operation, args, kwargs, after=0).id
+            if mishap.applies_after is not None:
+                self._apply(operation, args, kwargs, mishap.applies_after)
+            raise mishap.error.with_traceback(None)
+
+    @property
+    def ledger(self) -> list[Effect]:
+        """What has taken effect, oldest first."""
+        with self._lock:
+            now = scene.now()
+            return sorted((e for e in self._effects if e.at <= now), key=lambda e: e.at)
+
+    def count(self, operation: str) -> int:
+        self._known(operation)
+        return sum(effect.operation == operation for effect in self.ledger)
+
+    def find(self, operation: str, key: object) -> str | None:
+        """The id of the effect with this key, however old it is: what a `verify` asks."""
+        wanted = self._known(operation), key
+        return next((e.id for e in self.ledger if (e.operation, e.key) == wanted), None)
+
+    def lose_reply(self, operation: str, *, times: float = 1) -> None:
+        """The next call takes effect, and raises a `ConnectionError`."""
+        self._script(operation, Mishap(ReplyLost("the reply was lost"), 0), times)
+
+    def apply_late(self, operation: str, *, after: float | timedelta, times: float = 1) -> None:
+        """The next call raises a `ConnectionError`, and takes effect `after` that."""
+        delay = in_seconds(after, "apply_late: after")
+        self._script(operation, Mishap(ReplyLost("no reply came in time"), delay), times)
+
+    def refuse(
+        self, operation: str, error: Exception | None = None, *, times: float = math.inf
+    ) -> None:
+        """Calls do nothing and raise `error`, which is `Rejected` unless you give another."""
+        if not isinstance(error, Exception | None):
+            raise ConfigurationError(f"refuse takes an exception to raise, not {error!r}.")
+        self._script(operation, Mishap(error or Rejected(f"{operation} was refused"), None), times)
+
+    def _apply(
+        self, operation: str, args: tuple[Any, ...], kwargs: dict[str, Any], after: float
+    ) -> Effect:
+        key, now = kwargs.get(self._key), scene.now()
+        for index, first in enumerate(self._effects):
+            repeat = key is not None and (first.operation, first.key) == (operation, key)
+            if repeat and self._window and now < first.at + self._window:
+                # If the first is still on its way, the repeat's answer waits for it.
+                self._effects[index] = replace(first, at=min(first.at, now + after))
+                return first
+        number = 1 + sum(effect.operation == operation for effect in self._effects)
+        effect = Effect(f"{operation}-{number}", operation, key, args, kwargs, now + after)
+        self._effects.append(effect)
+        return effect
+
+    def _script(self, operation: str, mishap: Mishap, times: float) -> None:
+        if times != math.inf and (type(times) is not int or times < 1):
+            raise ConfigurationError(f"times must be a whole number from 1, not {times!r}.")
+        with self._lock:
+            self._join_scene()
+            self._scripts.append((self._known(operation), mishap, times))
+
+    def _next_mishap(self, operation: str) -> Mishap | None:
+        for index, (scripted, mishap, times) in enumerate(self._scripts):
+            if scripted == operation and times:
+                self._scripts[index] = scripted, mishap, times - 1
+                return mishap
+        trap = scene.trap.get()
+        if trap is None or trap.sprung:
+            return None
+        trap.sprung = True
+        return trap.mishap
+
+    def _join_scene(self) -> None:
+        playing = scene.current()
+        if playing and self not in playing.providers:
+            saved = {"_effects": self._effects.copy(), "_scripts": self._scripts.copy()}
+            playing.providers[self] = partial(vars(self).update, saved)
+
+    def _still_to_land(self) -> float:
+        """In how many seconds the last late effect lands."""
+        return max((effect.at - scene.now() for effect in self._effects), default=0)
+
+    def _known(self, operation: str) -> str:
+        if operation not in self._operations:
+            raise ConfigurationError(
+                f"This FakeProvider has no {operation!r}. Use: {', '.join(self._operations)}."
+            )
+        return operation
+
+    def __repr__(self) -> str:
+        return f"<FakeProvider {[effect.operation for effect in self.ledger]}>"

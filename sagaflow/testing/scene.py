@@ -1,0 +1,67 @@
+"""What fake providers share with the kit that is open: its time, its resets and its faults."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from sagaflow.testing.clock import MovableClock
+
+if TYPE_CHECKING:
+    from sagaflow.testing.provider import FakeProvider
+
+
+class ReplyLost(ConnectionError):
+    """The caller got no answer, and cannot tell what the provider did."""
+
+
+@dataclass(frozen=True)
+class Mishap:
+    error: BaseException
+    # How long until the call takes effect all the same. None is never.
+    applies_after: float | None
+
+
+@dataclass
+class Trap:
+    """Set for one attempt. The first call of a fake provider springs it."""
+
+    mishap: Mishap | None = None
+    sprung: bool = False
+
+
+trap: ContextVar[Trap | None] = ContextVar("sagaflow_trap", default=None)
+
+
+class Scene:
+    def __init__(self, clock: MovableClock) -> None:
+        self.clock = clock
+        self.providers: dict[FakeProvider, Callable[[], None]] = {}
+
+
+# Not a context variable, because a provider may be served from another thread.
+_scenes: list[Scene] = []
+
+
+def current() -> Scene | None:
+    return _scenes[-1] if _scenes else None
+
+
+def now() -> float:
+    return time.time() + (_scenes[-1].clock.shift if _scenes else 0)
+
+
+@contextmanager
+def playing(clock: MovableClock) -> Iterator[Scene]:
+    """On leaving, each provider that was used is put back as it was."""
+    shift = clock.shift
+    _scenes.append(scene := Scene(clock))
+    try:
+        yield scene
+    finally:
+        _scenes.pop()
+        clock.shift = shift
+        for restore in scene.providers.values():
+            restore()

@@ -1,0 +1,29 @@
+"""Which schedules there are. Each one that is played shows where further faults can strike."""
+
+from collections import deque
+from collections.abc import Callable
+
+from sagaflow.testing.faults import Schedule, Strike
+from sagaflow.testing.injecting import Visit
+
+
+def search(play: Callable[[Schedule], list[Visit]], depth: int) -> None:
+    """Breadth first, so the first schedule that fails is a shortest one.
+
+    A compensation, a hook or a verify runs only after some fault. The first way found to each is
+    free, or depth 1 would never test a refund.
+    """
+    waiting: deque[tuple[Schedule, int]] = deque([((), 0)])
+    reached: set[str] = set()
+    while waiting:
+        schedule, cost = waiting.popleft()
+        visits = play(schedule)
+        sites = dict(schedule)
+        last = max((index for index, each in enumerate(visits) if each.site in sites), default=-1)
+        for visit in visits[last + 1 :]:
+            if visit.fault:  # One that lasts.
+                continue
+            further = cost + 1 if visit.site.name in reached else 1
+            reached.add(visit.site.name)
+            if further <= depth:
+                waiting += [((*schedule, Strike(visit.site, f)), further) for f in visit.possible]

@@ -1,0 +1,17 @@
+import pytest
+from celery import Celery
+
+from sagaflow import Sagaflow
+
+
+@pytest.fixture(autouse=True)
+def server_for_kits(postgres, monkeypatch):
+    """Spares each xdist worker a second server. test_plugin.py covers the default."""
+    monkeypatch.setenv("SAGAFLOW_TEST_POSTGRES", postgres.url())
+
+
+@pytest.fixture
+def sagas(tmp_path):
+    """On a database and a broker that do not exist, so that any use of them fails the test."""
+    celery = Celery(broker=f"redis+socket://{tmp_path}/none", set_as_current=False)
+    return Sagaflow(celery, database_url=f"postgresql:///none?host={tmp_path}")
