@@ -6,6 +6,7 @@ from typing import assert_type
 
 from celery import Celery  # type: ignore[import-untyped]
 from sqlalchemy import text
+from sqlalchemy.orm import Session
 
 from sagaflow import (
     Applied,
@@ -19,6 +20,7 @@ from sagaflow import (
     sleep,
     wait_for,
 )
+from sagaflow.guard import guarded
 
 sagas = Sagaflow(Celery("shop"), database_url="postgresql:///shop", inline=False)
 
@@ -88,3 +90,22 @@ assert run.steps["charge"].state != "failed"
 checkout.start("not an order")  # type: ignore[arg-type]
 sagas.step(idempotent=3600)  # type: ignore[arg-type]
 sagas.step(atomic=True, atempts=3)  # type: ignore[call-arg]
+
+
+@guarded("book")
+def book_shipment(db: Session, order: Order) -> int:
+    return 7
+
+
+@book_shipment.compensation("cancel")
+def cancel_shipment(db: Session, shipment: int) -> str:
+    return "refunded"
+
+
+def receive(db: Session, order: Order) -> None:
+    assert_type(book_shipment(db, order, key="k", caller="shop"), Applied[int] | Rejected)
+    assert_type(book_shipment.verify(db, key="k", caller="shop"), Applied[int] | NotApplied)
+    undone = cancel_shipment(db, key="c", step_key="k", caller="shop")
+    assert_type(undone, Applied[str | None] | Rejected)
+    book_shipment(db, "order-7", key="k", caller="shop")  # type: ignore[arg-type]
+    book_shipment(db, order, key="k")  # type: ignore[call-arg]

@@ -1,0 +1,6 @@
+"""The receiver's guard for Django. As an app, it creates the schema and asks for no Celery app."""
+
+from sagaflow.contrib.django.guard.transaction import Orm, orm
+from sagaflow.contrib.django.guard.views import Guard
+
+__all__ = ["Guard", "Orm", "orm"]

@@ -1,0 +1,1 @@
+"""Django sends its migration signals only to apps that have this module."""

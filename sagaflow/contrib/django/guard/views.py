@@ -1,0 +1,77 @@
+"""The guard's view decorators."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from django.core.exceptions import BadRequest
+from django.core.handlers.exception import response_for_exception
+from django.http import Http404, HttpRequest, HttpResponse
+from django.http.response import HttpResponseBase
+from django.template.response import SimpleTemplateResponse
+
+from sagaflow.contrib.django.guard.transaction import orm
+from sagaflow.guard.exchange import Caller, Exchange
+from sagaflow.guard.requests import FORM_TYPES, Form, Request
+from sagaflow.guard.responses import StoredResponse
+from sagaflow.guard.transactions import Transaction, join
+from sagaflow.guard.views import ViewGuard
+
+
+class Guard(ViewGuard[HttpResponseBase]):
+    def __init__(self, *, caller: Callable[[HttpRequest], Caller]) -> None:
+        """`caller(request)` returns the id of the authenticated caller, or None to refuse."""
+        super().__init__(caller)
+
+    def _exchange(self, *view_arguments: Any) -> Exchange[HttpResponseBase]:
+        request = view_arguments[0]
+        if not isinstance(request, HttpRequest):
+            raise TypeError(
+                f"A guarded view takes an HttpRequest first, not {type(request).__name__}. "
+                "On a method of a class-based view, use method_decorator(guard.step(...))."
+            )
+        return _DjangoExchange(request, self._caller(request))
+
+
+class _DjangoExchange(Exchange[HttpResponseBase]):
+    def __init__(self, request: HttpRequest, caller: Caller) -> None:
+        super().__init__(caller)
+        self._request = request
+
+    def header(self, name: str) -> str | None:
+        return self._request.headers.get(name)
+
+    def request(self) -> Request:
+        request = self._request
+        query = request.META.get("QUERY_STRING", "")
+        media_type = request.content_type or ""
+        return Request(request.method or "", request.path, query, media_type, _body(request))
+
+    def transaction(self) -> AbstractContextManager[Transaction]:
+        return nullcontext(join(orm))  # The outermost atomic() commits, be it the guard's own.
+
+    def call(self, view: Callable[[], Any]) -> HttpResponseBase:
+        try:
+            response = view()
+        except (BadRequest, Http404) as error:
+            response = response_for_exception(self._request, error)
+        if not isinstance(response, HttpResponseBase):
+            raise TypeError(f"A view must return an HttpResponse, not {type(response).__name__}.")
+        return response.render() if isinstance(response, SimpleTemplateResponse) else response
+
+    def status(self, response: HttpResponseBase) -> int:
+        return response.status_code
+
+    def capture(self, response: HttpResponseBase) -> StoredResponse:
+        body = response.content if isinstance(response, HttpResponse) else None
+        return StoredResponse.of(response.status_code, response.items(), body)
+
+    def build(self, stored: StoredResponse) -> HttpResponseBase:
+        return HttpResponse(stored.body, status=stored.status, headers=stored.headers)
+
+
+def _body(request: HttpRequest) -> bytes | Form:
+    if request.method != "POST" or request.content_type not in FORM_TYPES:
+        return request.body  # Django parses no other method's form.
+    files = [(name, f.name, f) for name, each in request.FILES.lists() for f in each]
+    return Form(request.POST.lists(), files)

@@ -1,0 +1,137 @@
+"""The receiver's guard for Flask views. It needs neither Celery nor the Sagaflow extension."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from flask import current_app, request
+from sqlalchemy.orm import Session, scoped_session
+from werkzeug import Response
+from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
+
+from sagaflow.core.errors import DefinitionError, SagaflowError
+from sagaflow.guard.exchange import Caller, Exchange, Unstored
+from sagaflow.guard.requests import FORM_TYPES, Form, Request
+from sagaflow.guard.responses import StoredResponse
+from sagaflow.guard.transactions import Transaction, join
+from sagaflow.guard.views import ViewGuard
+
+__all__ = ["Guard"]
+
+_DEFAULT_MAX_BODY = 10 << 20  # Flask has no limit of its own, and the body is read into memory.
+
+
+class Guard(ViewGuard[Response]):
+    def __init__(self, session: scoped_session[Any], *, caller: Callable[[], Caller]) -> None:
+        """`caller()` returns the id of the authenticated caller, or None to refuse."""
+        if not isinstance(session, scoped_session):
+            raise DefinitionError(
+                "Guard takes the scoped session that your views write through, such as "
+                f"db.session, not {type(session).__name__}."
+            )
+        super().__init__(caller)
+        self._session = session
+
+    def _exchange(self, *view_arguments: Any) -> Exchange[Response]:
+        return _FlaskExchange(self._session(), self._caller())
+
+
+class _FlaskExchange(Exchange[Response]):
+    def __init__(self, session: Session, caller: Caller) -> None:
+        super().__init__(caller)
+        self._session = session
+
+    def header(self, name: str) -> str | None:
+        return request.headers.get(name)
+
+    def request(self) -> Request:
+        path, query = request.script_root + request.path, request.query_string.decode("latin-1")
+        return Request(request.method, path, query, request.mimetype, _body())
+
+    @contextmanager
+    def transaction(self) -> Iterator[Transaction]:
+        try:
+            yield join(self._session)
+            self._session.commit()
+        except BaseException:
+            self._session.rollback()
+            raise
+
+    def call(self, view: Callable[[], Any]) -> Response:
+        savepoint = _ViewSavepoint(self._session)
+        response = None
+        try:
+            response = _respond(view)
+            return response
+        finally:
+            savepoint.end(keep=response is not None and response.status_code < 400)
+
+    def status(self, response: Response) -> int:
+        return response.status_code
+
+    def capture(self, response: Response) -> StoredResponse:
+        body = None if response.is_streamed else response.get_data()
+        return StoredResponse.of(response.status_code, response.headers, body)
+
+    def build(self, stored: StoredResponse) -> Response:
+        return current_app.response_class(stored.body, stored.status, stored.headers)
+
+
+class _ViewSavepoint:
+    """Flask views commit for themselves. While one runs, that reaches only a savepoint.
+
+    It is done on the request's own session, which objects such as the current user belong to.
+    """
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._savepoint = session.begin_nested()
+        vars(session).update(commit=self._commit, rollback=self._rollback)
+
+    def end(self, *, keep: bool) -> None:
+        del vars(self._session)["commit"], vars(self._session)["rollback"]
+        if keep:
+            self._savepoint.commit()
+        else:
+            self._savepoint.rollback()
+
+    def _commit(self) -> None:
+        self._savepoint.commit()
+        if self._session.expire_on_commit:
+            self._session.expire_all()  # As a real commit does.
+        self._savepoint = self._session.begin_nested()
+
+    def _rollback(self) -> None:
+        self._savepoint.rollback()
+        self._savepoint = self._session.begin_nested()
+
+
+def _respond(view: Callable[[], Any]) -> Response:
+    try:
+        return current_app.make_response(view())
+    except HTTPException as error:
+        answer = current_app.handle_user_exception(error)
+        # make_response would turn the exception itself into a stream.
+        response = current_app.make_response(
+            answer.get_response() if isinstance(answer, HTTPException) else answer
+        )
+        if response.status_code < 400:  # The view was cut short, whatever its handler answers.
+            raise Unstored(response) from None
+        return response
+
+
+def _body() -> bytes | Form:
+    if request.max_content_length is None:
+        request.max_content_length = _DEFAULT_MAX_BODY
+    if request.mimetype in FORM_TYPES:
+        files = request.files.items(multi=True)
+        return Form(request.form.lists(), [(name, f.filename, f.stream) for name, f in files])
+    body = request.get_data()
+    if request.content_length is None and len(body) >= request.max_content_length:
+        raise RequestEntityTooLarge  # Werkzeug cuts a chunked body short without a word.
+    if len(body) < (request.content_length or 0):
+        raise SagaflowError(
+            "The request's stream was read before the guard could compare its body. "
+            "Have your hooks use request.get_data(), which keeps it."
+        )
+    return body

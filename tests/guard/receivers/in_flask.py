@@ -1,0 +1,74 @@
+import uuid
+
+from flask import Flask, abort, make_response, request
+from flask_sqlalchemy import SQLAlchemy
+from sqlalchemy import NullPool, text
+from sqlalchemy.exc import IntegrityError
+
+from sagaflow import Rejected
+from sagaflow.contrib.flask.guard import Guard
+
+
+def create_app(database_url):
+    app = Flask(__name__)
+    app.config["SQLALCHEMY_DATABASE_URI"] = database_url.replace("://", "+psycopg://", 1)
+    db = SQLAlchemy(app, engine_options={"poolclass": NullPool})
+    guard = Guard(db.session, caller=lambda: request.headers.get("X-Caller"))
+
+    class Effect(db.Model):
+        id = db.Column(db.Integer, primary_key=True)
+        what = db.Column(db.Text)
+
+    @app.before_request
+    def read_early():
+        if "X-Drain" in request.headers:
+            request.stream.read()
+        request.form  # noqa: B018 (as a CSRF check does)
+
+    @app.route("/shipments", methods=["POST", "PUT"])
+    @app.post("/parcels")
+    @guard.step("book")
+    def book():
+        asked = request.get_json(silent=True) or {}
+        upload = request.files["label"].read().decode() if request.files else ""
+        db.session.add(Effect(what=f"book{upload}"))
+        db.session.commit()
+        db.session.execute(text("SELECT pg_advisory_xact_lock_shared(7)"))
+        match request.headers.get("X-Fault"):
+            case "crash":
+                raise RuntimeError
+            case "reject":
+                raise Rejected("too heavy")
+            case "not found":
+                abort(404)
+            case "stream":
+                return iter([b"a"])
+            case "huge":
+                return b"x" * (2 << 20)
+            case "sql":
+                db.session.execute(text(request.headers["X-Sql"]))
+            case "swallow" | "recover" as fault:
+                db.session.add(Effect(what=None))
+                try:
+                    db.session.commit()
+                except IntegrityError:
+                    if fault == "recover":
+                        db.session.rollback()
+                        db.session.add(Effect(what="recovered"))
+        status = int(request.headers.get("X-Status", 201))
+        response = make_response({"id": str(uuid.uuid4()), "fee": asked.get("fee")}, status)
+        response.headers.update({"Location": "/shipments/1", "X-Token": "secret"})
+        response.set_cookie("session", "secret")
+        return response
+
+    @app.post("/cancellations")
+    @guard.compensation("cancel", of="book")
+    def cancel(step):
+        if db.session.scalar(db.select(Effect).filter_by(what="email")):
+            return {"error": "already cancelled"}, 400
+        db.session.add_all([Effect(what=f"refund {step.json()['fee']}"), Effect(what="email")])
+        return {"cancelled": step.json()["id"]}
+
+    app.get("/shipments/verify")(guard.verify_view("book"))
+    app.get("/cancellations/verify")(guard.verify_view("cancel"))
+    return app

@@ -1,0 +1,188 @@
+from datetime import timedelta
+
+import psycopg
+import pytest
+from sqlalchemy.orm import scoped_session, sessionmaker
+
+from sagaflow import DefinitionError
+from sagaflow.contrib.flask.guard import Guard
+from sagaflow.guard import prune
+from tests.guard.receivers.in_flask import create_app
+from tests.guard.receivers.service import running
+from tests.guard.test_races import wait_until_blocked
+from tests.support.database import query, unique_name
+
+FRAMEWORKS = ["flask", "django", "django with ATOMIC_REQUESTS"]
+JSON = {"Content-Type": "application/json"}
+
+
+@pytest.fixture(scope="module", params=FRAMEWORKS)
+def shared_service(request, postgres, tmp_path_factory):
+    database_url = postgres.create_database(unique_name("receiver"))
+    with running(request.param, database_url, tmp_path_factory.mktemp("receiver")) as service:
+        yield service
+
+
+@pytest.fixture
+def service(shared_service):
+    query(shared_service.database_url, "DELETE FROM effect; DELETE FROM sagaflow.guard_key")
+    return shared_service
+
+
+def code(response):
+    assert response.headers["Content-Type"] == "application/problem+json"
+    return response.status_code, response.json()["code"]
+
+
+def test_a_repeat_gets_the_response_without_its_secrets(service):
+    first, again = service.call(key='"a\\\\b"'), service.call(key="a\\b")
+    assert (again.status_code, again.content) == (201, first.content)
+    for header in ("Content-Type", "Location"):
+        assert again.headers[header] == first.headers[header]
+    for header in ("Set-Cookie", "X-Token"):
+        assert header in first.headers
+        assert header not in again.headers
+    assert again.headers["Idempotent-Replayed"] == "true"
+    assert service.effects() == ["book"]
+
+
+def test_callers_share_nothing(service):
+    mine = service.call()
+    assert service.verify(caller="other").json() == {"applied": False}
+    assert service.call(caller="other").content != mine.content
+    assert code(service.call(caller=None)) == (403, "unknown_caller")
+    assert code(service.verify(caller=None)) == (403, "unknown_caller")
+    assert service.effects() == ["book", "book"]
+
+
+def test_a_missing_or_malformed_key_is_a_400(service):
+    for key in (None, "", '""', '"open', "a, b", "a,b", "é", "k" * 256):
+        assert code(service.call(key=key)) == (400, "bad_key"), key
+    assert "Compensates-Key" in service.call("/cancellations").json()["detail"]
+    assert service.effects() == []
+
+
+def test_another_request_under_the_key_is_a_422(service):
+    def call(path="/shipments?a=1&b=2", body='{"fee": 0.1, "to": {"x": 1, "y": 2}}', **options):
+        return service.call(path, data=body, headers=JSON, **options)
+
+    first = call()
+    assert call("/shipments?b=2&a=1", '{"to":{"y":2,"x":1},"fee":0.1}').content == first.content
+    for other in (
+        call(method="PUT"),
+        call("/parcels?a=1&b=2"),
+        call("/shipments?a=1&b=3"),
+        call(body='{"fee": 0.10000000000000000001, "to": {"x": 1, "y": 2}}'),
+        call(body='{"fee": "0.1", "to": {"x": 1, "y": 2}}'),
+        call(body="[" * 100_000),
+    ):
+        assert code(other) == (422, "key_reused")
+    assert service.effects() == ["book"]
+
+
+def test_forms_are_compared_by_their_content(service):
+    def upload(label, to="Oslo"):
+        return service.call(data={"to": to}, files={"label": ("label.txt", label)})
+
+    assert upload(b" A").json() == upload(b" A").json()
+    assert code(upload(b" B")) == code(upload(b" A", to="Rome")) == (422, "key_reused")
+    service.call(key="plain", data={"to": "Oslo"})
+    assert code(service.call(key="plain", data={"to": "Rome"})) == (422, "key_reused")
+    assert service.effects() == ["book A", "book"]
+
+
+def test_all_that_touches_a_key_in_flight_is_a_409_at_once(service, threads):
+    with psycopg.connect(service.database_url) as holder:
+        holder.execute("SELECT pg_advisory_xact_lock(7)")
+        first = threads.submit(service.call, json={"fee": 5})
+        wait_until_blocked(service.database_url)
+        for response in (
+            service.call(json={"fee": 5}),
+            service.verify(),
+            service.call("/cancellations", key="c", step="k"),
+        ):
+            assert code(response) == (409, "in_flight")
+    booked = first.result()
+    assert service.verify().json()["body"] == booked.text
+    assert service.call("/cancellations", key="c", step="k").status_code == 200
+    assert service.effects() == ["book", "refund 5", "email"]
+
+
+def test_a_rejection_is_stored_without_the_views_writes(service):
+    for status, how in ((402, {"status": "402"}), (422, {"fault": "reject"})):
+        first, again = service.call(key=str(status), **how), service.call(key=str(status))
+        assert (first.status_code, again.status_code, again.text) == (status, status, first.text)
+    assert service.call(fault="not found").status_code == service.call().status_code == 404
+    assert service.verify().json() == {"applied": False}
+    assert service.call("/cancellations", step="k").status_code == 204
+    assert service.effects() == []
+
+
+def test_a_failure_stores_nothing_and_rolls_back(service):
+    for status in (503, 429, 401):
+        assert service.call(status=str(status)).status_code == status
+    for fault in ("crash", "stream", "huge", "swallow"):
+        assert service.call(fault=fault).status_code == 500, fault
+    assert service.call(fault="sql", sql="COMMIT").status_code == 500
+    race = "DO $$ BEGIN RAISE serialization_failure; END $$"
+    assert code(service.call(fault="sql", sql=race)) == (409, "in_flight")
+    assert service.effects() == []
+    assert service.call(fault="recover").status_code == 201
+    assert service.effects() == ["book", "recovered"]
+
+
+def test_a_step_after_its_compensation_is_a_410(service):
+    for _ in range(2):
+        assert service.call("/cancellations", key="c", step="k").status_code == 204
+    assert code(service.call("/cancellations", key="c", step="other")) == (422, "key_reused")
+    assert service.verify("/cancellations", key="c").json()["applied"]
+    assert code(service.call()) == (410, "already_compensated")
+    assert service.effects() == []
+
+
+def test_a_pruned_key_is_a_410(service):
+    service.call()
+    prune(service.database_url, older_than=timedelta(0))
+    for response in (service.call(), service.verify(), service.call("/cancellations", step="k")):
+        assert code(response) == (410, "pruned")
+    assert service.effects() == ["book"]
+
+
+@pytest.mark.parametrize("shared_service", FRAMEWORKS[1:], indirect=True)
+def test_a_guarded_function_on_the_orm(service):
+    for what, outcome in (("kind", "Applied("), ("rude", "Rejected('no')")):
+        first, again = (service.call(f"/notes/{what}").text for _ in range(2))
+        assert first == again
+        assert first.startswith(outcome)
+    assert service.effects() == ["kind"]
+
+
+@pytest.mark.parametrize("shared_service", ["flask"], indirect=True)
+def test_a_body_that_cannot_be_compared_whole_is_refused(service):
+    assert service.call(json={"fee": 1}, drain="yes").status_code == 500
+    app = create_app(service.database_url)
+    app.config["MAX_CONTENT_LENGTH"] = 10
+    headers = {"Idempotency-Key": "k", "X-Caller": "shop"}
+    for framing in ({}, {"HTTP_TRANSFER_ENCODING": "chunked", "wsgi.input_terminated": True}):
+        response = app.test_client().post(
+            "/shipments", data=b"x" * 11, headers=headers, environ_overrides=framing
+        )
+        assert response.status_code == 413
+    assert service.effects() == []
+
+
+def test_mistakes_are_named_when_declared():
+    async def later(): ...
+
+    session = scoped_session(sessionmaker())
+    guard = Guard(session, caller=lambda: "shop")
+    for mistake, message in (
+        (lambda: Guard(session, caller="shop"), "takes a function"),
+        (lambda: Guard(session(), caller=lambda: "shop"), "db.session"),
+        (lambda: guard.step("book")(later), "plain def"),
+        (lambda: guard.step("book"), "already has"),
+        (lambda: guard.compensation("cancel", of="boko"), "use one of: book"),
+        (lambda: guard.verify_view("boko"), "use one of: book"),
+    ):
+        with pytest.raises(DefinitionError, match=message):
+            mistake()
