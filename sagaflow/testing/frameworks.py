@@ -3,6 +3,7 @@
 import sys
 
 from sagaflow.core.errors import ConfigurationError
+from sagaflow.runtime.engine import Engine
 
 _DJANGO_APP = "sagaflow.contrib.django"
 
@@ -12,7 +13,17 @@ def uses_django() -> bool:
     return bool(registry and registry.apps.ready and registry.apps.is_installed(_DJANGO_APP))
 
 
-def require_test_database(name: str) -> None:
+def require_reach(engine: Engine, database: str) -> None:
+    """Refuses an app whose writes would not land in the kit's database, or its transaction."""
+    if uses_django() and not type(engine).__module__.startswith(_DJANGO_APP):
+        raise ConfigurationError(
+            f"With {_DJANGO_APP} installed, the kit runs only the sagas declared on its `sagas`. "
+            "Test this other Sagaflow in a suite without Django."
+        )
+    _require_flask_on(database)
+
+
+def _require_flask_on(name: str) -> None:
     """Under Flask, atomic actions write through the app's own engine, which the kit cannot turn."""
     flask = sys.modules.get("flask")
     if not (flask and flask.has_app_context()):

@@ -1,7 +1,7 @@
 """Runs sagas in the test's own thread, on a test database, with a clock that the test moves."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -15,8 +15,9 @@ from sagaflow.core.errors import ConfigurationError
 from sagaflow.core.terms import MAX_DURATION
 from sagaflow.testing import scene
 from sagaflow.testing.clock import MovableClock
-from sagaflow.testing.databases import new_database
+from sagaflow.testing.databases import KitDatabase, new_database
 from sagaflow.testing.durations import in_seconds
+from sagaflow.testing.frameworks import uses_django
 from sagaflow.testing.seams import redirected
 from sagaflow.testing.worker import Worker
 
@@ -33,7 +34,7 @@ class Kit:
         if Kit._open:
             raise ConfigurationError("A Kit is already open, perhaps as saga_kit. Use that one.")
         with ExitStack() as stack:
-            self._store = stack.enter_context(new_database())
+            self._store = stack.enter_context(_database())
             self._clock = MovableClock(self._store.database)
             self._worker = Worker(self._store.database, self._clock)
             stack.enter_context(self._clock.installed())
@@ -95,3 +96,11 @@ class Kit:
             if given:
                 stand_in = checked(given, f"What replaces {action.name!r}")
                 self._stack.enter_context(patch.object(action, attribute, stand_in))
+
+
+def _database() -> AbstractContextManager[KitDatabase]:
+    if not uses_django():
+        return new_database()
+    from sagaflow.testing.django_database import django_database
+
+    return django_database()

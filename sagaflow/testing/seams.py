@@ -14,7 +14,7 @@ from sagaflow.runtime.engine import Engine
 from sagaflow.runtime.leases import Lease, LeaseKeeper
 from sagaflow.store.database import Database
 from sagaflow.store.transactions import CallerTransaction
-from sagaflow.testing.frameworks import require_test_database
+from sagaflow.testing.frameworks import require_reach
 from sagaflow.testing.worker import Worker
 
 _NAME = "SELECT current_database()"
@@ -27,7 +27,7 @@ def redirected(database: Database, worker: Worker) -> Iterator[None]:
     def adopt(engine: Engine, joined: CallerTransaction | None = None) -> None:
         """Every writer asks for the schema first."""
         if engine not in worker.engines:
-            require_test_database(name)
+            require_reach(engine, name)
             worker.engines.append(engine)
         if joined and (other := joined.scalar(_NAME)) != name:
             raise ConfigurationError(

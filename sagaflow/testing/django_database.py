@@ -1,0 +1,57 @@
+"""The kit on Django's test database."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from django.db import connections, transaction
+from django.db.backends.base.creation import TEST_DATABASE_PREFIX
+from django.test.utils import _TestState
+
+from sagaflow.contrib.django import conf
+from sagaflow.contrib.django.connection_state import in_test_case
+from sagaflow.contrib.django.joining import ProjectDatabase
+from sagaflow.core.errors import ConfigurationError
+from sagaflow.store.database import Database
+from sagaflow.testing.databases import Checkpoint, CommittedDatabase, KitDatabase
+
+
+class _InTestTransaction:
+    """Nothing commits here, so no other connection ever sees the moved clock."""
+
+    def __init__(self, alias: str) -> None:
+        self._alias = alias
+        self.url = conf.database_url()
+        self.database: Database = ProjectDatabase(self.url, 1, alias)
+
+    def checkpoint(self) -> Checkpoint:
+        return self
+
+    @contextmanager
+    def restoring(self) -> Iterator[None]:
+        block = transaction.atomic(self._alias)
+        vars(block)["_from_testcase"] = True  # Or it would count as a transaction of the app's.
+        with block:
+            yield
+            transaction.set_rollback(True, self._alias)
+
+
+@contextmanager
+def django_database() -> Iterator[KitDatabase]:
+    conf.require_usable_database()
+    connection = connections[conf.alias()]
+    name, test_name = connection.settings_dict["NAME"], connection.settings_dict["TEST"]["NAME"]
+    store: KitDatabase
+    if in_test_case(connection):
+        store = _InTestTransaction(connection.alias)
+    elif hasattr(_TestState, "saved_data") and (
+        name == test_name or name.startswith(TEST_DATABASE_PREFIX)
+    ):
+        connection.ensure_connection()  # The runner refuses, unless this test may use it.
+        store = CommittedDatabase(conf.database_url())
+    else:
+        raise ConfigurationError(
+            f"Django is on {name!r}, which is not its test database. Use the saga_kit fixture, "
+            "mark the test with @pytest.mark.django_db, or put it in a django.test.TestCase."
+        )
+    with closing(store.database):
+        yield store

@@ -1,0 +1,135 @@
+"""The demo and the examples under every single fault. The Django shop has its own tests."""
+
+import importlib
+import sys
+from collections import Counter
+from datetime import timedelta
+from decimal import Decimal
+from types import SimpleNamespace
+
+import pytest
+
+from examples.flask_onboarding import onboarding
+from examples.flask_onboarding.extensions import db
+from examples.flask_onboarding.factory import create_app
+from examples.flask_onboarding.models import Account, Project
+from sagaflow import ConfigurationError
+from sagaflow.demo.providers import Providers
+from sagaflow.demo.service import serve
+from sagaflow.testing import FakeProvider, explore
+from tests.contrib.stripe_mock import StripeMock
+
+
+@pytest.fixture
+def load(monkeypatch, tmp_path):
+    """Imports an app afresh, on a database and a broker that do not exist."""
+    for name in ("SHOP_DATABASE_URL", "SAGAFLOW_DATABASE_URL"):
+        monkeypatch.setenv(name, f"postgresql:///none?host={tmp_path}")
+    for name in ("SHOP_BROKER_URL", "BROKER_URL", "CELERY_BROKER_URL"):
+        monkeypatch.setenv(name, f"redis+socket://{tmp_path}/none")
+    fresh = ("sagaflow.demo.shop", "examples.stripe_payments", "examples.choreography")
+
+    def forget():
+        return {name: sys.modules.pop(name) for name in [*sys.modules] if name.startswith(fresh)}
+
+    def load(module, **variables):
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        return importlib.import_module(module)
+
+    others = forget()
+    yield load
+    forget()
+    sys.modules.update(others)
+
+
+def assert_all_or_nothing(run, *standing):
+    allowed = {"completed": {1}, "compensated": {0}, "parked": {0, 1}}[run.state]
+    assert set(standing) <= allowed
+
+
+def test_the_demo(load):
+    providers = Providers(kill=print)
+
+    def check(run):
+        did = Counter(providers.ledger.effects.get("o1", ()))
+        held, paid = did["reserve"] - did["release"], did["charge"] - did["refund"]
+        assert_all_or_nothing(run, held, paid, did["label"])
+
+    def reset():
+        vars(providers).update(vars(Providers(kill=print)))
+
+    with serve(providers) as url:
+        shop = load("sagaflow.demo.shop", SHOP_PROVIDERS_URL=url)
+        order = shop.Order("o1", "mug", Decimal(12), "1 High Street")
+        assert explore(shop.checkout, order, check=check, reset=reset).unreached == []
+
+
+def test_stripe_payments(load):
+    def reset():
+        stripe.customers["cus_1"] = stripe.customer()
+
+    def check(run):
+        made = stripe.customers["cus_1"].statuses
+        assert_all_or_nothing(run, len(made("payment_intents")) - len(made("refunds")))
+
+    with StripeMock() as stripe:
+        variables = {"STRIPE_API_KEY": "sk_test_mock", "STRIPE_API_BASE": stripe.url}
+        shop = load("examples.stripe_payments.purchase", STRIPE_ATTEMPTS="3", **variables)
+        try:
+            payment = shop.Payment("cus_1", "pm_card", 25_00, "usd")
+            assert explore(shop.purchase, payment, check=check, reset=reset).unreached == []
+        finally:
+            stripe.shutdown()
+
+
+@pytest.fixture
+def flask_app(monkeypatch, tmp_path):
+    apps = []
+
+    def flask_app(database_url):
+        monkeypatch.setenv("DATABASE_URL", database_url)
+        monkeypatch.setenv("BROKER_URL", f"redis+socket://{tmp_path}/none")
+        monkeypatch.setenv("PROVIDER_URL", "fake:")
+        apps.append(create_app())
+        return apps[-1]
+
+    yield flask_app
+    for app in apps:
+        with app.app_context():
+            db.engine.dispose()
+
+
+def test_flask_onboarding(saga_kit, flask_app, monkeypatch):
+    kinds = ("workspaces", "workspace-removals", "charges", "refunds", "emails")
+    provider = FakeProvider(*kinds, window=timedelta(hours=24))
+
+    def post(url, headers, **_):
+        id = provider.call(url.removeprefix("fake:/"), idempotency_key=headers["Idempotency-Key"])
+        return SimpleNamespace(status_code=200, headers={}, history=[], json=lambda: {"id": id})
+
+    def check(run):
+        made, removed, charged, refunded, emails = map(provider.count, kinds)
+        with app.app_context():
+            projects, accounts = Project.query.count(), Account.query.count()
+        assert_all_or_nothing(run, made - removed, charged - refunded, projects)
+        assert emails <= 1
+        assert accounts == (run.state != "compensated") or run.dead_letters
+
+    monkeypatch.setattr(onboarding.requests, "post", post)
+    app = flask_app(saga_kit.database_url)
+    with app.app_context():
+        db.create_all()
+        db.session.add(Account(id="a1", email="ada@example.com"))
+        db.session.commit()
+        sign_up = onboarding.SignUp("a1", "ada@example.com", "good")
+        assert explore(onboarding.onboard, sign_up, check=check).unreached == []
+
+
+def test_a_flask_app_on_its_own_database_is_refused(flask_app, database_url):
+    sign_up = onboarding.SignUp("a1", "ada@example.com", "good")
+    with (
+        flask_app(database_url).app_context(),
+        pytest.raises(ConfigurationError, match="SQLALCHEMY_DATABASE_URI"),
+    ):
+        explore(onboarding.onboard, sign_up, check=lambda run: True)
