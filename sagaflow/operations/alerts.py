@@ -28,7 +28,8 @@ def send_test(engine: Engine) -> dict[str, str | None]:
         "commands": ["sagaflow check"],
         "dead_letter": None,
     }
-    notice = Notice(id, id, TEST, datetime.now(UTC), data)
+    now = datetime.now(UTC)
+    notice = Notice(id, id, TEST, now, data, now)
 
     def attempt(sink: Sink) -> str | None:
         try:

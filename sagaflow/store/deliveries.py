@@ -51,7 +51,7 @@ WHERE a.id = taken.alert_id AND taken.sink = %(sink)s AND taken.alert_id = (
 RETURNING a.id, taken.attempts, a.uid::text, coalesce((
     SELECT uid FROM sagaflow.alert
     WHERE run_id = a.run_id AND letter = a.letter AND type = 'dead_letter.opened' LIMIT 1
-), a.uid)::text, a.letter, a.type, a.created_at, a.data
+), a.uid)::text, a.letter, a.type, a.created_at, a.data, sagaflow.now()
 """
 
 _POSTPONE = """
@@ -87,6 +87,7 @@ class Delivery(NamedTuple):
     type: str
     created_at: datetime
     data: dict[str, Any]
+    taken_at: datetime
 
 
 class Backlog(NamedTuple):

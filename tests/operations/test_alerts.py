@@ -1,6 +1,7 @@
 """Alerts on their way from the parking commit to each sink."""
 
 import json
+import time
 
 import pytest
 from kombu import Connection
@@ -68,6 +69,17 @@ def test_a_workers_sweeper_tells_every_sink_of_a_parking_and_its_end(deploy):
     assert "hunter2" not in worker.output()
     sent = [request.body for each in (hook, slack, pager) for request in each.requests]
     assert not any(b"4242-private" in body for body in sent)
+
+
+def test_a_sweeper_with_a_wrong_clock_signs_with_the_databases_time(deploy, monkeypatch):
+    shop = deploy(celery=EAGER)
+    park(shop)
+    with Endpoint() as hook, monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda true=time.time: true() + 3600)
+        with sweeping(shop, **webhook(hook)):
+            [request] = hook.wait_for_requests(1)
+
+    assert Webhook(SECRET).verify(request.body, request.headers)["type"] == OPENED
 
 
 def test_a_trickling_sink_and_a_frozen_broker_hold_up_nothing_else(private_redis, deploy):

@@ -40,7 +40,14 @@ class Courier:
         if delivery is None:
             return 0
         data = {**delivery.data, "dead_letter": delivery.letter}
-        notice = Notice(delivery.uid, delivery.incident, delivery.type, delivery.created_at, data)
+        notice = Notice(
+            delivery.uid,
+            delivery.incident,
+            delivery.type,
+            delivery.created_at,
+            data,
+            delivery.taken_at,
+        )
         try:
             self._sink(notice)
         except Undelivered as failure:

@@ -18,6 +18,7 @@ class Notice:
     type: str
     at: datetime
     data: dict[str, Any]
+    sent_at: datetime  # Of this try. A receiver refuses a signature with the wrong time.
 
     @property
     def body(self) -> dict[str, Any]:

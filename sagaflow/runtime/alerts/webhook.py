@@ -3,7 +3,6 @@
 import base64
 import hmac
 import json
-import time
 
 from pydantic import SecretStr
 
@@ -13,7 +12,8 @@ from sagaflow.settings import signing_key
 
 
 def send(url: SecretStr, secret: SecretStr, timeout: float, notice: Notice) -> None:
-    body, id, now = json.dumps(notice.body).encode(), f"msg_{notice.id}", int(time.time())
+    body, id = json.dumps(notice.body).encode(), f"msg_{notice.id}"
+    now = int(notice.sent_at.timestamp())
     signature = hmac.digest(signing_key(secret), f"{id}.{now}.".encode() + body, "sha256")
     headers = {
         "webhook-id": id,
