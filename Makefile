@@ -2,7 +2,7 @@ PYTHON ?= python3
 UV := $(or $(shell command -v uv),.tools/bin/uv)
 BIN := .venv/bin
 
-.PHONY: demo test lint bench install
+.PHONY: demo test lint bench chaos install
 
 demo: install
 	$(BIN)/python -m sagaflow.demo
@@ -19,6 +19,9 @@ lint: install
 bench: $(UV)
 	$(UV) sync --locked --group bench
 	$(BIN)/python -m benchmarks $(CASES)
+
+chaos: install
+	$(BIN)/python -m tests.chaos $(CHAOS)
 
 install: $(UV)
 	$(UV) sync --locked

@@ -45,7 +45,10 @@ class PostgresProxy:
             while True:
                 client, _ = self._listener.accept()
                 server = socket.socket(socket.AF_UNIX)
-                server.connect(str(self._postgres.directory / SOCKET))
+                if server.connect_ex(str(self._postgres.directory / SOCKET)):  # It is down.
+                    server.close()
+                    _hang_up(client)
+                    continue
                 ends = (client, server, threading.Event())
                 for forward in (self._forward_requests, self._forward_replies):
                     threading.Thread(target=forward, args=ends, daemon=True).start()

@@ -1,0 +1,18 @@
+"""Sagas on real servers under continuous faults, judged by a provider's ledger.
+
+contracts   what each action declares, which is also what the provider keeps
+app         the sagas that the workers run
+client      how an action calls the provider
+orders      each run's input, and the effects that it should have
+ledger      the provider's behaviour and its record
+provider    the process that serves the ledger and receives alerts
+cluster     the servers and the workers
+traps       stops a worker at an exact point
+customers   starts, signals and cancels runs
+faults      what is done to the cluster
+sabotage    breaks the engine, to show that the judge notices
+trial       one whole run of all this
+judge       compares the runs with the ledger
+recovery    how long the runs took to get going again
+report      what is printed
+"""

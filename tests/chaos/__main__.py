@@ -1,0 +1,37 @@
+"""Runs sagas on real servers under continuous faults, and judges them by a provider's ledger."""
+
+import argparse
+import os
+import secrets
+import sys
+from pathlib import Path
+
+from tests.chaos import report
+from tests.chaos.sabotage import FLAWS
+from tests.chaos.trial import Trial
+from tests.support.worker import ROOT
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
+    add = parser.add_argument
+    add("--sagas", type=int, default=10_000, help="how many runs to start, at least")
+    add("--seed", type=int, default=secrets.randbelow(10**6), help="random if not given")
+    add("--seconds", type=float, default=1800, help="fail if it is not over by then")
+    add("--logs", type=Path, default=ROOT / ".chaos", help="a directory for the evidence")
+    add("--only", metavar="PATTERN", help="only these faults, beside the provider's")
+    add("--sabotage", choices=FLAWS, help="plant this flaw in the workers' engine")
+    options = parser.parse_args()
+    options.logs = options.logs.absolute()
+    options.logs.mkdir(parents=True, exist_ok=True)
+    # Without bytecode, every worker that is replaced takes three times as long to start.
+    if os.environ.pop("PYTHONDONTWRITEBYTECODE", None):
+        os.environ["PYTHONPYCACHEPREFIX"] = str(ROOT / ".pytest_cache" / "bytecode")
+    print(f"Seed {options.seed}. Logs are in {options.logs}.", flush=True)
+    result = Trial(**vars(options)).run()
+    print(*report.lines(result), sep="\n")
+    (options.logs / "violations.txt").write_text("\n".join(report.evidence(result)))
+    return 1 if result.violations else 0
+
+
+sys.exit(main())

@@ -1,0 +1,100 @@
+"""The sagas that the workers run: every shape, over every contract."""
+
+import os
+import time
+
+from celery import Celery, signals
+from sqlalchemy import text
+
+from sagaflow import Rejected, Sagaflow, each, parallel, sleep, wait_for
+from tests.chaos import client, sabotage, traps
+from tests.chaos.contracts import CONTRACTS, NEVER, UNDO
+from tests.chaos.orders import DEADLINE, NAP, PAYMENT_TIMEOUT, Order
+
+celery = Celery("chaos", broker=os.environ["CHAOS_BROKER_URL"])
+sagas = Sagaflow(celery)
+
+if flaw := os.environ.get("CHAOS_SABOTAGE"):
+    sabotage.FLAWS[flaw]()
+
+STEPS = {}
+PER_TRAVELLER = ("seat", "unseat", "voucher", "revoke")
+# No constraint, so that the table takes a second write as readily as the first.
+WRITE = text("INSERT INTO journal VALUES (:run_id, :slot, :at, :receipt, :undoes)")
+
+
+@signals.task_prerun.connect
+def before_task(task, args, **_):
+    name = task.name.rpartition(".")[2]
+    contract = CONTRACTS.get(name)
+    # A late call does its harm where the run may have repeated it, with no key to drop it by.
+    if contract and contract.memory == NEVER and contract.verify:
+        traps.reach(traps.BEFORE_CALL, args[0], name)
+    client.note_task_start()
+
+
+def slot(ctx, name):
+    return f"{name}[{ctx.item}]" if name in PER_TRAVELLER else name
+
+
+def act(ctx, name, undoes=None):
+    if not CONTRACTS[name].atomic:
+        receipt = client.call(ctx, slot(ctx, name), undoes)
+        traps.reach(traps.AFTER_EFFECT, ctx.run_id, name)
+        return receipt
+    receipt = f"{ctx.key}/{ctx.attempt}"
+    row = {"run_id": ctx.run_id, "slot": name, "receipt": receipt, "undoes": undoes}
+    ctx.db.execute(WRITE, row | {"at": time.monotonic()})
+    if name == "book" and ctx.input.overdrawn:
+        raise Rejected("overdrawn")
+    traps.reach(traps.IN_TRANSACTION, ctx.run_id, name)
+    return receipt
+
+
+def declare(decorator, name, function, **options):
+    action = decorator(name=name, **CONTRACTS[name].options, **options)(function)
+    if CONTRACTS[name].verify:
+        action.verify(lambda ctx: client.verify(ctx, slot(ctx, name)))
+    return action
+
+
+def step(name, **options):
+    declared = STEPS[name] = declare(sagas.step, name, lambda ctx: act(ctx, name), **options)
+
+    def compensate(ctx):
+        by_key = CONTRACTS[UNDO[name]].safe_if_absent
+        act(ctx, UNDO[name], ctx.step_key if by_key else ctx.result(declared))
+
+    if name in UNDO:
+        declare(declared.compensation, UNDO[name], compensate)
+    return declared
+
+
+reserve, book, hold, seat, voucher = map(step, ("reserve", "book", "hold", "seat", "voucher"))
+charge, debit, authorize, transfer = map(step, ("charge", "debit", "authorize", "transfer"))
+ship, invoice = step("ship"), step("invoice")
+wire = step("wire", queue="bank")
+insure = step("insure", when=lambda ctx: ctx.input.insured)
+email = step("email", if_fails="continue")
+paid = STEPS["paid"] = wait_for("paid", timeout=PAYMENT_TIMEOUT, payload=str)
+seats = each(seat | voucher, over=lambda ctx: list(range(ctx.input.travellers)), concurrency=2)
+
+SAGAS = {
+    saga.name: saga
+    for saga in (
+        sagas.saga("checkout", reserve | charge | ship | invoice, input=Order),
+        sagas.saga("payout", debit | transfer | wire | email, input=Order),
+        sagas.saga(
+            "trip",
+            reserve | parallel(seats, insure, authorize) | charge,
+            input=Order,
+            on_rollback=step("apologize"),
+            on_compensated=step("archive"),
+        ),
+        sagas.saga("subscription", authorize | sleep(NAP) | paid | transfer, input=Order),
+        sagas.saga("account", reserve | hold | book, input=Order, lock=lambda o: o.account),
+        sagas.saga(
+            "rush", charge | parallel(transfer, hold) | ship, input=Order, deadline=DEADLINE
+        ),
+    )
+}

@@ -1,0 +1,89 @@
+"""What each action declares. The provider keeps exactly this, and nothing more."""
+
+import math
+from dataclasses import dataclass
+from datetime import timedelta
+
+LEASE = 2
+TIMEOUT = 2
+SETTLE = 1
+# Longer than any freeze, so that only the fence can stop a thawed transaction.
+ATOMIC_TIMEOUT = 30
+
+# How long the provider remembers a key.
+NEVER, WINDOW, ALWAYS = 0, 6, math.inf
+
+
+@dataclass(frozen=True)
+class Contract:
+    memory: float = NEVER
+    atomic: bool = False
+    verify: bool = False
+    undoes: str | None = None
+    safe_if_absent: bool = False
+    irreversible: bool = False
+    harmless: bool = False
+    # A parked run would keep its lock, so the actions of a saga with a lock never give up.
+    dependable: bool = False
+
+    @property
+    def attempts(self):
+        return 100 if self.dependable else 8  # Eight outlast the window.
+
+    @property
+    def options(self):
+        options = {"attempts": self.attempts, "backoff": 0.25, "backoff_max": 2}
+        if self.atomic:
+            return options | {"atomic": True, "timeout": ATOMIC_TIMEOUT}
+        idempotent = timedelta(seconds=WINDOW) if self.memory == WINDOW else self.memory == ALWAYS
+        options |= {"idempotent": idempotent, "timeout": TIMEOUT, "settle": SETTLE}
+        flags = ("safe_if_absent", "irreversible", "harmless")
+        return options | {flag: True for flag in flags if getattr(self, flag)}
+
+
+CONTRACTS = {
+    "reserve": Contract(atomic=True, dependable=True),
+    "release": Contract(atomic=True, dependable=True, undoes="reserve"),
+    "book": Contract(atomic=True, dependable=True),
+    "unbook": Contract(atomic=True, dependable=True, undoes="book"),
+    "hold": Contract(ALWAYS, dependable=True),
+    "free": Contract(ALWAYS, dependable=True, undoes="hold"),
+    "seat": Contract(ALWAYS),
+    "unseat": Contract(ALWAYS, undoes="seat"),
+    "insure": Contract(ALWAYS),
+    "uninsure": Contract(ALWAYS, undoes="insure"),
+    "invoice": Contract(ALWAYS),
+    "write_off": Contract(ALWAYS, undoes="invoice"),
+    "charge": Contract(WINDOW, verify=True),
+    "refund": Contract(WINDOW, verify=True, undoes="charge"),
+    "debit": Contract(WINDOW),
+    "credit": Contract(WINDOW, undoes="debit"),
+    "authorize": Contract(WINDOW),
+    "void": Contract(ALWAYS, undoes="authorize", safe_if_absent=True),
+    "transfer": Contract(verify=True),
+    "reverse": Contract(verify=True, undoes="transfer"),
+    "wire": Contract(),
+    "recall": Contract(undoes="wire"),
+    "voucher": Contract(),
+    "revoke": Contract(ALWAYS, undoes="voucher", safe_if_absent=True),
+    "ship": Contract(verify=True, irreversible=True),
+    "email": Contract(harmless=True),
+    "apologize": Contract(ALWAYS),
+    "archive": Contract(verify=True),
+}
+UNDO = {contract.undoes: name for name, contract in CONTRACTS.items() if contract.undoes}
+
+
+def name_of(slot):
+    """`seat[2]` is an item of `seat`."""
+    return slot.partition("[")[0]
+
+
+def contract_of(slot):
+    return CONTRACTS[name_of(slot)]
+
+
+def undo_of(slot):
+    """The same item of its compensation, if it has one."""
+    name = name_of(slot)
+    return slot.replace(name, UNDO[name]) if name in UNDO else None

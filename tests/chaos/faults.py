@@ -1,0 +1,215 @@
+"""What is done to the cluster. Each fault heals itself, and says how often it really struck."""
+
+import json
+import os
+import signal
+import time
+from collections import defaultdict, deque
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from threading import Lock
+from uuid import uuid4
+
+import psycopg
+from redis import Redis
+
+from tests.chaos import traps
+from tests.chaos.cluster import QUEUES
+from tests.chaos.contracts import LEASE, SETTLE, TIMEOUT
+
+FREEZE_IN_TRANSACTION = "SIGSTOP inside an atomic action"
+FREEZE_BEFORE_CALL = "SIGSTOP between a claim and its call"
+KILL_AFTER_EFFECT = "SIGKILL between an effect and its report"
+CUTS = {
+    "connection cut after a start was sent": b"sagaflow.start(",
+    "connection cut after a save was sent": b"sagaflow.save(",
+    "connection cut after a lock's handover was sent": b"sagaflow.pass_lock(",
+    "connection cut after COMMIT was sent": b"COMMIT\0",
+}
+REPEAT = "message repeated"
+LONGEST_FREEZE = 12
+
+_OVERTAKEN = """
+SELECT FROM sagaflow.attempt lost JOIN sagaflow.attempt later USING (run_id, step)
+WHERE run_id = %s AND lost.action = %s AND lost.outcome = 'lost'
+AND later.seq > lost.seq AND later.kind = 'call'
+"""
+_LEFT_WAITING = "SELECT FROM sagaflow.wake WHERE sent_at < to_timestamp(%s) LIMIT 1"
+
+
+class Faults:
+    def __init__(self, cluster, calm):
+        """Once the event `calm` is set, faults stop waiting for a victim."""
+        self._cluster, self._calm = cluster, calm
+        self._locks = defaultdict(Lock)
+        self._messages = deque(maxlen=200)
+        self.postgres_back_at = []
+        self.resent_after = []
+        self.heavy = {
+            "SIGKILL of a pool child": self.kill_child,
+            "SIGKILL of a worker with its pool and sweeper": partial(self.kill_worker, group=True),
+            "SIGKILL of a worker's main process": partial(self.kill_worker, group=False),
+            "SIGKILL of a sweeper": self.kill_sweeper,
+            KILL_AFTER_EFFECT: partial(self.kill_at, traps.AFTER_EFFECT),
+            "SIGKILL inside an atomic action": partial(self.kill_at, traps.IN_TRANSACTION),
+            "SIGSTOP of a worker, past the lease": self.freeze_worker,
+            FREEZE_BEFORE_CALL: partial(self.freeze_at, traps.BEFORE_CALL),
+            FREEZE_IN_TRANSACTION: partial(self.freeze_at, traps.IN_TRANSACTION),
+            "SIGSTOP between an effect and its report": partial(self.freeze_at, traps.AFTER_EFFECT),
+            "Redis flushed": self.flush_redis,
+            "Redis killed and restarted empty": self.restart_redis,
+            "PostgreSQL stopped with -m immediate": self.crash_postgres,
+        }
+        self.light = {name: partial(self.cut, marker) for name, marker in CUTS.items()}
+        self.light[REPEAT] = self.repeat_messages
+
+    def kill_child(self, random):
+        with self._a_worker(random) as post:
+            return _kill_one(random, post.children())
+
+    def kill_sweeper(self, random):
+        with self._a_worker(random) as post:
+            return _kill_one(random, post.worker.sweepers())
+
+    def kill_worker(self, random, group):
+        with self._a_worker(random) as post:
+            if not post.worker.sweepers():
+                return 0  # It is still starting.
+            post.worker.signal(signal.SIGKILL, group=group)
+            time.sleep(random.uniform(0.2, 2))  # Orphaned children go on meanwhile.
+            _replace(post)
+            return 1
+
+    def freeze_worker(self, random):
+        with self._a_worker(random) as post:
+            if not post.worker.sweepers():
+                return 0
+            post.worker.signal(signal.SIGSTOP, group=True)
+            time.sleep(LEASE + random.uniform(0.5, TIMEOUT + SETTLE + 1))
+            post.worker.signal(signal.SIGCONT, group=True)
+            return 1
+
+    def kill_at(self, point, random):
+        if not (caught := self._catch(point)):
+            return 0
+        for post in self._cluster.posts:
+            if post.worker.pid == caught.pid:  # A pool of threads is its worker.
+                with post.busy:
+                    if post.worker.pid == caught.pid:
+                        _replace(post)
+                    return 1
+        return _send(caught.pid, signal.SIGKILL)
+
+    def freeze_at(self, point, random):
+        """Until the run has gone on without it, which is when waking up is most dangerous."""
+        if not (caught := self._catch(point)):
+            return 0
+        time.sleep(LEASE + 0.5)
+        held = _is_stopped(caught.pid)  # Another fault may have killed or thawed it.
+        _poll(lambda: self._rows(_OVERTAKEN, caught.run_id, caught.action), LONGEST_FREEZE - LEASE)
+        if _is_stopped(caught.pid):
+            _send(caught.pid, signal.SIGCONT)
+        return int(held)
+
+    def flush_redis(self, random):
+        with self._locks["redis"]:
+            self._cluster.redis.flush()
+        self._time_resending()
+        return 1
+
+    def restart_redis(self, random):
+        with self._locks["redis"]:
+            self._cluster.redis.stop()
+            time.sleep(random.uniform(0, 2))
+            self._cluster.redis.start()
+        self._time_resending()
+        return 1
+
+    def crash_postgres(self, random):
+        with self._locks["postgres"]:
+            self._cluster.postgres.stop("immediate")
+            time.sleep(random.uniform(0, LEASE + 1))
+            self._cluster.postgres.start()
+            self.postgres_back_at.append(time.time())
+        return 1
+
+    def cut(self, marker, random):
+        """The transaction ends on the server, and its client never hears."""
+        proxy = self._cluster.proxy
+        before = proxy.replies_lost
+        proxy.lose_commit_reply(marker)
+        _poll(lambda: proxy.replies_lost > before, 1)
+        proxy.lose_commit_reply(None)
+        return proxy.replies_lost - before
+
+    def repeat_messages(self, random):
+        """Copies of real messages, both those in flight and those of long ago."""
+        with self._locks["redis"], Redis.from_url(self._cluster.redis.url()) as redis:
+            seen = [json.loads(entry)[0] for entry in redis.hvals("unacked")]
+            seen += [json.loads(raw) for queue in QUEUES for raw in redis.lrange(queue, -10, -1)]
+            self._messages.extend(seen)
+            copies = _some(random, seen) + _some(random, self._messages)
+            for message in copies:
+                message["properties"]["delivery_tag"] = str(uuid4())
+                queue = message["properties"]["delivery_info"]["routing_key"]
+                redis.rpush(queue, json.dumps(message))  # The front of the queue.
+            return len(copies)
+
+    @contextmanager
+    def _a_worker(self, random):
+        post = random.choice(self._cluster.posts)
+        with post.busy:
+            yield post
+
+    def _catch(self, point):
+        with self._locks[point]:
+            trap = traps.Trap(self._cluster.traps, point)
+            caught = _poll(trap.caught, 10, unless=self._calm) or trap.remove()
+        # It says so just before it stops, and a SIGCONT in between would be lost.
+        return caught if caught and _poll(lambda: _is_stopped(caught.pid), 10) else None
+
+    def _time_resending(self):
+        lost_at = time.time()
+        _poll(lambda: self._rows(_LEFT_WAITING, lost_at) == [], 120, every=0.25)
+        self.resent_after.append(time.time() - lost_at)
+
+    def _rows(self, statement, *parameters):
+        with suppress(psycopg.OperationalError):
+            return self._cluster.query(statement, *parameters)
+        return None
+
+
+def _replace(post):
+    post.stop()
+    post.start()
+
+
+def _some(random, messages):
+    return random.sample(messages, min(len(messages), 5))
+
+
+def _kill_one(random, pids):
+    return _send(random.choice(pids), signal.SIGKILL) if pids else 0
+
+
+def _send(pid, number):
+    with suppress(ProcessLookupError):
+        os.kill(pid, number)
+        return 1
+    return 0
+
+
+def _is_stopped(pid):
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "T"
+    return False
+
+
+def _poll(condition, seconds, every=0.1, unless=None):
+    until = time.monotonic() + seconds
+    while not (value := condition()) and time.monotonic() < until:
+        if unless and unless.is_set():
+            break
+        time.sleep(every)
+    return value

@@ -1,0 +1,279 @@
+"""Compares what each run says with what the ledger shows. No fault excuses anything."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from itertools import combinations, pairwise
+from typing import NamedTuple
+
+from sagaflow import Run
+from tests.chaos.contracts import ALWAYS, CONTRACTS, contract_of, name_of, undo_of
+from tests.chaos.orders import DEADLINE, HOOKS, NAP, PAYMENT_TIMEOUT, Order, paths
+
+FINAL = ("completed", "compensated")
+IN_DOUBT = ("indeterminate", "compensation_indeterminate")
+
+
+class Violation(NamedTuple):
+    kind: str
+    subject: str
+    detail: str
+
+
+@dataclass
+class Case:
+    """All that is known about one accepted run."""
+
+    order: Order
+    run: Run | None
+    definitions: dict  # Of the steps, by name.
+    cancel_taken: bool | None  # None if there was none.
+    signal_taken: bool | None
+    effects: dict = field(default_factory=dict)  # By slot: the provider's and the journal's.
+    refused: set = field(default_factory=set)
+    alerts: list = field(default_factory=list)
+    asks: Counter = field(default_factory=Counter)  # Attempts of `verify`, by step and side.
+
+    @property
+    def slots(self):
+        return list(dict.fromkeys(slot for path in paths(self.order) for slot in path))
+
+    @property
+    def hooks(self):
+        return HOOKS.get(self.order.saga, ())
+
+    def at(self, slot):
+        return self.effects[slot][0].at if slot in self.effects else None
+
+    def stands(self, slot):
+        return slot in self.effects and undo_of(slot) not in self.effects
+
+    def state(self, slot):
+        steps = self.run.steps
+        return steps[slot].state if slot in steps else "pending"  # Items that were never listed.
+
+    def has_letter(self, reason, *actions):
+        return any(
+            letter.reason == reason and letter.action in actions and not letter.resolved_at
+            for letter in self.run.dead_letters
+        )
+
+
+def judge(cases):
+    violations = []
+    for case in cases:
+        id = case.order.id
+        if case.run is None:
+            violations.append(Violation("lost", id, "was accepted, and is not in the database"))
+            continue
+        for kind, check in CHECKS.items():
+            violations += [Violation(kind, id, detail) for detail in check(case)]
+    return violations + list(_locks(cases))
+
+
+def _twice(case):
+    for slot, effects in case.effects.items():
+        if len(effects) > 1:
+            yield f"{slot} was applied {len(effects)} times"
+
+
+def _unfinished(case):
+    if case.run.state not in (*FINAL, "parked"):
+        yield f"is {case.run.state}"
+
+
+def _untrue_ending(case):
+    state = case.run.state
+    for slot in case.slots:
+        if contract_of(slot).harmless:
+            continue
+        if state == "completed" and not case.stands(slot):
+            yield f"is completed, but {slot} does not stand"
+        if state == "compensated" and case.stands(slot):
+            yield f"is compensated, but {slot} stands"
+    for hook in case.hooks:
+        if state == "completed" and hook in case.effects:
+            yield f"is completed, but {hook} ran"
+        done = hook in case.effects or case.has_letter("hook_failed", hook)
+        if state == "compensated" and not done:
+            yield f"is compensated, but {hook} neither ran nor was reported"
+
+
+def _untrue_steps(case):
+    for slot in (*case.slots, *case.hooks):
+        state, applied = case.state(slot), slot in case.effects
+        undo = undo_of(slot)
+        may_be_absent = undo is not None and contract_of(undo).safe_if_absent
+        match state:
+            case "completed":
+                true = case.stands(slot)
+            case "pending" | "skipped" | "failed" | "in_progress":
+                true = not applied
+            case "indeterminate":
+                true = undo not in case.effects
+            case "compensation_complete":
+                true = not case.stands(slot) and (applied or may_be_absent)
+            case "compensation_indeterminate":
+                true = applied or may_be_absent
+            case _:
+                true = undo not in case.effects and (applied or may_be_absent)
+        if not true:
+            yield f"says {slot} is {state}, but the ledger has {sorted(case.effects)}"
+        if state in IN_DOUBT and case.run.state in FINAL:
+            reported = any(
+                case.has_letter(why, slot, undo) for why in ("late_report", "hook_failed")
+            )
+            if not (reported or contract_of(slot).harmless):
+                yield f"has ended with {slot} {state}, and no dead letter"
+
+
+def _untrue_results(case):
+    for slot in case.slots:
+        if case.state(slot) == "completed" and slot in case.effects and slot == name_of(slot):
+            result = case.run.result(case.definitions[slot])
+            if result != case.effects[slot][0].receipt:
+                yield f"has {result!r} for {slot}, which is not its receipt"
+
+
+def _stray(case):
+    undos = {undo_of(slot): slot for slot in case.slots}
+    for slot, effects in case.effects.items():
+        if slot in undos:
+            receipts = [effect.receipt for effect in case.effects.get(undos[slot], ())]
+            if effects[0].undoes not in receipts:
+                yield f"{slot} undid something that was never applied"
+        elif slot not in (*case.slots, *case.hooks):
+            yield f"{slot} is no part of this order"
+    if case.order.overdrawn and "book" in case.effects:
+        yield "book was rejected, but its write was committed"
+
+
+def _disorder(case):
+    at = case.at
+    for first, second in {pair for path in paths(case.order) for pair in combinations(path, 2)}:
+        if not at(second):
+            continue
+        if not at(first) or at(first) > at(second):
+            yield f"{second} did not wait for {first}"
+        if (undone := at(undo_of(first))) and not contract_of(second).harmless:
+            second_undone = at(undo_of(second))
+            if not second_undone or second_undone > undone:
+                yield f"{first} was undone while {second} stood"
+    if case.order.saga == "subscription" and at("transfer"):
+        if at("authorize") and at("transfer") - at("authorize") < NAP:
+            yield "its sleep was cut short"
+        if not case.signal_taken:
+            yield "it went on without its signal"
+        elif case.run.result(case.definitions["paid"]) != f"payment for {case.order.id}":
+            yield "it has another run's signal"
+    if at("archive") and any((at(undo_of(slot)) or 0) > at("archive") for slot in case.slots):
+        yield "on_compensated ran before the last compensation"
+
+
+def _needless_rollback(case):
+    """Or else an engine that gave up on every run would pass."""
+    run, failure = case.run, case.run.failure
+    if case.cancel_taken and run.state == "completed":
+        yield "took a cancel, and completed"
+    if run.state != "compensated":
+        return
+    age = (run.updated_at - run.created_at).total_seconds()
+    match failure.cause:
+        case "cancelled":
+            fair = case.cancel_taken
+        case "deadline":
+            fair = case.order.saga == "rush" and age >= DEADLINE
+        case "timed_out":
+            fair = not case.signal_taken and age >= NAP + PAYMENT_TIMEOUT
+        case _ if name_of(failure.step) not in CONTRACTS:
+            fair = False
+        case _ if failure.step == "book":
+            fair = case.order.overdrawn
+        case "indeterminate":
+            fair = _nothing_left_to_try(case, failure.step, "step")
+        case _:
+            fair = _was_given_up(case, failure.step, "step")
+    if not fair:
+        yield f"rolled back for no good reason: {failure}"
+
+
+def _needless_parking(case):
+    if case.run.state != "parked":
+        return
+    letters = [
+        letter
+        for letter in case.run.dead_letters
+        if not letter.resolved_at and letter.reason not in ("late_report", "hook_failed")
+    ]
+    if len(letters) != 1:
+        yield f"is parked with {len(letters)} dead letters to say why"
+        return
+    [letter] = letters
+    step = {undo_of(slot): slot for slot in case.slots}.get(letter.action, letter.action)
+    match letter.reason:
+        case "indeterminate":
+            fair = case.state(step) == letter.reason and _nothing_left_to_try(case, step, "step")
+        case "compensation_indeterminate":
+            fair = case.state(step) == letter.reason
+            fair = fair and _nothing_left_to_try(case, step, "compensation")
+        case "compensation_failed":
+            fair = case.state(step) == letter.reason and _was_given_up(case, step, "compensation")
+        case "irreversible":
+            fair = "ship" in case.effects or case.state("ship") == "indeterminate"
+        case _:
+            fair = False
+    if not fair:
+        yield f"parked for no good reason: {letter.detail}"
+
+
+def _was_given_up(case, step, side):
+    status = case.run.steps[step]
+    action = step if side == "step" else undo_of(step)
+    made = status.attempts if side == "step" else status.compensation_attempts
+    return action in case.refused or made >= contract_of(action).attempts
+
+
+def _nothing_left_to_try(case, step, side):
+    contract = contract_of(step if side == "step" else undo_of(step))
+    if contract.verify:
+        return case.asks[step, side] >= contract.attempts
+    return contract.memory != ALWAYS or _was_given_up(case, step, side)
+
+
+def _unannounced(case):
+    delivered = defaultdict(set)
+    for alert in case.alerts:
+        data = alert["data"]
+        delivered[alert["type"], data["action"], data["reason"]].add(data["dead_letter"])
+    due = Counter()
+    for letter in case.run.dead_letters:
+        due["dead_letter.opened", letter.action, letter.reason] += 1
+        due["dead_letter.resolved", letter.action, letter.reason] += bool(letter.resolved_at)
+    for (type, action, reason), count in due.items():
+        if (got := len(delivered[type, action, reason])) != count:
+            yield f"{got} of {count} {type} alerts for {action} ({reason}) were delivered"
+
+
+def _locks(cases):
+    spans = defaultdict(list)
+    for case in cases:  # In starting order.
+        times = [effect.at for effects in case.effects.values() for effect in effects]
+        if case.order.saga == "account" and times:
+            spans[case.order.account].append((case.order.id, min(times), max(times)))
+    for line in spans.values():
+        for (ahead, _, ended), (id, began, _) in pairwise(line):
+            if began < ended:
+                yield Violation("lock", id, f"began before {ahead} had ended")
+
+
+CHECKS = {
+    "applied twice": _twice,
+    "unfinished": _unfinished,
+    "untrue ending": _untrue_ending,
+    "untrue step": _untrue_steps,
+    "untrue result": _untrue_results,
+    "stray effect": _stray,
+    "out of order": _disorder,
+    "rollback": _needless_rollback,
+    "parking": _needless_parking,
+    "alert": _unannounced,
+}

@@ -1,0 +1,141 @@
+"""The provider: as unhelpful as each contract allows, and never more.
+
+Every method takes the time. A late effect is entered under the time it was due, before anything
+later is answered, so a busy machine cannot make the provider break its word.
+"""
+
+import heapq
+from collections import Counter
+from itertools import count
+from random import Random
+from typing import NamedTuple
+
+from tests.chaos.contracts import SETTLE, WINDOW, contract_of
+
+ERROR_BEFORE = "provider: 500, not applied"
+ERROR_AFTER = "provider: 500 after applying"
+LATE = "provider: 500, applied later"
+SILENT = "provider: no answer, applied after the timeout"
+OUTAGE = "provider: applied, then 500 until the key is forgotten"
+BUSY = "provider: 429"
+REFUSAL = "provider: rejection"
+REFUSED_REPEAT = "provider: rejection of a repeat of what it applied"
+NO_LOOK_UP = "provider: 500 to verify"
+CHANCES = {
+    ERROR_BEFORE: 0.03,
+    ERROR_AFTER: 0.03,
+    LATE: 0.03,
+    SILENT: 0.005,
+    OUTAGE: 0.02,
+    BUSY: 0.02,
+    REFUSAL: 0.03,
+}
+FAULTS = (*CHANCES, REFUSED_REPEAT, NO_LOOK_UP)
+
+DROPPED = "repeats that the provider dropped by their key"
+STALE = "calls refused for arriving after their deadline and settle time"
+
+
+class Effect(NamedTuple):
+    run_id: str
+    slot: str
+    at: float
+    receipt: str
+    undoes: str | None  # The receipt of the step.
+
+
+class Ledger:
+    def __init__(self, seed):
+        self.effects = []
+        self.refusals = []
+        self.counts = Counter()
+        self._seed = seed
+        self._requests = Counter()
+        self._forgets_at = {}
+        self._remembered = {}
+        self._receipts = {}  # By key and for ever: what a look-up reads.
+        self._down_until = {}
+        self._late = []
+        self._order = count()
+
+    def call(self, call, now):
+        """Returns a status and a receipt. With no status, the caller gets no answer."""
+        self.catch_up(now)
+        action, key = (call["run_id"], call["slot"]), call["key"]
+        last_moment = call["deadline"] + SETTLE
+        if now >= last_moment:
+            self.counts[STALE] += 1
+            return 504, None
+        self._see(call, now)
+        if now < self._down_until.get(action, 0):
+            return 500, None
+        random = self._random("call", *action)
+        fault = self._fault(call, random)
+        if fault:
+            self.counts[fault] += 1
+        if fault in (REFUSAL, REFUSED_REPEAT):
+            self.refusals.append(action)
+            return 422, None
+        if fault in (BUSY, ERROR_BEFORE):
+            return (429 if fault == BUSY else 500), None
+        if fault in (LATE, SILENT):
+            # An answer ends the attempt, and settling counts from then.
+            limit = min(now + SETTLE, last_moment) if fault == LATE else last_moment
+            due = max(now, limit - random.uniform(0.001, SETTLE / 2))
+            heapq.heappush(self._late, (due, next(self._order), call))
+            return (500 if fault == LATE else None), None
+        receipt = self._apply(call, now)
+        if fault == OUTAGE:
+            self._down_until[action] = self._forgets_at[key]
+        return (500, None) if fault else (200, receipt)
+
+    def look_up(self, call, now):
+        self.catch_up(now)
+        if self._random("look-up", call["run_id"], call["slot"]).random() < 0.15:
+            self.counts[NO_LOOK_UP] += 1
+            return 500, None
+        return 200, self._receipts.get(call["key"])
+
+    def catch_up(self, now):
+        while self._late and self._late[0][0] <= now:
+            due, _, call = heapq.heappop(self._late)
+            self._apply(call, due)
+
+    def _random(self, *subject):
+        """The same seed gives the nth request for an action the same luck."""
+        self._requests[subject] += 1
+        return Random(f"{self._seed}:{subject}:{self._requests[subject]}")
+
+    def _fault(self, call, random):
+        contract = contract_of(call["slot"])
+        if call["key"] in self._receipts and not contract.dependable and random.random() < 0.2:
+            return REFUSED_REPEAT
+        weights = [*CHANCES.values(), 1 - sum(CHANCES.values())]
+        [fault] = random.choices([*CHANCES, None], weights)
+        if fault == OUTAGE and contract.memory != WINDOW:
+            return None
+        return None if fault == REFUSAL and contract.dependable else fault
+
+    def _see(self, call, now):
+        """The window runs from the key's first arrival, whatever became of that call."""
+        key = call["key"]
+        if now >= self._forgets_at.get(key, 0):
+            self._remembered.pop(key, None)
+            self._forgets_at[key] = now + contract_of(call["slot"]).memory
+
+    def _apply(self, call, now):
+        self._see(call, now)
+        key, undoes = call["key"], call["undoes"]
+        if key in self._remembered:
+            self.counts[DROPPED] += 1
+            return self._remembered[key]
+        receipt = f"receipt-{next(self._order)}"
+        self._remembered[key] = receipt
+        self._receipts.setdefault(key, receipt)
+        if contract_of(call["slot"]).safe_if_absent:
+            # It leaves no mark, so a step that lands after it stands.
+            undoes = self._receipts.get(undoes)
+            if undoes is None:
+                return receipt
+        self.effects.append(Effect(call["run_id"], call["slot"], now, receipt, undoes))
+        return receipt

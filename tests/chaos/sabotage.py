@@ -1,0 +1,46 @@
+"""Flaws that the workers' app module can plant in the engine, to show that the judge notices."""
+
+import math
+import time
+
+from sagaflow.core.context import Context
+from sagaflow.core.evidence import Evidence
+from sagaflow.runtime import attempts
+from sagaflow.runtime.turn import Turn
+
+
+def _new_key_for_each_attempt():
+    key = Context.key.fget
+    Context.key = property(lambda ctx: key(ctx) + "+" * (ctx.attempt - 1))
+
+
+def _commit_without_a_lease():
+    record = Turn._record
+    Turn._record = lambda *args, fenced: record(*args, fenced=False)
+
+
+def _call_without_a_lease():
+    call = attempts._call
+
+    def as_if_no_time_had_passed(turn, *args):
+        turn.loaded.clock = turn.loaded.clock._replace(asked=time.monotonic())
+        return call(turn, *args)
+
+    attempts._call = as_if_no_time_had_passed
+
+
+def _repeat_after_the_window():
+    Evidence.repeat_until = lambda evidence: math.inf if evidence.window() else -math.inf
+
+
+def _never_wait_for_settling():
+    Evidence.settles_at = lambda evidence, before=None: 0
+
+
+FLAWS = {
+    "new-key": _new_key_for_each_attempt,
+    "no-fence": _commit_without_a_lease,
+    "no-lease-check": _call_without_a_lease,
+    "no-window": _repeat_after_the_window,
+    "no-settling": _never_wait_for_settling,
+}

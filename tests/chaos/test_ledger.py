@@ -1,0 +1,47 @@
+"""The provider keeps each contract, and is no kinder than that."""
+
+import math
+
+import pytest
+
+from tests.chaos import ledger
+from tests.chaos.contracts import SETTLE, TIMEOUT, WINDOW
+
+
+def call(slot, now, key="key"):
+    return {"run_id": key, "slot": slot, "key": key, "undoes": None, "deadline": now + TIMEOUT}
+
+
+def provider_with(monkeypatch, fault):
+    monkeypatch.setattr(ledger.Ledger, "_fault", lambda *_: fault)
+    return ledger.Ledger(seed=0)
+
+
+@pytest.mark.parametrize(
+    ("slot", "pause", "effects"),
+    [("wire", 0, 2), ("charge", WINDOW - 0.01, 1), ("charge", WINDOW, 2), ("hold", 10**6, 1)],
+)
+def test_a_key_is_remembered_for_as_long_as_declared(monkeypatch, slot, pause, effects):
+    provider = provider_with(monkeypatch, None)
+    for now in (1, 1 + pause):
+        provider.call(call(slot, now), now)
+
+    assert len(provider.effects) == effects
+
+
+@pytest.mark.parametrize(("fault", "ends"), [(ledger.LATE, 1), (ledger.SILENT, 1 + TIMEOUT)])
+def test_a_late_effect_lands_after_its_attempt_and_before_settling(monkeypatch, fault, ends):
+    provider = provider_with(monkeypatch, fault)
+    for number in range(100):
+        provider.call(call("wire", 1, key=str(number)), 1)
+    provider.catch_up(math.inf)
+
+    assert [ends < effect.at < ends + SETTLE for effect in provider.effects] == [True] * 100
+
+
+@pytest.mark.parametrize(("delay", "effects"), [(SETTLE - 0.01, 1), (SETTLE, 0)])
+def test_a_call_is_refused_only_once_it_should_have_settled(monkeypatch, delay, effects):
+    provider = provider_with(monkeypatch, None)
+    provider.call(call("wire", 1), 1 + TIMEOUT + delay)
+
+    assert len(provider.effects) == effects

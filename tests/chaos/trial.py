@@ -1,0 +1,228 @@
+"""One whole trial: load and faults, then calm, then the evidence."""
+
+import importlib
+import logging
+import os
+import re
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from random import Random
+
+import psycopg
+
+from sagaflow import RunNotFound
+from tests.chaos import provider, recovery
+from tests.chaos.cluster import Cluster
+from tests.chaos.customers import CANCEL, Customers
+from tests.chaos.faults import Faults
+from tests.chaos.judge import Case, Violation, judge
+from tests.chaos.ledger import Effect
+from tests.chaos.orders import SAGAS
+
+_LIVE = "SELECT count(*) FROM sagaflow.run WHERE state IN ('running', 'compensating')"
+_WORK_LEFT = f"""
+SELECT ({_LIVE}) + (SELECT count(*) FROM sagaflow.attempt WHERE outcome IS NULL)
+    + (SELECT count(*) FROM sagaflow.wake) + (SELECT count(*) FROM sagaflow.lock)
+    + (SELECT count(*) FROM sagaflow.delivery WHERE sink = 'webhook')
+"""
+_WRITTEN_TWICE = "SELECT FROM journal GROUP BY run_id, slot HAVING count(*) > 1"
+_ENDINGS = "SELECT DISTINCT saga, state FROM sagaflow.run"
+_ASKS = "SELECT run_id, step, side, count(*) FROM sagaflow.attempt WHERE kind = 'verify'"
+_CRASH = re.compile(r"raised unexpected: .*|Unrecoverable error: .*|Exception in thread .*")
+
+
+@dataclass
+class Result:
+    seconds: float
+    faults: dict
+    seen: dict  # The provider's other counts.
+    cases: list
+    recovery: dict
+    violations: list
+
+
+class Trial:
+    def __init__(self, *, sagas, seed, seconds, logs, only=None, sabotage=None):
+        """`only` is a pattern that narrows the faults, other than the provider's."""
+        self._sagas, self._seed, self._only, self._sabotage = sagas, seed, only, sabotage
+        self._began = time.monotonic()
+        # The last third is for the runs to finish in.
+        self._faults_end, self._end = self._began + seconds * 2 / 3, self._began + seconds
+        self._cluster = Cluster(seed, logs, sabotage)
+        self._counts = Counter()
+        self._counting = threading.Lock()
+        self._calm, self._over = threading.Event(), threading.Event()
+        self._violations = []
+
+    def run(self):
+        with self._cluster as cluster, ThreadPoolExecutor(64) as self._threads:
+            os.environ.clear()
+            os.environ.update(cluster.env)
+            logging.getLogger("sagaflow").setLevel(logging.CRITICAL)
+            self._app = importlib.import_module("tests.chaos.app")
+            self._customers = Customers(self._app, self._seed, self._counts, self._out_of_time)
+            self._faults = Faults(cluster, self._calm)
+            self._heavy, self._light = map(self._chosen, (self._faults.heavy, self._faults.light))
+            errands = self._threads.submit(self._run_errands)
+            try:
+                calm_at = self._storm()
+                drained = self._drain(errands) - calm_at
+            finally:
+                self._calm.set()
+                self._over.set()
+            errands.result()
+            return self._result(drained)
+
+    def _chosen(self, faults):
+        return {name: each for name, each in faults.items() if re.search(self._only or "", name)}
+
+    def _out_of_time(self):
+        return time.monotonic() > self._end or self._over.is_set()
+
+    def _storm(self):
+        """Returns when it ended, once its last faults have healed."""
+        dealers = [self._threads.submit(deal) for deal in (self._deal_heavy, self._deal_light)]
+        accepted, at_once = self._customers.accepted, min(max(self._sagas // 5, 40), 150)
+        while time.monotonic() < self._faults_end and not any(each.done() for each in dealers):
+            with suppress(psycopg.OperationalError):
+                if self._has_seen_enough():
+                    break
+                [(live,)] = self._cluster.query(_LIVE)
+                room = min(at_once - live, at_once // 10)
+                for _ in range(min(room, self._sagas - len(accepted)) if self._short else room):
+                    self._customers.start_one()
+            self._revive_workers()
+            time.sleep(0.2)
+        self._calm.set()
+        calm_at = time.monotonic()
+        for dealer in dealers:
+            dealer.result()
+        return calm_at
+
+    def _has_seen_enough(self):
+        """It goes on past the number of sagas asked for, so that no verdict depends on luck."""
+        if self._sabotage:
+            return self._cluster.ask_provider("/repeats") or self._cluster.query(_WRITTEN_TWICE)
+        return not self._short and not self._untried()
+
+    @property
+    def _short(self):
+        return len(self._customers.accepted) < self._sagas
+
+    def _deal_heavy(self):
+        """They overlap: the next begins whether or not the last has healed."""
+        random, struck = Random(f"{self._seed}:heavy"), {}
+        while not self._calm.is_set():
+            deck = random.sample(list(self._heavy), len(self._heavy))
+            if not self._short:  # What is missing is all that keeps the trial going.
+                deck = [name for name in deck if not self._counts[name]] or deck
+            for name in deck:
+                if self._calm.wait(random.uniform(1, 3)):
+                    break
+                luck = Random(random.random())
+                if name in struck and not struck[name].done():
+                    continue
+                if name in struck:
+                    struck[name].result()
+                struck[name] = self._threads.submit(self._strike, self._heavy, name, luck)
+            self._calm.wait(0.1)
+        for fault in struck.values():
+            fault.result()
+
+    def _deal_light(self):
+        random = Random(f"{self._seed}:light")
+        while not self._calm.wait(0.2):
+            for name in self._light:
+                self._strike(self._light, name, random)
+
+    def _strike(self, faults, name, random):
+        times = 0 if self._calm.is_set() else faults[name](random)
+        with self._counting:
+            self._counts[name] += times
+
+    def _run_errands(self):
+        while not self._over.is_set():
+            self._customers.run_errand()
+
+    def _revive_workers(self):
+        for post in self._cluster.posts:
+            if post.busy.acquire(blocking=False):
+                if not post.worker.alive:
+                    how = f"exited by itself with status {post.worker.wait(0)}"
+                    self._violations.append(Violation("crash", post.name, how))
+                    post.stop()
+                    post.start()
+                post.busy.release()
+
+    def _injected(self):
+        counts = self._counts + Counter(self._cluster.ask_provider("/counts"))
+        names = (*self._heavy, *self._light, CANCEL, *provider.FAULTS)
+        return {name: counts.pop(name, 0) for name in names}, dict(counts)
+
+    def _untried(self):
+        """A trial proves nothing about a fault that never struck, or an ending never reached."""
+        missing = [name for name, count in self._injected()[0].items() if not count]
+        endings = set(self._cluster.query(_ENDINGS))
+        for ending in ((saga, state) for saga in SAGAS for state in ("completed", "compensated")):
+            if ending not in endings:
+                missing.append("a {} that is {}".format(*ending))
+        return missing + ["a parked run"] * all(state != "parked" for _, state in endings)
+
+    def _drain(self, errands):
+        """Returns when the work ran out. It ends with the workers dead, so nothing changes."""
+        while True:
+            while not (self._is_quiet() or self._out_of_time() or errands.done()):
+                self._revive_workers()
+                time.sleep(0.2)
+            quiet_at = time.monotonic()
+            for post in self._cluster.posts:
+                post.stop()
+            if self._is_quiet() or self._out_of_time() or errands.done():
+                return quiet_at
+            for post in self._cluster.posts:  # A late report has set something going again.
+                post.start()
+
+    def _is_quiet(self):
+        return self._customers.done and self._cluster.query(_WORK_LEFT) == [(0,)]
+
+    def _result(self, drained):
+        cluster, violations = self._cluster, self._violations
+        record = cluster.ask_provider("/close")
+        cases = self._cases(record)
+        violations += judge(cases)
+        if not self._has_seen_enough():
+            violations.append(Violation("out of time", "the trial", f"began {len(cases)} runs"))
+            violations += [Violation("untried", name, "never happened") for name in self._untried()]
+        if not self._is_quiet():
+            violations.append(Violation("out of time", "the trial", "left work undone"))
+        for why, count in Counter(record["unverified"]).items():
+            violations.append(Violation("alert", "the receiver", f"refused {count}: {why}"))
+        for post in cluster.posts:
+            for line in set(_CRASH.findall(post.worker.output())):
+                violations.append(Violation("crash", post.name, line))
+        times = recovery.times(cluster, self._faults, drained)
+        return Result(time.monotonic() - self._began, *self._injected(), cases, times, violations)
+
+    def _cases(self, record):
+        customers, cases = self._customers, {}
+        for order in customers.accepted:
+            try:
+                run = self._app.sagas.get(order.id)
+            except RunNotFound:
+                run = None
+            told = customers.cancels.get(order.id), customers.signals.get(order.id)
+            cases[order.id] = Case(order, run, self._app.STEPS, *told)
+        for row in (*record["effects"], *self._cluster.query("SELECT * FROM journal")):
+            effect = Effect(*row)
+            cases[effect.run_id].effects.setdefault(effect.slot, []).append(effect)
+        for run_id, slot in record["refusals"]:
+            cases[run_id].refused.add(slot)
+        for alert in record["alerts"]:
+            cases[alert["data"]["run_id"]].alerts.append(alert)
+        for run_id, step, side, count in self._cluster.query(f"{_ASKS} GROUP BY 1, 2, 3"):
+            cases[run_id].asks[step, side] = count
+        return list(cases.values())
