@@ -5,14 +5,14 @@ import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from functools import cache
-from typing import Protocol
+from typing import Any, Protocol
 from uuid import uuid4
 
 import sqlalchemy
 
 from sagaflow.core.errors import ConfigurationError, DatabaseUnavailable
 from sagaflow.store import schema
-from sagaflow.store.database import Database
+from sagaflow.store.database import Database, Parameters
 from sagaflow.testing.servers import Postgres, ServerUnavailable
 from sagaflow.testing.snapshots import Snapshot
 
@@ -24,6 +24,9 @@ class KitDatabase(Protocol):
     database: Database
 
     def checkpoint(self) -> "Checkpoint": ...
+
+    def sql(self, statement: str, parameters: Parameters) -> list[tuple[Any, ...]]:
+        """The test's own SQL, whose errors must not read as sagaflow's."""
 
 
 class Checkpoint(Protocol):
@@ -38,6 +41,9 @@ class CommittedDatabase:
 
     def checkpoint(self) -> Checkpoint:
         return Snapshot(self.database)
+
+    def sql(self, statement: str, parameters: Parameters) -> list[tuple[Any, ...]]:
+        return self.database._execute(statement, parameters)
 
 
 @contextmanager

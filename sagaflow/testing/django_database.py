@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from typing import Any
 
 from django.db import connections, transaction
 from django.db.backends.base.creation import TEST_DATABASE_PREFIX
@@ -11,7 +12,7 @@ from sagaflow.contrib.django import conf
 from sagaflow.contrib.django.connection_state import in_test_case
 from sagaflow.contrib.django.joining import ProjectDatabase
 from sagaflow.core.errors import ConfigurationError
-from sagaflow.store.database import Database
+from sagaflow.store.database import Database, Parameters
 from sagaflow.testing.databases import Checkpoint, CommittedDatabase, KitDatabase
 
 
@@ -25,6 +26,9 @@ class _InTestTransaction:
 
     def checkpoint(self) -> Checkpoint:
         return self
+
+    def sql(self, statement: str, parameters: Parameters) -> list[tuple[Any, ...]]:
+        return self.database.rows(statement, parameters)
 
     @contextmanager
     def restoring(self) -> Iterator[None]:

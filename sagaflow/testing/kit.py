@@ -60,7 +60,7 @@ class Kit:
 
     def sql(self, statement: str, *parameters: object) -> list[tuple[Any, ...]]:
         """Runs SQL with `%s` parameters, or a script without any, and returns the rows."""
-        return self._store.database.rows(statement, parameters)
+        return self._store.sql(statement, parameters)
 
     @property
     def now(self) -> datetime:

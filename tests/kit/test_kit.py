@@ -140,6 +140,11 @@ def test_the_kit_keeps_the_clock_under_task_always_eager(sagas, saga_kit):
     assert run.wait().state == "completed"
 
 
+def test_a_tests_own_sql_error_is_the_drivers(saga_kit):
+    with pytest.raises(psycopg.errors.UndefinedTable, match="stock"):
+        saga_kit.sql("SELECT * FROM stock")
+
+
 def test_two_apps_each_run_their_own_sagas(sagas, saga_kit):
     other = Sagaflow(Celery(set_as_current=False), database_url=saga_kit.database_url)
     sagas.saga("one", harmless(sagas, "ours")).start()
