@@ -83,7 +83,7 @@ class Saga(Generic[In]):
     def _new_run(self, input: object, id: str | None) -> NewRun:
         id = str(uuid4()) if id is None else check_id(id)
         stored = self._definition.codec.encode(input)
-        return NewRun(id, stored, self._definition.lock_key(stored))
+        return NewRun(id, stored, self._definition.lock_key(stored), input)
 
     def __repr__(self) -> str:
         return f"<Saga {self.name!r}>"

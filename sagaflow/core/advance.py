@@ -19,9 +19,14 @@ def advance(log: Log, catalog: Catalog, now: float) -> Decision:
     while isinstance(decision := decide(log, catalog, now), Event):
         log.add_event(decision, now)
         _announce(Situation(log, catalog, now), decision)
+    cause, letter = decision.block, log.parking_letter()
+    if letter and any(
+        w.ref == letter.ref and w.kind and not catalog.action(w.ref) for w in decision.work
+    ):
+        # This program cannot judge the parked action, so the run stays parked until one can.
+        return Decision(log.state, [work for work in decision.work if work.ref == letter.ref])
     log.set_state(decision.state)
     log.waiting = decision.waiting
-    cause, letter = decision.block, log.parking_letter()
     if letter and cause and (letter.ref, letter.reason) == (cause.ref, cause.reason):
         return decision
     if letter:

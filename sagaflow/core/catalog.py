@@ -18,6 +18,8 @@ from sagaflow.core.options import Duration, check_name, seconds
 from sagaflow.core.plan import Plan, name_of
 from sagaflow.core.states import Side
 
+_GIVE_INPUT = "Give the saga input=, with the type of its input."
+
 
 @dataclass(frozen=True)
 class SagaDefinition:
@@ -45,6 +47,7 @@ class Catalog:
     def __init__(self) -> None:
         self.actions: dict[str, Action[Any, Any]] = {}
         self.sagas: dict[str, SagaDefinition] = {}
+        self._overs: dict[str, Over] = {}
         self._subscribers: list[Callable[[Action[Any, Any]], None]] = []
 
     def subscribe(self, subscriber: Callable[[Action[Any, Any]], None]) -> None:
@@ -80,7 +83,7 @@ class Catalog:
         compiler = Compiler(name, self.actions)
         plan = compiler.plan(flow, on_rollback, on_compensated)
         if input_type is None:
-            codec = _inferred_codec(compiler.steps) or Codec(Any, "input")
+            codec = _inferred_codec(compiler.steps) or Codec(Any, "input", if_untyped=_GIVE_INPUT)
         else:
             codec = Codec(input_type, "input", subject)
         saga = SagaDefinition(
@@ -93,8 +96,10 @@ class Catalog:
         )
         codecs = [codec, *(step.codec for step in compiler.steps)]
         codecs += [wait.codec for wait in compiler.waits.values()]
-        for over, (each, step) in compiler.eaches.items():
-            self.add_action(Over(over, each.over, step, [c.annotation for c in codecs]))
+        for each, steps, names in compiler.eaches:
+            over = Over(names[0], each.over, steps[0], [c.annotation for c in codecs])
+            self.add_action(over)
+            self._overs |= dict.fromkeys(names, over)
         self.sagas[name] = saga
         return saga
 
@@ -104,7 +109,7 @@ class Catalog:
 
     def action(self, ref: Ref) -> Action[Any, Any] | None:
         if ref.side is Side.ITEMS:
-            return self.actions.get(name_of(ref.step))
+            return self._overs.get(name_of(ref.step))
         step = self.step(ref.step)
         if step is None or ref.side is Side.STEP:
             return step

@@ -1,12 +1,18 @@
 """Turns a value into stored text, and back into its annotated type."""
 
+import json
+from collections.abc import Container, Iterable
+from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from sagaflow.core import plain
+from sagaflow.core.classes import classes_in, fields_of
 from sagaflow.core.errors import DefinitionError, InvalidValue
+from sagaflow.core.losses import require_classes, require_same
 from sagaflow.core.redaction import without_values
 from sagaflow.core.text import brief, describe
 
@@ -28,10 +34,25 @@ class _StorableCheck(GenerateJsonSchema):
 
 
 class Codec:
-    def __init__(self, annotation: Any, subject: str, owner: str = "") -> None:
-        """`subject` starts the path in messages about a value: "input" or "result"."""
+    def __init__(
+        self,
+        annotation: Any,
+        subject: str,
+        owner: str = "",
+        *,
+        mentioned: Iterable[Any] = (),
+        if_untyped: str | None = None,
+    ) -> None:
+        """`subject` starts the path in messages about a value: "input" or "result".
+
+        With no annotation, the classes in `mentioned` still come back. Any other comes back
+        as plain data or, given the advice `if_untyped`, is refused.
+        """
         self.annotation = annotation
         self._subject = subject
+        self._mentioned = (annotation, *mentioned)
+        self._if_untyped = if_untyped
+        self._builders: dict[str, TypeAdapter[Any]] = {}
         self._adapter: TypeAdapter[Any] | None = None
         if annotation in (Any, object):
             return
@@ -47,15 +68,16 @@ class Codec:
 
     def encode(self, value: object) -> str:
         try:
-            text = plain.dump(value, self._subject)
-            restored = self.decode(text)
             if self._adapter is None:
-                return text
-            # Nothing may be lost on the way: a subclass's fields, or which member of a union.
-            _require_same(value, restored, (self._subject,))
-            # One spelling for one value, so that a dict and its model start the same run.
-            normal = plain.dump(restored, self._subject)
-            return normal if normal == text or self._reads_as_itself(normal) else text
+                return self._encode_untyped(value)
+            try:
+                return self._encode_typed(value, ())
+            except InvalidValue as refusal:
+                # Some annotations cannot pick the class from plain data: Literal[Kind.A], or a
+                # union of look-alikes. Then the classes' names are stored too.
+                with suppress(InvalidValue):
+                    return self._encode_typed(value, set(self._classes.values()))
+                raise refusal from None
         except InvalidValue:
             raise
         except Exception as error:  # Properties and validators are the user's code.
@@ -63,7 +85,7 @@ class Codec:
 
     def decode(self, text: str) -> Any:
         try:
-            value = plain.load(text)
+            value = plain.load(text, self._build)
             if self._adapter is None:
                 return value
             return self._adapter.validate_python(value, strict=False, by_name=True)
@@ -80,11 +102,57 @@ class Codec:
             return False
         return True
 
-    def _reads_as_itself(self, text: str) -> bool:
+    def same(self, stored: str, text: str, value: object = None) -> bool:
+        """Whether `stored`, perhaps by older code, means the same as `text`, made from `value`."""
+        if stored == text or plain.fingerprint(stored) == plain.fingerprint(text):
+            return True
         try:
-            return plain.dump(self.decode(text), self._subject) == text
+            # The model may have gained a default since. And what a default makes afresh each
+            # time, such as an id, is no difference.
+            again = self.encode(value) if isinstance(value, dict) else text
+            texts = (self.encode(self.decode(stored)), text, again)
         except InvalidValue:
             return False
+        return _same_but_for(*(json.loads(plain.fingerprint(each)) for each in texts))
+
+    @cached_property
+    def _classes(self) -> dict[str, type]:
+        return classes_in(self._mentioned, {})
+
+    def _build(self, name: str, value: object) -> object:
+        if name not in self._classes:
+            if self._adapter is None and self._if_untyped:
+                raise InvalidValue(f"it is a {name}, which this code no longer mentions")
+            return value
+        if name not in self._builders:
+            self._builders[name] = TypeAdapter(self._classes[name])
+        return self._builders[name].validate_python(value, strict=False, by_name=True)
+
+    def _encode_untyped(self, value: object) -> str:
+        text = plain.dump(value, self._subject, set(self._classes.values()))
+        restored = self.decode(text)
+        if self._if_untyped:
+            require_classes(value, restored, (self._subject,), self._if_untyped)
+            require_same(value, restored, (self._subject,))
+        return text
+
+    def _encode_typed(self, value: object, named: Container[type]) -> str:
+        path = (self._subject,)
+        text = plain.dump(value, self._subject, named)
+        restored = self.decode(text)
+        require_same(value, restored, path)
+        if type(restored) in (str, int, bool, type(None)) and restored == value:
+            return text
+        # One spelling for one value, so that a dict and its model start the same run, and a
+        # default that is made afresh is made once.
+        normal = plain.dump(restored, self._subject, named)
+        if normal != text:
+            with suppress(InvalidValue):
+                require_same(restored, self.decode(normal), path, inside=True)
+                return normal
+        if fields_of(value) is None:  # A model has been compared already.
+            require_same(restored, self.decode(text), path, inside=True)
+        return text
 
     def _explain(self, error: ValidationError, text: str) -> str:
         problems = [
@@ -96,38 +164,13 @@ class Codec:
         return f"{self._subject} does not fit {name}. " + "; ".join(problems)
 
 
-def _require_same(given: object, restored: object, path: plain.Path, inside: bool = False) -> None:
-    """Compares the models in `given`. What lies outside any model may be converted freely."""
-    fields, restored_fields = plain.fields_of(given), plain.fields_of(restored)
-    if fields is not None and restored_fields is not None:
-        if type(given).__qualname__.split("[")[0] != type(restored).__qualname__.split("[")[0]:
-            raise _changed(path, given, restored)
-        inside = True
-    left = given if fields is None else fields
-    right = restored if restored_fields is None else restored_fields
-    if isinstance(left, dict) and isinstance(right, dict):
-        for key, item in left.items():
-            if key in right:
-                _require_same(item, right[key], (*path, key), inside)
-            elif inside:
-                raise _changed(path, given, restored)
-    elif isinstance(left, list | tuple) and isinstance(right, list | tuple):
-        if inside and len(left) != len(right):
-            raise _changed(path, given, restored)
-        for index, (item, restored_item) in enumerate(zip(left, right, strict=False)):
-            _require_same(item, restored_item, (*path, index), inside)
-    elif inside and plain.dump(given, "") != plain.dump(restored, "") and given != restored:
-        raise _changed(path, given, restored)
-
-
-def _changed(path: plain.Path, given: object, restored: object) -> InvalidValue:
-    was, becomes = type(given).__name__, type(restored).__name__
-    if was != becomes:
-        return InvalidValue(
-            f"{plain.spell(path)} is of type {was} but would be read back as {becomes}. "
-            "Make the value and its annotation agree."
+def _same_but_for(stored: Any, one: Any, other: Any) -> bool:
+    """Whether `stored` is `one`, wherever `one` and `other` agree."""
+    trees = (stored, one, other)
+    if one != other and all(isinstance(tree, dict) for tree in trees):
+        return stored.keys() == one.keys() and all(
+            _same_but_for(stored[key], one[key], other.get(key)) for key in one
         )
-    return InvalidValue(
-        f"{plain.spell(path)} would be read back with another value. "
-        "Its validators must leave a value that is already valid as it is."
-    )
+    if one != other and all(isinstance(tree, list) for tree in trees):
+        return len(stored) == len(one) and all(map(_same_but_for, *trees))
+    return bool(one != other or json.dumps(stored) == json.dumps(one))

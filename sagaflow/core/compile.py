@@ -32,7 +32,7 @@ class Compiler:
         self._names: set[str] = set()
         self.steps: list[Step[Any, Any]] = []
         self.waits: dict[str, Wait[Any]] = {}
-        self.eaches: dict[str, tuple[Each[Any, Any], Step[Any, Any]]] = {}
+        self.eaches: list[tuple[Each[Any, Any], list[Step[Any, Any]], list[str]]] = []
 
     def plan(self, flow: object, on_rollback: object, on_compensated: object) -> Plan:
         nodes = self._nodes(require_flow(flow), depth=0)
@@ -81,12 +81,13 @@ class Compiler:
         return self._unique(flow.name)
 
     def _each(self, each: Each[Any, Any], depth: int) -> EachNode:
-        step = next((leaf for leaf in leaves(each) if isinstance(leaf, Step)), None)
-        if step is None:
+        steps = [leaf for leaf in leaves(each) if isinstance(leaf, Step)]
+        if not steps:
             raise self._wrong("each() needs a step to run.")
-        name = f"{self._saga}.{step.name}.over{depth + 1 if depth else ''}"
-        self.eaches[name] = each, step
-        return EachNode(name, self._nodes(each.body, depth + 1), each.concurrency)
+        # It is stored under its first step, and answers to all, so that steps can be added to it.
+        names = [f"{self._saga}.{step.name}.over{depth + 1 if depth else ''}" for step in steps]
+        self.eaches.append((each, steps, names))
+        return EachNode(names[0], self._nodes(each.body, depth + 1), each.concurrency)
 
     def _sleep_name(self) -> str:
         names = (f"sleep-{n}" if n > 1 else "sleep" for n in range(1, len(self._names) + 3))

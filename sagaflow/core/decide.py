@@ -32,7 +32,8 @@ def lock_needs_attention(log: Log, state: RunState) -> bool:
 def _decide(run: Situation) -> Decision | Event:
     log = run.log
     if log.state in FINAL:
-        pending = hook_work(run, retried_hooks(log))
+        owed = log.plan.on_rollback if log.first(EventType.ROLLBACK) else ()  # Even once closed.
+        pending = hook_work(run, [*owed, *retried_hooks(log)])
         return pending if isinstance(pending, Event) else Decision(log.state, pending or [])
     if log.first(EventType.ROLLBACK):
         return _backward(run)

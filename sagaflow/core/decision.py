@@ -58,6 +58,8 @@ def rollback(cause: Cause, reason: str, ref: Ref | None = None) -> Event:
 def cause_of(action: Evidence) -> Cause:
     if not action.calls:
         return Cause.TIMED_OUT  # Only a wait fails without a call.
+    if lacks_result(action):
+        return Cause.UNSTORABLE_RESULT
     if action.doubts():
         return Cause.INDETERMINATE
     rejected = any(call.outcome is Outcome.REJECTED for call in action.round())

@@ -50,7 +50,8 @@ class Action(Generic[In, Result]):
             if name == "<lambda>":
                 raise DefinitionError(f"A {self.side} made from {function!r} needs name=.")
         self.name = check_name(name, f"a {self.side}")
-        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        inner = inspect.unwrap(function)
+        if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
             raise DefinitionError(f"{self}: calling a generator runs nothing. Use return.")
         self.function = checked(function, str(self))
         self.__doc__ = function.__doc__
@@ -225,6 +226,8 @@ def require_flow(value: object) -> Flow[Any]:
 def checked(function: Function, subject: str, argument: str = "the context") -> Function:
     try:
         inspect.signature(function).bind(None)
+    except ValueError:
+        pass  # A built-in, such as attrgetter, has no signature to check.
     except TypeError:
         raise DefinitionError(
             f"{subject}: it must be a function of one argument, {argument}."

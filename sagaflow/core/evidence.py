@@ -12,6 +12,8 @@ from sagaflow.core.plan import indexes_of, slot_of
 from sagaflow.core.states import NO_ANSWER, EventType, Kind, Outcome
 from sagaflow.core.terms import Terms
 
+# A stall of the database must not fail an action that was never called; nor may it loop for ever.
+_FREE_FALSE_STARTS = 10
 _FRESH_ATTEMPTS = (EventType.RETRY, EventType.RESOLVE_NOT_APPLIED)
 _GIVEN_UP = (EventType.PASSED, EventType.SKIP, EventType.HOOK_FAILED)
 TAKEN_UP_AGAIN = (*_FRESH_ATTEMPTS, EventType.VERIFY)
@@ -144,7 +146,9 @@ class Evidence:
     def attempts_remain(self) -> bool:
         calls = self.round()
         rejected = any(call.outcome is Outcome.REJECTED for call in calls)
-        return not rejected and len(calls) < self._strictest(calls).attempts
+        uncalled = sum(1 for call in calls if call.outcome is Outcome.NOT_STARTED)
+        used = len(calls) - min(uncalled, _FREE_FALSE_STARTS)
+        return not rejected and used < self._strictest(calls).attempts
 
     def last_words(self) -> str:
         """How the latest call ended."""

@@ -4,6 +4,7 @@ Times are seconds since the epoch on PostgreSQL's clock. `seq` numbers a run's e
 order they were recorded, and the latest is the run's version.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -134,9 +135,10 @@ class Log:
     changes: Changes = field(default_factory=Changes)
     lock: str | None = None
     lock_holder: str | None = None
-    # Where `decide` has got to, and what it has parsed. Both only save time: they are derived.
+    # Where `decide` has got to, and what it has parsed. These are derived, to save time.
     memo: dict[object, Any] = field(default_factory=dict)
-    parsed: dict[str, Any] = field(default_factory=dict)
+    parsed: dict[str, list[object]] = field(default_factory=dict)
+    listed: Counter[str] = field(default_factory=Counter)
     _saved_memo: dict[object, Any] = field(default_factory=dict)
     _unreported: dict[int, Attempt] = field(default_factory=dict)
     _events_by_ref: dict[Ref | None, list[Event]] = field(default_factory=dict)

@@ -24,14 +24,18 @@ class Rejected(Exception):
 class TryAgain(Exception):
     """This attempt applied nothing. The next comes after the backoff or `after`, the longer."""
 
-    def __init__(self, after: float | timedelta | None = None) -> None:
-        seconds = after.total_seconds() if isinstance(after, timedelta) else float(after or 0)
+    def __init__(self, after: float | timedelta | str | None = None) -> None:
+        super().__init__(after)
+        self.reason = ""
+        try:
+            seconds = after.total_seconds() if isinstance(after, timedelta) else float(after or 0)
+        except ValueError:  # A reason, as Rejected takes. Raising here would leave doubt.
+            seconds, self.reason = 0, str(after)
         # A Retry-After date in the past comes out negative.
         self.after = min(seconds, MAX_DURATION) if seconds > 0 else 0.0
-        super().__init__(after)
 
     def __str__(self) -> str:
-        return f"after {self.after:g} s" if self.after else ""
+        return f"after {self.after:g} s" if self.after else self.reason
 
 
 class NoAnswer(Exception):

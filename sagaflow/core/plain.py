@@ -4,33 +4,38 @@ The tags are a storage format. Add to them; never change one.
 """
 
 import base64
-import dataclasses
 import hashlib
 import json
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
+from fractions import Fraction
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
-from pydantic import AnyUrl, BaseModel, RootModel, SecretBytes, SecretStr
+from pydantic import AnyUrl, RootModel, SecretBytes, SecretStr
 
+from sagaflow.core.classes import fields_of
 from sagaflow.core.errors import InvalidValue
 from sagaflow.core.text import brief
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 64
 _TAG = "$"
-_SPELLED_AS_TEXT = (AnyUrl, PurePath, IPv4Address, IPv6Address, IPv4Network, IPv6Network)
+_SPELLED_AS_TEXT = (
+    *(AnyUrl, PurePath, Fraction, complex, ZoneInfo),
+    *(IPv4Address, IPv6Address, IPv4Network, IPv6Network),
+)
 
 _READERS: dict[str, Callable[[Any], object]] = {
     "bytes": base64.b64decode,
+    "class": lambda parts: parts[1],
     "date": date.fromisoformat,
     "datetime": datetime.fromisoformat,
     "decimal": Decimal,
@@ -58,17 +63,9 @@ def spell(path: Iterable[object]) -> str:
     )
 
 
-def fields_of(value: object) -> Mapping[str, object] | None:
-    """The fields of a dataclass or pydantic model; None for anything else."""
-    if isinstance(value, BaseModel):
-        return dict(value)
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.init}
-    return None
-
-
-def dump(value: object, subject: str) -> str:
-    tree = _Flattener(subject).flatten(value, (subject,))
+def dump(value: object, subject: str, named: Container[type] = ()) -> str:
+    """An instance of a class in `named` is stored with that class's name."""
+    tree = _Flattener(subject, named).flatten(value, (subject,))
     text = json.dumps(tree, ensure_ascii=False, separators=(",", ":"))
     # A lone surrogate becomes its JSON escape, which PostgreSQL accepts.
     data = text.encode("utf-8", "backslashreplace")
@@ -77,8 +74,15 @@ def dump(value: object, subject: str) -> str:
     return data.decode()
 
 
-def load(text: str) -> Any:
-    return _DECODER.decode(text)
+def load(text: str, build: Callable[[str, Any], object] | None = None) -> Any:
+    """`build` makes an instance from a class's name and its plain form."""
+    if build is None or '"class"' not in text:
+        return _DECODER.decode(text)
+
+    def revive(node: dict[str, Any]) -> object:
+        return build(*node["v"]) if node.get(_TAG) == "class" else _revive(node)
+
+    return json.loads(text, object_hook=revive)
 
 
 def fingerprint(text: str) -> str:
@@ -119,11 +123,17 @@ def _too_large(subject: str) -> InvalidValue:
 class _Flattener:
     """Counts as it goes, so that a huge or endless value is refused without being built."""
 
-    def __init__(self, subject: str) -> None:
+    def __init__(self, subject: str, named: Container[type]) -> None:
         self._subject = subject
+        self._named = named
         self._room = MAX_BYTES
 
     def flatten(self, value: object, path: Path) -> object:
+        tree = self._flatten(value, path)
+        kind = type(value)
+        return _tagged("class", [kind.__qualname__, tree]) if kind in self._named else tree
+
+    def _flatten(self, value: object, path: Path) -> object:
         self._spend(1)
         if len(path) > MAX_DEPTH:
             raise InvalidValue(

@@ -33,7 +33,7 @@ def record(log: Log, catalog: Catalog, attempt: Attempt, report: Report, now: fl
 
     trouble = None
     if report.outcome is Outcome.APPLIED:
-        trouble = _harm_of_late_success(evidence, attempt, was_applied, ruled_out)
+        trouble = _harm_of_late_success(evidence, attempt, was_applied, was_in_doubt, ruled_out)
         for letter in log.open_letters():
             if (letter.ref, letter.reason) == (attempt.ref, Reason.HOOK_FAILED):
                 resolve_letter(log, letter, now)
@@ -77,7 +77,7 @@ def _write(log: Log, attempt: Attempt, report: Report, now: float) -> None:
 
 
 def _harm_of_late_success(
-    evidence: Evidence, attempt: Attempt, was_applied: bool, ruled_out: bool
+    evidence: Evidence, attempt: Attempt, was_applied: bool, doubts: list[Attempt], ruled_out: bool
 ) -> str | None:
     log, ref = evidence.log, attempt.ref
     if attempt.kind is Kind.VERIFY:
@@ -87,8 +87,17 @@ def _harm_of_late_success(
         return None
     if ref.side is Side.STEP and ref.undo in log.attempts:
         return "succeeded after its compensation had begun, so its effect may stand"
-    if ruled_out and not _covers_repeats(evidence, attempt):
-        return "succeeded after it was ruled not applied and repeated: it may have applied twice"
+    others = [
+        call
+        for call in evidence.calls
+        if call is not attempt and (call.outcome in (None, Outcome.APPLIED) or call in doubts)
+    ]
+    if not _covers(evidence, attempt, others):
+        return "succeeded late, and no contract covers its repeat: it may have applied twice"
+    if ruled_out and evidence.last(EventType.RESOLVE_APPLIED):
+        return (
+            "succeeded after it was ruled not applied and done by hand: it may have applied twice"
+        )
     gave_up = log.state in FINAL or (
         ref.side is Side.STEP and (log.first(EventType.ROLLBACK) or evidence.last(EventType.SKIP))
     )
@@ -99,13 +108,8 @@ def _harm_of_late_success(
     return None
 
 
-def _covers_repeats(evidence: Evidence, late: Attempt) -> bool:
-    """Whether the provider will have taken `late` and every call after it for one."""
-    repeats = [
-        call
-        for call in evidence.calls
-        if call.seq > late.seq and call.outcome in {None, Outcome.APPLIED, *NO_ANSWER}
-    ]
+def _covers(evidence: Evidence, late: Attempt, repeats: list[Attempt]) -> bool:
+    """Whether the provider will have taken `late` and each of the repeats for one."""
     first_use = next(call.started_at for call in evidence.calls if call.key == late.key)
     return all(
         call.key == late.key

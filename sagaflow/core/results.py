@@ -4,7 +4,7 @@ from typing import Any
 
 from sagaflow.core.catalog import Catalog
 from sagaflow.core.definitions import HasResult, Step
-from sagaflow.core.errors import NoResult, SagaflowError
+from sagaflow.core.errors import InvalidValue, NoResult, SagaflowError
 from sagaflow.core.evidence import Evidence
 from sagaflow.core.flows import Each, Wait
 from sagaflow.core.items import Over, stored_items
@@ -36,8 +36,8 @@ def item_of(log: Log, catalog: Catalog, slot: str) -> Any:
         raise SagaflowError(f"ctx.item is for a step inside each(), and {slot!r} is not one here.")
     ref = Ref(slot_of(log.plan.scopes[name_of(slot)][-1], indexes[:-1]), Side.ITEMS)
     over, rows = catalog.action(ref), stored_items(log, ref)
-    assert isinstance(over, Over)
-    assert rows is not None
+    if not isinstance(over, Over) or rows is None:
+        raise InvalidValue(f"saga {log.saga!r} has no each() around {name_of(slot)!r}")
     return over.item(rows[indexes[-1]])
 
 

@@ -69,6 +69,7 @@ class Cause(_Word):
     INDETERMINATE = "indeterminate"
     CANCELLED = "cancelled"
     DEADLINE = "deadline"
+    UNSTORABLE_RESULT = "unstorable_result"  # Applied, all the same.
     TIMED_OUT = "timed_out"  # A `wait_for` got no signal.
 
 

@@ -76,6 +76,11 @@ def send(
     """
     message = celery.amqp.create_task_message(str(uuid4()), task_name, args, {})
     message.headers["ignore_result"] = True
+    queues = celery.amqp.queues
+    if queue not in queues and not queues.create_missing:
+        # Removed since the run was last saved. Any worker will route it afresh.
+        default = celery.conf.task_default_queue
+        queue = default if default in queues else next(iter(queues))
     priority = celery.conf.task_default_priority
     celery.amqp.send_task_message(
         producer,

@@ -13,6 +13,7 @@ from sagaflow.core.log import Alert, Log
 from sagaflow.core.text import printable
 from sagaflow.runtime.leases import LeaseKeeper
 from sagaflow.runtime.publisher import COORDINATE, Message, Publisher
+from sagaflow.runtime.recent_logs import RecentLogs
 from sagaflow.runtime.routes import Routes
 from sagaflow.runtime.schedule import schedule
 from sagaflow.settings import Settings
@@ -41,6 +42,7 @@ class Engine:
         )
         # What a framework puts around each attempt: its call, and an atomic one's commit.
         self.surround: Callable[[], AbstractContextManager[object]] = nullcontext
+        self.recent_logs = RecentLogs()
         self._checked: set[object] = set()
 
     @property

@@ -43,7 +43,7 @@ def start_many(
     queue = engine.routes.of(saga.plan, Ref(saga.plan.first_step)).queue
     unique: dict[str, NewRun] = {}
     for new in wanted:
-        if not _same_input(unique.setdefault(new.id, new).input, new.input):
+        if not saga.codec.same(unique.setdefault(new.id, new).input, new.input, new.given):
             raise RunConflict(f"Id {new.id!r} is given twice, with different inputs.")
 
     def existing(ids: list[str]) -> dict[str, Loaded]:
@@ -70,12 +70,12 @@ def _require_same(log: Log, saga: SagaDefinition, new: NewRun) -> None:
             f"Run {log.id!r} belongs to saga {log.saga!r}, not {saga.name!r}. "
             "Ids are unique across sagas: use another, such as one with a prefix."
         )
-    pruned = log.pruned_at is not None
-    if not (log.input == plain.digest(new.input) if pruned else _same_input(log.input, new.input)):
+    if log.pruned_at is not None:
+        same = log.input == plain.digest(new.input)
+    else:
+        same = saga.codec.same(log.input, new.input, new.given)
+    if not same:
         raise RunConflict(
-            f"Run {log.id!r} was started with another input. Use a new id for a new run."
+            f"Run {log.id!r} already exists, with another input. Read it with sagas.get(); "
+            "use a new id only if you mean its effects to happen again."
         )
-
-
-def _same_input(one: str, other: str) -> bool:
-    return one == other or plain.fingerprint(one) == plain.fingerprint(other)

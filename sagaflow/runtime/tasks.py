@@ -66,6 +66,8 @@ class Tasks:
                 while turn and turn.claimed:
                     with logging_about(run_id, turn.claimed.attempt.action):
                         self._run_inline(task, turn, turn.claimed, events)
+                if turn:
+                    turn.leave()
 
         def probe(task: Task, sent_at: float, queue: str) -> None:
             try:
@@ -79,9 +81,13 @@ class Tasks:
     def add(self, action: Action[Any, Any]) -> None:
         def attempt(task: Task, run_id: str, queue: str) -> str:
             with logging_about(run_id, action.name):
-                turn = _inline_turn.get() or self._begin(task, run_id, queue)
+                inline = _inline_turn.get()
                 _inline_turn.set(None)
-                return _attempt_for_celery(turn)
+                turn = inline or self._begin(task, run_id, queue)
+                summary = _attempt_for_celery(turn)
+                if turn and not inline:
+                    turn.leave()
+                return summary
 
         attempt.__doc__ = action.__doc__
         name = task_name(action.side, action.name)

@@ -10,11 +10,10 @@ from time import monotonic
 from types import FrameType
 
 from sagaflow.core.annotations import is_awaitable
-from sagaflow.runtime import celery_internals
+from sagaflow.runtime import celery_internals, coroutines
 
 _KILL_AFTER = 2  # Seconds past the deadline, for code that a signal cannot interrupt.
 _CANCEL_TIME = 0.4  # What a coroutine gets to unwind in before the signal comes.
-_threads = threading.local()
 
 
 class AttemptTimeout(BaseException):
@@ -33,7 +32,10 @@ class TimeLimit:
 
     def call(self, function: Callable[[], object]) -> object:
         if not self._alarm:
-            return self._finish(function())
+            try:
+                return self._finish(function())
+            finally:
+                coroutines.wait_for_threads()
         previous = signal.signal(signal.SIGALRM, self._interrupt)
         try:
             try:
@@ -47,6 +49,7 @@ class TimeLimit:
                 signal.setitimer(signal.ITIMER_REAL, 0)
         finally:  # Apart, because the alarm may go off inside the block above.
             signal.signal(signal.SIGALRM, previous)
+            coroutines.wait_for_threads()
             if self._kill:
                 faulthandler.cancel_dump_traceback_later()
 
@@ -62,18 +65,7 @@ class TimeLimit:
             return value
         if self._alarm:
             signal.setitimer(signal.ITIMER_REAL, self._left() + _CANCEL_TIME)
-        # One loop for each thread, because async clients are tied to the loop they first ran on.
-        if not hasattr(_threads, "loop"):
-            _threads.loop = asyncio.new_event_loop()
-        loop: asyncio.AbstractEventLoop = _threads.loop
-        try:
-            return loop.run_until_complete(self._within_time(value))
-        finally:
-            # What the call left running must not have its effect during some later attempt.
-            if leftovers := asyncio.all_tasks(loop):
-                for task in leftovers:
-                    task.cancel()
-                loop.run_until_complete(asyncio.gather(*leftovers, return_exceptions=True))
+        return coroutines.run(self._within_time(value))
 
     async def _within_time(self, awaitable: Awaitable[object]) -> object:
         limit = asyncio.timeout(self._left())

@@ -12,8 +12,9 @@ from sagaflow.core.decide import ABOUT_THE_LOCK, lock_needs_attention
 from sagaflow.core.definitions import Action
 from sagaflow.core.errors import DatabaseUnavailable, InvalidValue
 from sagaflow.core.log import Attempt, Log, Ref
-from sagaflow.core.plan import name_of
+from sagaflow.core.plan import indexes_of, name_of
 from sagaflow.core.reports import Report, record, restore
+from sagaflow.core.results import item_of
 from sagaflow.core.states import NO_ANSWER, RunState, Side
 from sagaflow.core.text import printable
 from sagaflow.core.verdict import Work
@@ -63,7 +64,8 @@ class Turn:
         self._token = str(uuid4())
 
     def begin(self) -> None:
-        self.loaded = runs.load(self.engine.database, self.run_id)
+        database, recent = self.engine.database, self.engine.recent_logs.take(self.run_id)
+        self.loaded = runs.reload(database, recent) if recent else runs.load(database, self.run_id)
         log, now = self.loaded.log, self.loaded.clock.earliest()
         if log.state is RunState.PARKED and all(wake.due_at > now for wake in log.wakes.values()):
             return  # A stray message must not move a run that a person may be looking at.
@@ -91,6 +93,11 @@ class Turn:
                 self._ends_at = 0
                 self._pass_lock()
                 self._write(self.engine.database, None)
+
+    def leave(self) -> None:
+        """Once nothing reads this turn's log any more."""
+        if not self._stale:
+            self.engine.recent_logs.keep(self.loaded)
 
     def _pass_lock(self) -> None:
         engine, key = self.engine, self.loaded.log.lock
@@ -142,6 +149,8 @@ class Turn:
 
     def _record(self, log: Log, mine: Attempt, report: Report, now: float, *, fenced: bool) -> None:
         attempt = log.find(mine)
+        if log.pruned_at is not None:
+            raise LeaseLost(f"run {self.run_id!r} was pruned before this report came")
         if attempt is None or attempt.lost_at is not None:
             self._ends_at = 0
             if fenced:
@@ -212,12 +221,14 @@ class Turn:
         codec = catalog.input_codec(log.saga, ref)
         if codec is None:
             return f"its code has no saga {log.saga!r}"
-        if codec is not self._readable:
-            try:
+        try:  # Here it costs no attempt. Inside the action it would leave doubt.
+            if codec is not self._readable:
                 codec.decode(log.input)
-            except InvalidValue as error:
-                return f"its code cannot read the run's input ({error})"
-            self._readable = codec
+                self._readable = codec
+            if indexes_of(ref.step):
+                item_of(log, catalog, ref.step)
+        except InvalidValue as error:
+            return f"its code cannot read the run's input or item ({error})"
         return action, codec
 
     def _already_claimed(self, log: Log) -> Claim | None:

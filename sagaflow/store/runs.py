@@ -32,6 +32,7 @@ class NewRun:
     id: str
     input: str
     lock: str | None
+    given: object = None  # What `input` was made from.
     secret: str = field(default_factory=lambda: str(uuid4()))
 
 

@@ -3,8 +3,10 @@ import math
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
-from typing import Any, Generic, TypeVar
-from uuid import UUID
+from fractions import Fraction
+from functools import cached_property
+from typing import Any, Generic, Literal, TypeVar
+from uuid import UUID, uuid4
 from zoneinfo import ZoneInfo
 
 import pydantic
@@ -158,7 +160,7 @@ def test_a_validator_is_never_applied_twice():
         (Order([Line("A", "cheap")]), Order, r"input\.lines\[0\]\.price: .*valid decimal"),
         (Order([Line("A", 0.1)]), Order, r"input\.lines\[0\]\.price is of type float"),
         (Order([GiftLine("A", Decimal(1), message="hi")]), Order, "of type GiftLine"),
-        (Refund(5), Charge | Refund, "Refund but would be read back as Charge"),
+        ({"total": Decimal("12345678901234567.89")}, dict[str, float], "read back as float"),
         ({"card": {"handle": object()}}, Any, r"input\.card\.handle is of type object"),
         ("text", Order, "does not fit Order"),
     ],
@@ -202,3 +204,89 @@ def test_fingerprints_ignore_spelling_but_not_meaning():
     )
     different = [1, True, "1", Decimal(1), Decimal(10), Decimal(100), [1, 2], [2, 1]]
     assert len({of(value) for value in different}) == len(different)
+
+
+class Kind(enum.Enum):
+    CARD = "card"
+
+
+@dataclass(frozen=True)
+class Sku:
+    code: str
+
+
+@dataclass
+class Receipt:
+    lines: list[int]
+    total: int = field(init=False)
+
+    def __post_init__(self):
+        self.total = sum(self.lines)
+
+
+@dataclass
+class Ticket:
+    reference: UUID = field(init=False, default_factory=uuid4)
+
+
+class Patch(pydantic.BaseModel):
+    keys: list[str] = []
+    name: str | None = None
+    email: str | None = None
+
+    @cached_property
+    def size(self):
+        return len(self.keys)
+
+
+class Request(pydantic.BaseModel):
+    amount: int
+    reference: UUID = pydantic.Field(default_factory=uuid4)
+
+
+@pytest.mark.parametrize(
+    ("value", "annotation"),
+    [
+        (Kind.CARD, Literal[Kind.CARD]),
+        (Refund(5), Charge | Refund),
+        (frozenset({Sku("a")}), frozenset[Sku]),
+        ({Sku("a"): 1}, dict[Sku, int]),
+        (Fraction(1, 3), Fraction),
+        (Receipt([1, 2]), Receipt),
+    ],
+)
+def test_values_whose_class_plain_data_would_not_show(value, annotation):
+    assert repr(round_trip(value, annotation)) == repr(value)
+
+
+def test_a_model_keeps_which_nones_were_set_and_not_its_caches():
+    patch = Patch(keys=["a"], name=None)
+    assert patch.size == 1
+    assert round_trip(patch, Patch).model_dump(exclude_unset=True) == {"keys": ["a"], "name": None}
+
+
+def test_a_value_that_would_read_differently_each_time_is_refused():
+    for value in (Ticket(), {}):
+        with pytest.raises(InvalidValue, match=r"input\.reference would be read back with another"):
+            round_trip(value, Ticket)
+
+
+def test_the_same_input_is_recognised_across_defaults():
+    codec = Codec(Request, "input")
+    stored = codec.encode({"amount": 5})
+    assert codec.decode(stored) == codec.decode(stored)
+    for value, same in [({"amount": 5}, True), ({"amount": 6}, False), (Request(amount=5), False)]:
+        assert codec.same(stored, codec.encode(value), value) is same
+
+    lines = Codec(Line, "input")
+    before_colours = plain.dump({"sku": "A", "price": Decimal(1)}, "input")
+    assert lines.same(before_colours, lines.encode(Line("A", Decimal(1))))
+    assert not Codec(Any, "input").same("1", "true")
+
+
+def test_without_an_annotation_a_class_is_found_or_refused():
+    codec = Codec(Any, "item", mentioned=[Order], if_untyped="Annotate it.")
+    item = (0, Line("A", Decimal(1)), Colour.RED)
+    assert codec.decode(codec.encode(item)) == item
+    with pytest.raises(InvalidValue, match=r"item\[1\] is a Sku.*Annotate it"):
+        codec.encode([0, Sku("a")])

@@ -27,7 +27,12 @@ def play(seed, trouble=0.4, cancel_after=None, operator_moves=0):
 
 def check(world):
     log, provider, step = world.log, world.provider, world.catalog.step
-    assert all(count == 1 for count in provider.applied.values()), "an effect was repeated"
+    for ref in (ref for ref, count in provider.applied.items() if count > 1):
+        # Nothing can stop a thread from calling after its window, but a person must hear of it.
+        assert ref in world.overran, "an effect was repeated"
+        assert 0 < world.catalog.action(ref).terms.window < float("inf"), "an effect was repeated"
+        assert (ref, "late_report") in [(letter.ref, letter.reason) for letter in log.letters]
+        return
     assert all(step(name).terms.safe_if_absent for name in provider.undone_while_absent)
     assert log.state not in ("running", "compensating"), "the run is stranded"
     assert (log.state == "parked") == (log.parking_letter() is not None)

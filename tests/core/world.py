@@ -62,6 +62,7 @@ class World:
         self._looks = set()
         self._effects_to_come = Counter()
         self.operator_moves = 0
+        self.overran = set()
 
     def after(self, delay, happening):
         heapq.heappush(self._agenda, (self.now + delay, next(self._order), happening))
@@ -162,7 +163,7 @@ class World:
         ended = {"timeout": terms.timeout, "crash": terms.timeout}.get(fate, took)
         if fate in ("fine", "frozen"):
             self._effect(attempt, self.random.uniform(0, took))
-        elif fate == "overdue" and terms.window in (0, float("inf")):
+        elif fate == "overdue":
             self._overrun(attempt)
             return
         elif fate not in ("rejected", "busy") and self.random.random() < 0.6:
@@ -184,6 +185,8 @@ class World:
     def _overrun(self, attempt):
         """A thread that cannot be stopped: it says that it still runs, and applies at its end."""
         took = attempt.terms.timeout + self.random.uniform(1, 300)
+
+        self.overran.add(attempt.ref)
 
         def still_running():
             attempt.overdue, attempt.lease_until = True, attempt.started_at + took + LEASE

@@ -49,3 +49,16 @@ def test_a_worker_that_lacks_a_step_alerts_and_uses_no_attempt(deploy):
     assert ledger.called == ["charge", "wrap", "pack"]
     assert ledger.calls("wrap")[0].attempt == 1
     assert shop.alerts(ledger) == ["step.missing"]
+
+
+def test_a_run_on_a_queue_that_was_removed_is_routed_afresh(deploy):
+    queues = {"celery": {}, "warehouse": {}}
+    shop = deploy(celery={"task_queues": queues, "task_create_missing_queues": False})
+    ledger = shop.ledger()
+    shop.start("orders.pickup", ledger)
+    shop.app.celery.control.purge()
+    shop.query("UPDATE sagaflow.wake SET queue = 'a-removed-queue'")
+
+    shop.worker()
+    assert shop.wait(ledger).state == "completed"
+    assert ledger.called == ["charge", "pack"]

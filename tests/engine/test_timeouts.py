@@ -40,14 +40,15 @@ def test_an_async_action_times_out(shop):
     assert shop.outcomes(ledger, "add_points") == ["timeout", "applied"]
 
 
-def test_on_threads_a_compensation_waits_for_an_attempt_that_outlives_its_deadline(deploy):
+@pytest.mark.parametrize("saga", ["authorization", "async_authorization"])
+def test_on_threads_a_compensation_waits_for_an_attempt_that_outlives_its_deadline(deploy, saga):
     shop = deploy(lease=2)
     shop.worker(pool="threads").wait_for_sweeper()
     ledger = shop.ledger()
     ledger.script("authorize", ApplyLate(8))
     ledger.script("pack", REFUSE)
 
-    run = shop.finish("doubt.authorization", ledger)
+    run = shop.finish(f"doubt.{saga}", ledger)
 
     assert run.state == "compensated"
     assert not run.dead_letters

@@ -1,5 +1,6 @@
 """Steps whose outcome a provider can leave in doubt within a few seconds."""
 
+import asyncio
 from datetime import timedelta
 
 from tests.apps.shop.app import QUICKLY, provider, sagas
@@ -73,6 +74,15 @@ def void(ctx) -> None:
     provider.call(ctx, "void")
 
 
+@sagas.step(idempotent=True, timeout=1, settle=0, attempts=2, **QUICKLY)
+async def authorize_in_a_thread(ctx) -> str:
+    """Cancelling this does not stop the call."""
+    return await asyncio.to_thread(provider.call, ctx, "authorize")
+
+
+authorize_in_a_thread.compensation(name="void_it", idempotent=True)(void.function)
+
+
 @sagas.step(idempotent=False, irreversible=True, timeout=1, settle=0)
 def wire(ctx) -> str:
     return provider.call(ctx, "wire")
@@ -85,3 +95,4 @@ booking = sagas.saga("booking", book | pack)
 seating = sagas.saga("seating", block_seat)
 authorization = sagas.saga("authorization", authorize | pack)
 transfer = sagas.saga("transfer", wire | pack)
+async_authorization = sagas.saga("async_authorization", authorize_in_a_thread | pack)

@@ -198,11 +198,15 @@ END $$;
 CREATE FUNCTION sagaflow.still_running(_run_id text, _seq integer, _lease double precision)
 RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    UPDATE sagaflow.run SET version = version + 1 WHERE id = _run_id;
     UPDATE sagaflow.attempt
     SET overdue = true, lease_until = sagaflow.now() + make_interval(secs => _lease)
     WHERE run_id = _run_id AND seq = _seq AND end_seq IS NULL;
-    PERFORM sagaflow.lose(_run_id, _seq);
+    -- Without waiting: a caller's transaction may hold the run, and other leases are due.
+    UPDATE sagaflow.run SET version = version + 1
+    WHERE id = (SELECT id FROM sagaflow.run WHERE id = _run_id FOR UPDATE SKIP LOCKED);
+    IF FOUND THEN
+        PERFORM sagaflow.lose(_run_id, _seq);
+    END IF;
 END $$;
 
 -- Adds an event to a run's log from outside its load, decide, save.

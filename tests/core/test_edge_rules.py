@@ -1,0 +1,119 @@
+"""Single rules, played by hand on a log in memory."""
+
+from functools import partial
+
+import pytest
+
+from sagaflow import TryAgain, each
+from sagaflow.core.advance import advance, claim
+from sagaflow.core.catalog import Catalog
+from sagaflow.core.definitions import Step
+from sagaflow.core.log import Log, Ref
+from sagaflow.core.moves import Move
+from sagaflow.core.reports import Report, record
+from sagaflow.core.results import item_of
+from sagaflow.core.snapshot import failure_of
+from sagaflow.core.states import Outcome
+from sagaflow.core.text import ErrorInfo
+from sagaflow.operations.recovery import Request, apply
+from tests.core.shapes import nothing
+from tests.core.world import APPLIED, ERROR
+
+
+class Play:
+    def __init__(self):
+        self.catalog, self.now = Catalog(), 1000.0
+
+    def step(self, name, **options):
+        options = {"name": name, "idempotent": False, "irreversible": True, **options}
+        return Step(nothing, options, self.catalog.add_action)
+
+    def start(self, flow, **options):
+        plan = self.catalog.add_saga("saga", flow, **options).plan
+        self.log = Log("run", "saga", plan, "null", "secret", "q", self.now)
+
+    def claim(self):
+        work = advance(self.log, self.catalog, self.now).work[0]
+        self.now = max(self.now, work.at) + 1
+        where = {"token": str(self.now), "lease": 8, "queue": "q", "worker": "w"}
+        return claim(self.log, work, self.catalog.action(work.ref), self.now, **where)
+
+    def report(self, attempt, report):
+        record(self.log, self.catalog, attempt, report, self.now)
+        return advance(self.log, self.catalog, self.now)
+
+    def attempt(self, report):
+        return self.report(self.claim(), report)
+
+    def move(self, move):
+        apply(self.log, self.catalog, self.now, Request(move))
+        return advance(self.log, self.catalog, self.now)
+
+
+@pytest.fixture
+def play():
+    return Play()
+
+
+def test_a_late_success_after_it_was_done_by_hand_is_reported(play):
+    ship = play.step("ship", attempts=1, if_fails="park")
+    ship.verify(nothing)
+    play.start(ship)
+    lost = play.claim()
+    lost.outcome, lost.lost_at = Outcome.LOST, play.now
+    play.now += 1000
+    assert play.attempt(Report(Outcome.NOT_APPLIED)).state == "parked"
+    assert play.move(Move.APPLIED).state == "completed"
+
+    play.report(lost, APPLIED)
+    assert "may have applied twice" in play.log.open_letters()[0].detail
+
+
+def test_a_claim_that_was_never_called_uses_no_attempt_but_cannot_loop(play):
+    play.start(play.step("ship", attempts=1))
+    states = [play.attempt(Report(Outcome.NOT_STARTED)).state for _ in range(11)]
+    assert states == ["running"] * 10 + ["compensated"]
+
+
+def test_a_program_without_the_step_leaves_its_run_parked(play):
+    play.start(play.step("ship"))
+    assert play.attempt(ERROR).state == "parked"
+    assert advance(play.log, Catalog(), play.now).state == "parked"
+    assert len(play.log.open_letters()) == len(play.log.letters) == 1
+
+
+def test_an_unstorable_result_is_not_called_a_failure(play):
+    play.start(play.step("ship"))
+    play.attempt(Report(Outcome.APPLIED, error=ErrorInfo("InvalidValue", "too large")))
+    assert failure_of(play.log, play.now).cause == "unstorable_result"
+
+
+def test_closing_a_run_does_not_abandon_its_hook(play):
+    hook = play.step("tell", irreversible=False, idempotent=True)
+    charge = play.step("charge", irreversible=False)
+    charge.compensation(name="refund", idempotent=False)(nothing)
+    play.start(charge | play.step("ship"), on_rollback=hook)
+    play.attempt(APPLIED)
+    tell, refund = play.attempt(Report(Outcome.REJECTED)).work
+    where = {"token": "t", "lease": 8, "queue": "q", "worker": "w"}
+    play.report(claim(play.log, refund, charge.undo, play.now, **where), ERROR)
+
+    closed = play.move(Move.CLOSE)
+    assert (closed.state, closed.work) == ("closed", [tell])
+
+
+def test_items_outlive_a_step_inserted_before_theirs(play):
+    play.start(each(play.step("pay"), over=nothing))
+    listing = play.claim()
+    stored = play.catalog.action(listing.ref).store(["a"], play.log)
+    assert play.report(listing, Report(Outcome.APPLIED, stored)).work[0].ref == Ref("pay[0]")
+
+    deployed = Play()
+    deployed.start(each(deployed.step("check") | deployed.step("pay"), over=partial(nothing)))
+    assert item_of(play.log, deployed.catalog, "pay[0]") == "a"
+
+
+def test_try_again_takes_what_people_pass_it():
+    waits = [TryAgain(after).after for after in (None, -3, "30", float("nan"), "rate limited")]
+    assert waits == [0, 0, 30, 0, 0]
+    assert str(TryAgain("rate limited")) == "rate limited"
