@@ -29,15 +29,13 @@ def test_prefork_ends_the_process_of_an_attempt_that_blocks_in_c(shop):
     wait_until(lambda: not is_running(blocked), PATIENCE, "the blocked process to end")
 
 
-def test_an_async_action_times_out(shop):
+def test_an_async_action_is_cancelled_and_keeps_the_process(shop):
     ledger = shop.ledger()
-    ledger.hold("add_points", applied=True)
 
-    run = shop.finish("orders.loyalty", ledger)
+    assert shop.finish("hazards.awaiting", ledger).state == "completed"
 
-    assert run.state == "completed"
-    assert ledger.effects == ["add_points", "pack"]
-    assert shop.outcomes(ledger, "add_points") == ["timeout", "applied"]
+    assert shop.outcomes(ledger, "await_once") == ["timeout", "applied"]
+    assert is_running(ledger.calls("await_once")[0].pid)
 
 
 @pytest.mark.parametrize("saga", ["authorization", "async_authorization"])

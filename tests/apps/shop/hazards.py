@@ -1,5 +1,6 @@
 """Steps that crash, hang, or hand back awkward values."""
 
+import asyncio
 import ctypes
 import os
 import signal
@@ -50,6 +51,13 @@ def hang_once(ctx) -> None:
         HANGS[ctx.input]()
 
 
+@sagas.step(idempotent=True, harmless=True, timeout=1, **QUICKLY)
+async def await_once(ctx) -> None:
+    provider.call(ctx, "await_once")
+    if ctx.attempt == 1:
+        await asyncio.Event().wait()
+
+
 @sagas.step(idempotent=True, irreversible=True, **QUICKLY)
 def return_awkward(ctx):
     provider.call(ctx, "awkward")
@@ -82,3 +90,4 @@ awkward_result = sagas.saga("awkward_result", return_awkward | pack)
 unstorable_result = sagas.saga("unstorable_result", return_unstorable | pack)
 awkward_error = sagas.saga("awkward_error", raise_awkward)
 awkward_rejection = sagas.saga("awkward_rejection", charge | reject_awkward)
+awaiting = sagas.saga("awaiting", await_once)
