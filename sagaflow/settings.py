@@ -2,8 +2,10 @@
 
 import base64
 import binascii
+import json
 import re
 from datetime import timedelta
+from importlib.util import find_spec
 from typing import Annotated, Any, Self, TypedDict
 from urllib.parse import urlsplit
 
@@ -18,14 +20,28 @@ from pydantic import (
     field_validator,
     model_validator,
 )
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from sqlalchemy import URL
 
+from sagaflow.core.envelope import NAME, NAME_RULE
 from sagaflow.core.errors import ConfigurationError
 from sagaflow.core.terms import MAX_DURATION
 from sagaflow.core.typed import read_duration
 
 _MAKE_SECRET = 'Make one with: echo "whsec_$(openssl rand -base64 32)"'
+
+# No other value of these keeps every event.
+KAFKA_PRODUCER = {"acks": "all"}
+KAFKA_CONSUMER = {"auto.offset.reset": "earliest", "enable.auto.commit": "false"}
+_KAFKA_ALIASES = {"request.required.acks": "acks", "auto.commit.enable": "enable.auto.commit"}
+_KAFKA_SYNONYMS = {"-1": "all", "smallest": "earliest", "beginning": "earliest", "0": "false"}
+_KAFKA_OURS = (
+    "group.id",
+    "bootstrap.servers",
+    "metadata.broker.list",
+    "transactional.id",
+    "delivery.report.only.error",
+)
 
 
 def _to_seconds(value: object) -> object:
@@ -83,12 +99,59 @@ def _check_secret(secret: SecretStr) -> SecretStr:
     return secret
 
 
+def _check_event_url(url: SecretStr) -> SecretStr:
+    text = url.get_secret_value()
+    if text.startswith("kafka://"):
+        if not re.fullmatch(r"kafka://[\w.:,\[\]-]+/?", text):
+            raise ValueError("it must be kafka://host:port,host:port. Logins go in event_kafka")
+        if find_spec("confluent_kafka") is None:
+            raise ValueError("Kafka needs the kafka extra: pip install confluent-kafka")
+        return url
+    try:
+        parts = urlsplit(text)
+        usable = parts.hostname and parts.port != 0 and "@" not in parts.path + parts.fragment
+    except ValueError:  # Its message quotes the URL.
+        usable = False
+    if not usable or not re.match(r"(rediss?|amqps?)://", text):
+        raise ValueError(
+            "it must be a redis://, rediss://, amqp://, amqps:// or kafka:// URL, with any "
+            "@, / or # in its password percent-encoded"
+        )
+    return url
+
+
+def _check_event_name(name: str) -> str:
+    if not NAME.fullmatch(name):
+        raise ValueError(f"it must be {NAME_RULE}")
+    return name
+
+
+def _read_json(value: object) -> object:
+    return json.loads(value) if isinstance(value, str) else value
+
+
+def _check_kafka(config: dict[str, Any]) -> dict[str, Any]:
+    fixed = KAFKA_PRODUCER | KAFKA_CONSUMER
+    for key, value in config.items():
+        name = key.removeprefix("topic.")
+        name, said = _KAFKA_ALIASES.get(name, name), str(value).strip().lower()
+        if name in _KAFKA_OURS:
+            raise ValueError(f"sagaflow manages {key} itself. Leave it out")
+        if name in fixed and _KAFKA_SYNONYMS.get(said, said) != fixed[name]:
+            raise ValueError(f"{key}={said} could lose events. Leave it out: it is {fixed[name]}")
+    return config
+
+
 Seconds = Annotated[
     float, Field(gt=0, le=MAX_DURATION, allow_inf_nan=False), BeforeValidator(_to_seconds)
 ]
 Url = Annotated[SecretStr, AfterValidator(_check_http_url)]
 SigningSecret = Annotated[SecretStr, AfterValidator(_check_secret)]
 _Blank = BeforeValidator(_none_if_blank)
+EventName = Annotated[str, AfterValidator(_check_event_name), BeforeValidator(_strip)]
+KafkaConfig = Annotated[
+    dict[str, str | bool | int | float], AfterValidator(_check_kafka), BeforeValidator(_read_json)
+]
 Switch = Annotated[bool, BeforeValidator(_strip)]
 
 
@@ -107,6 +170,10 @@ class SettingArguments(TypedDict, total=False):
     alert_pagerduty_url: str
     alert_queue: str | None
     alert_timeout: float | timedelta
+    event_url: str | None
+    event_source: str | None
+    event_exchange: str
+    event_kafka: dict[str, str | bool | int | float]
 
 
 class Settings(BaseSettings):
@@ -131,6 +198,21 @@ class Settings(BaseSettings):
     )
     alert_queue: Annotated[str | None, _Blank] = None
     alert_timeout: Annotated[Seconds, Field(le=300)] = 10
+    event_url: Annotated[Annotated[SecretStr, AfterValidator(_check_event_url)] | None, _Blank] = (
+        None
+    )
+    event_source: Annotated[EventName | None, _Blank] = None
+    event_exchange: EventName = "sagaflow.events"
+    event_kafka: Annotated[KafkaConfig, NoDecode, Field(repr=False)] = {}
+
+    @model_validator(mode="after")
+    def _events_have_a_source(self) -> Self:
+        if self.event_url and not self.event_source:
+            raise ValueError(
+                "event_url needs event_source (SAGAFLOW_EVENT_SOURCE): this service's name, such "
+                "as 'payments'. No other service may have it, and it must not change"
+            )
+        return self
 
     @model_validator(mode="after")
     def _webhook_is_signed(self) -> Self:

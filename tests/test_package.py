@@ -21,7 +21,15 @@ def test_a_users_program_passes_mypy_strict():
 def test_importing_sagaflow_loads_no_optional_part():
     program = "import sys, sagaflow; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
-    optional = {"alembic", "flask", "opentelemetry", "prometheus_client", "rich", "waitress"}
+    optional = {
+        "alembic",
+        "confluent_kafka",
+        "flask",
+        "opentelemetry",
+        "prometheus_client",
+        "rich",
+        "waitress",
+    }
     parts = {f"sagaflow.{part}" for part in ("cli", "console", "contrib", "demo", "testing")}
     assert "sagaflow.runtime" in loaded
     assert not loaded & (optional | parts)

@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 from uuid import uuid4
 
 from sagaflow.app.run import Run
+from sagaflow.core import envelope
 from sagaflow.core.catalog import SagaDefinition
 from sagaflow.core.errors import InvalidValue
 from sagaflow.core.ids import check_id
 from sagaflow.runtime import starting
+from sagaflow.runtime.events.publishing import source_of
 from sagaflow.store.runs import NewRun
 from sagaflow.store.transactions import SessionLike
 
@@ -79,6 +81,10 @@ class Saga(Generic[In]):
         joined = app._transaction(session)
         started = starting.start_many(app._engine, self._definition, wanted, joined)
         return [Run(app, loaded, joined) for loaded in started]
+
+    def run_id_for(self, event_id: str, *, source: str | None = None) -> str:
+        """The id of the run that an event starts. `source` is this service unless given."""
+        return envelope.run_id(self.name, source or source_of(self._app._engine), event_id)
 
     def _new_run(self, input: object, id: str | None) -> NewRun:
         id = str(uuid4()) if id is None else check_id(id)

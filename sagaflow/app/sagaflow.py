@@ -12,11 +12,13 @@ from sagaflow.app.run import Run
 from sagaflow.app.saga import Saga
 from sagaflow.core.catalog import Catalog
 from sagaflow.core.definitions import Flow, Function, Step, StepDecorator
-from sagaflow.core.errors import ConfigurationError, InvalidValue, RunNotFound
+from sagaflow.core.envelope import check_event_name
+from sagaflow.core.errors import ConfigurationError, DefinitionError, InvalidValue, RunNotFound
 from sagaflow.core.ids import check_id
 from sagaflow.core.options import StepOptions
 from sagaflow.runtime.binding import bind
 from sagaflow.runtime.engine import Engine
+from sagaflow.runtime.events import intake, publishing, subscriptions
 from sagaflow.settings import SettingArguments, load_settings
 from sagaflow.store import runs, schema
 from sagaflow.store.database import Executor
@@ -65,6 +67,7 @@ class Sagaflow:
         steps: Flow[In],
         *,
         input: type[In] | None = None,
+        on: str | None = None,
         deadline: float | timedelta | None = None,
         lock: Callable[[In], str | int | UUID | None] | None = None,
         on_rollback: Flow[In] | None = None,
@@ -74,8 +77,14 @@ class Sagaflow:
 
         A run that is unfinished `deadline` after its start rolls back. Runs with the same
         `lock(input)` go one at a time. `on_rollback` runs when a rollback begins, and
-        `on_compensated` when it is done.
+        `on_compensated` when it is done. With `on`, each event of that name starts one run,
+        whose input is the payload.
         """
+        if on is not None:
+            try:
+                on = check_event_name(on)
+            except InvalidValue as error:
+                raise DefinitionError(f"Saga {name!r}: {error}") from None
         definition = self._catalog.add_saga(
             name,
             steps,
@@ -85,7 +94,26 @@ class Sagaflow:
             on_rollback=on_rollback,
             on_compensated=on_compensated,
         )
+        if on is not None:
+            intake.subscribe(self._catalog, definition, on, lambda: self._engine)
         return Saga(self, definition)
+
+    def publish(
+        self,
+        event: str,
+        payload: object = None,
+        *,
+        id: str | None = None,
+        correlation: str | None = None,
+        session: SessionLike | None = None,
+    ) -> str:
+        """Stores an event for its subscribers, and returns its id. A repeat does nothing.
+
+        With `session`, the event exists only if that transaction commits.
+        """
+        app = self._bound()
+        joined = app._transaction(session)
+        return publishing.publish(app._engine, event, payload, id, correlation, joined)
 
     def get(self, id: str) -> Run:
         """Reads a run afresh, or raises `RunNotFound`."""
@@ -98,7 +126,9 @@ class Sagaflow:
 
     def migrate(self) -> bool:
         """Creates or upgrades the schema, and says whether there was anything to do."""
-        return schema.migrate(self._engine.database)
+        changed = schema.migrate(self._engine.database)
+        subscriptions.register(self._engine)
+        return changed
 
     def collector(self) -> "MetricsCollector":
         """A Prometheus collector to register. It needs the `metrics` extra."""

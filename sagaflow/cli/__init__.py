@@ -1,6 +1,17 @@
 """The `sagaflow` command."""
 
-from sagaflow.cli import alerts, console, dlq, guard, monitoring, recovery, runbook, runs, services
+from sagaflow.cli import (
+    alerts,
+    console,
+    dlq,
+    events,
+    guard,
+    monitoring,
+    recovery,
+    runbook,
+    runs,
+    services,
+)
 from sagaflow.cli.root import main
 
 for _command in (*runs.COMMANDS, *recovery.COMMANDS, dlq.dlq, *services.COMMANDS):
@@ -8,6 +19,7 @@ for _command in (*runs.COMMANDS, *recovery.COMMANDS, dlq.dlq, *services.COMMANDS
 for _command in (
     alerts.alerts,
     console.console,
+    events.events,
     guard.guard,
     runbook.runbook,
     *monitoring.COMMANDS,

@@ -30,7 +30,7 @@ from sagaflow.store import pruning
 def check(names: tuple[str, ...], max_wait: timedelta, as_json: bool) -> None:
     """Check the system's health. Exits 1 on a fault.
 
-    Makes every CHECK, or those named: schema, broker, sweeper, backlog, steps, alerts.
+    Makes every CHECK, or those named: schema, broker, sweeper, backlog, steps, alerts, events.
     """
     findings = checks.check(current_app()._engine, names or tuple(checks.CHECKS), max_wait)
     ok = all(finding.ok for finding in findings)

@@ -35,6 +35,7 @@ def start(saga: str, input_json: str, id: str | None, as_json: bool) -> None:
 @click.option("--state", type=click.Choice(RunState, case_sensitive=False))
 @click.option("--older-than", type=duration, help="Started more than this long ago: 45m, 2h, 7d.")
 @click.option("--newer-than", type=duration, help="Started less than this long ago.")
+@click.option("--correlation", type=name, metavar="ID", help="Only runs of this chain of events.")
 @click.option("--limit", type=click.IntRange(1, 100_000), default=50, show_default=True)
 @click.option("--after", type=name, metavar="RUN", help="The last run of the page before.")
 @json_option

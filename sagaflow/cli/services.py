@@ -9,6 +9,7 @@ import threading
 import click
 
 from sagaflow.cli.root import current_app
+from sagaflow.runtime.events.subscriptions import queues_of
 from sagaflow.runtime.sweeper import Sweeper
 
 
@@ -26,7 +27,7 @@ def sweeper() -> None:
     logging.basicConfig(level=logging.INFO, format="[%(asctime)s: %(levelname)s] %(message)s")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        Sweeper(engine.celery, engine.settings).run(threading.Event())
+        Sweeper(engine.celery, engine.settings, queues_of(engine)).run(threading.Event())
     except KeyboardInterrupt:
         click.echo("Stopped.", err=True)
 

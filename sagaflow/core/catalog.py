@@ -48,6 +48,7 @@ class Catalog:
         self.actions: dict[str, Action[Any, Any]] = {}
         self.sagas: dict[str, SagaDefinition] = {}
         self._overs: dict[str, Over] = {}
+        self.subscriptions: dict[str, str] = {}  # The event that starts a saga, by its name.
         self._subscribers: list[Callable[[Action[Any, Any]], None]] = []
 
     def subscribe(self, subscriber: Callable[[Action[Any, Any]], None]) -> None:

@@ -33,6 +33,7 @@ class Context(Generic[In_co]):
         codec: Codec,
         now: Callable[[], float],
         db: "Session | None" = None,
+        publish: Callable[[str, object, str | None], str] | None = None,
     ) -> None:
         self._log = log
         self._attempt = attempt
@@ -40,6 +41,7 @@ class Context(Generic[In_co]):
         self._codec = codec
         self._now = now
         self._db = db
+        self._publish = publish
 
     @property
     def run_id(self) -> str:
@@ -91,6 +93,15 @@ class Context(Generic[In_co]):
                 "not one. Move its writes to an atomic step, or use a connection of your own."
             )
         return self._db
+
+    def publish(self, event: str, payload: object = None, *, id: str | None = None) -> str:
+        """Publishes an event if this atomic action commits, and returns its id."""
+        if self._publish is None:
+            raise SagaflowError(
+                f"ctx.publish is only for actions with atomic=True, and {self._attempt.action!r} "
+                "is not one. Publish from an atomic step after it."
+            )
+        return self._publish(event, payload, id)
 
     def result(self, step: HasResult[Result]) -> Result:
         """Of a step inside `each`: the list, or from within the same item, that item's own."""

@@ -39,6 +39,10 @@ class RunConflict(SagaflowError, ValueError):
     """The id belongs to a run of another saga, or with another input."""
 
 
+class EventConflict(SagaflowError, ValueError):
+    """The id belongs to an event with another name or payload."""
+
+
 class NoResult(SagaflowError, LookupError):
     """The step has no result in this run."""
 

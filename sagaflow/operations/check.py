@@ -8,6 +8,7 @@ from datetime import timedelta
 from sagaflow.core.errors import DatabaseUnavailable, SchemaError
 from sagaflow.core.log import Ref
 from sagaflow.core.text import span
+from sagaflow.operations import events
 from sagaflow.runtime.alerts.sinks import configured_sinks
 from sagaflow.runtime.connection_errors import explain
 from sagaflow.runtime.engine import Engine
@@ -118,6 +119,10 @@ class _Inspector:
             return True, "No sink is configured, so alerts are only logged."
         return True, f"Delivering to {', '.join(backlogs)}."
 
+    def events(self) -> _Verdict:
+        faults = list(events.faults(self.engine, self.max_wait))
+        return not faults, " ".join(faults) or "No event is held up."
+
     def _gaps(self) -> Iterator[tuple[str, int, str]]:
         catalog, database = self.engine.catalog, self.engine.database
         lacking: dict[tuple[str, str], list[str]] = defaultdict(list)
@@ -147,4 +152,5 @@ CHECKS: dict[str, Callable[[_Inspector], _Verdict]] = {
     "backlog": _Inspector.backlog,
     "steps": _Inspector.steps,
     "alerts": _Inspector.alerts,
+    "events": _Inspector.events,
 }

@@ -10,6 +10,7 @@ from sagaflow.core.reports import Report
 from sagaflow.core.states import NO_ANSWER, Kind, Outcome
 from sagaflow.core.text import ErrorInfo, describe, printable
 from sagaflow.runtime.calls import call, timed_out
+from sagaflow.runtime.events.publishing import AttemptPublisher
 from sagaflow.runtime.log_context import logging_about
 from sagaflow.runtime.tracing import in_attempt_span
 from sagaflow.runtime.turn import Claim, Turn
@@ -67,8 +68,10 @@ def _call(
 ) -> tuple[Report, BaseException | None]:
     attempt, clock = claim.attempt, turn.loaded.clock
     session = transaction.session if transaction else None
+    engine, log = turn.engine, turn.loaded.log
+    publish = AttemptPublisher(engine, transaction, log, attempt) if transaction else None
     context = Context(
-        turn.loaded.log, attempt, turn.engine.catalog, claim.input_codec, clock.latest, session
+        log, attempt, engine.catalog, claim.input_codec, clock.latest, session, publish
     )
     # An atomic attempt is fenced at its commit, so only its deadline matters here.
     limit = attempt.deadline if transaction else min(attempt.lease_until, attempt.deadline)

@@ -156,6 +156,17 @@ def send_events(celery: Celery, producer: kombu.Producer, events: list[TaskEvent
     )
 
 
+def bind_on_redis(channel: Any, exchange: str, routing_key: str, queue: str) -> None:
+    """`queue_bind` does nothing the second time, even if Redis has lost the binding since."""
+    binding = channel.typeof(exchange).prepare_bind(queue, exchange, routing_key, None)
+    channel._queue_bind(exchange, *binding)
+
+
+def redis_lists_of(channel: Any, queue: str) -> list[str]:
+    """A queue is one list for each priority."""
+    return [channel._q_for_pri(queue, priority) for priority in channel.priority_steps]
+
+
 def in_pool_child() -> bool:
     """Whether this process may be ended without ending the worker."""
     return getattr(billiard.current_process(), "index", None) is not None

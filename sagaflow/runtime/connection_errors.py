@@ -11,6 +11,8 @@ def explain(error: BaseException) -> str:
     while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
         chain.append(cause)
     for each in chain:
+        if type(each).__name__ == "KafkaException":  # By name, since the library is an extra.
+            return f"Kafka reports {each.args[0].name().lstrip('_')}"
         if isinstance(each, TimeoutError):
             return "timed out"
         if isinstance(each, ssl.SSLError):

@@ -12,7 +12,7 @@ from sagaflow.core.catalog import Catalog
 from sagaflow.core.log import Alert, Log
 from sagaflow.core.text import printable
 from sagaflow.runtime.leases import LeaseKeeper
-from sagaflow.runtime.publisher import COORDINATE, Message, Publisher
+from sagaflow.runtime.publisher import COORDINATE, DELIVER, Message, Publisher
 from sagaflow.runtime.recent_logs import RecentLogs
 from sagaflow.runtime.routes import Routes
 from sagaflow.runtime.schedule import schedule
@@ -89,6 +89,12 @@ class Engine:
     def drive(self, id: str, queue: str) -> None:
         """Does what is due in the calling process: the meaning of `task_always_eager`."""
         self.celery.tasks[COORDINATE].apply((id, queue), throw=True)
+        self.deliver_eagerly()
+
+    def deliver_eagerly(self) -> None:
+        """Starts the runs of all waiting events in the calling process."""
+        if self.catalog.subscriptions:
+            self.celery.tasks[DELIVER].apply(("", ""), throw=True)
 
     def close(self) -> None:
         self.database.close()

@@ -18,6 +18,7 @@ logger = logging.getLogger("sagaflow")
 
 COORDINATE = "sagaflow.coordinate"
 PROBE = "sagaflow.probe"
+DELIVER = "sagaflow.deliver_events"
 
 _TIMEOUT = 1
 _IMPATIENT = {
@@ -32,7 +33,7 @@ _IMPATIENT = {
 
 class Message(NamedTuple):
     task: str
-    subject: str | float  # A run's id, or a probe's sending time.
+    subject: str | float  # A run's id, a subscriber's name, or a probe's sending time.
     queue: str
 
 

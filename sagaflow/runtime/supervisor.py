@@ -10,6 +10,7 @@ import threading
 from dataclasses import dataclass
 from typing import Any
 
+from sagaflow.core.envelope import Subscription
 from sagaflow.settings import Settings
 
 logger = logging.getLogger("sagaflow")
@@ -25,6 +26,7 @@ class Brief:
     broker: dict[str, Any]
     log_level: int
     log_file: str | None
+    subscriptions: dict[Subscription, str]
 
 
 class Supervisor:

@@ -2,16 +2,18 @@
 
 import logging
 import threading
+from collections.abc import Mapping
 from time import monotonic
 
 from celery import Celery
 
+from sagaflow.core.envelope import Subscription
 from sagaflow.core.errors import SagaflowError
 from sagaflow.runtime.duties import BATCH, Duty, run_due
-from sagaflow.runtime.publisher import COORDINATE, PROBE, Message, Publisher
+from sagaflow.runtime.publisher import COORDINATE, DELIVER, PROBE, Message, Publisher
 from sagaflow.runtime.upkeep import Upkeep
 from sagaflow.settings import Settings
-from sagaflow.store import health, leases, wakes
+from sagaflow.store import health, inbox, leases, wakes
 from sagaflow.store.database import Database
 from sagaflow.store.schema import require_schema
 
@@ -23,7 +25,13 @@ _TICK = 0.2
 class Sweeper:
     """Needs none of the application's code. Any number may run, with no leader."""
 
-    def __init__(self, celery: Celery, settings: Settings) -> None:
+    def __init__(
+        self,
+        celery: Celery,
+        settings: Settings,
+        subscriptions: Mapping[Subscription, str] | None = None,
+    ) -> None:
+        self._subscriptions = subscriptions or {}
         self._settings = settings
         self._database = Database(settings.database_url.get_secret_value())
         self._publisher = Publisher(celery, rest=2)
@@ -33,6 +41,7 @@ class Sweeper:
             self._expiry,
             Duty(self.find_lost_messages, every=0.4),
             Duty(self.wake_due_runs, every=0),
+            Duty(self.wake_subscribers, every=0),
             Duty(self.beat, every=2),
         ]
 
@@ -43,6 +52,7 @@ class Sweeper:
             try:
                 if not healthy:
                     require_schema(self._database)
+                    inbox.subscribe(self._database, self._subscriptions)
                     wakes.hurry_probes(self._database)  # A worker may have come with us.
                     logger.info("The sweeper is running.")
                     healthy, complaint = True, ""
@@ -70,6 +80,12 @@ class Sweeper:
         due = wakes.take_due(self._database, BATCH)
         for run_id, queue in due:
             self._publisher.send(Message(COORDINATE, run_id, queue))
+        return len(due)
+
+    def wake_subscribers(self) -> int:
+        due = inbox.take_wakes(self._database) if self._publisher.available else []
+        for saga, queue in due:
+            self._publisher.send(Message(DELIVER, saga, queue))
         return len(due)
 
     def find_lost_messages(self) -> int:

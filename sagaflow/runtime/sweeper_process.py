@@ -32,7 +32,7 @@ def main() -> None:
     )
     celery = Celery("sagaflow-sweeper", loader="app", fixups=[])
     celery.conf.update(brief.broker)
-    Sweeper(celery, brief.settings).run(threading.Event())
+    Sweeper(celery, brief.settings, brief.subscriptions).run(threading.Event())
 
 
 if __name__ == "__main__":

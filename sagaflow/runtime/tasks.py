@@ -17,8 +17,9 @@ from sagaflow.core.text import ErrorInfo, describe, printable
 from sagaflow.runtime import celery_internals
 from sagaflow.runtime.attempts import run_attempt
 from sagaflow.runtime.engine import Engine
+from sagaflow.runtime.events import intake
 from sagaflow.runtime.log_context import logging_about
-from sagaflow.runtime.publisher import COORDINATE, PROBE, Message
+from sagaflow.runtime.publisher import COORDINATE, DELIVER, PROBE, Message
 from sagaflow.runtime.routes import task_name
 from sagaflow.runtime.task_events import EventSender, TaskEvents
 from sagaflow.runtime.turn import Claim, Turn
@@ -75,6 +76,16 @@ class Tasks:
             except DatabaseUnavailable as error:
                 logger.warning("A probe was dropped; another will come. %s", error)
 
+        def deliver_events(task: Task, saga: str, queue: str) -> None:
+            try:
+                if task.request.is_eager:
+                    intake.deliver_all(engine)
+                elif intake.deliver(engine, saga) >= intake.BATCH:
+                    engine.send([Message(DELIVER, saga, queue)])
+            except DatabaseUnavailable as error:
+                logger.warning("The events of saga %s will be offered again. %s", saga, error)
+
+        engine.celery.task(name=DELIVER, **_OPTIONS)(deliver_events)
         engine.celery.task(name=COORDINATE, **_OPTIONS)(coordinate)
         engine.celery.task(name=PROBE, **_OPTIONS)(probe)
 

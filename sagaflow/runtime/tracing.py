@@ -43,6 +43,16 @@ def start_span(saga: str, run_id: str | None = None) -> Iterator[str | None]:
             raise
 
 
+def current_headers() -> dict[str, str]:
+    """The trace context that an event published here should carry."""
+    headers: dict[str, str] = {}
+    if _in_use():
+        from opentelemetry import propagate
+
+        propagate.inject(headers)
+    return headers
+
+
 def in_attempt_span(log: Log, attempt: Attempt, run: Callable[[], Report]) -> Report:
     if not _in_use():
         return run()

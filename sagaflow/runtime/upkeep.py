@@ -11,6 +11,7 @@ from sagaflow.runtime.alerts.courier import Courier
 from sagaflow.runtime.alerts.sinks import configured_sinks
 from sagaflow.runtime.alerts.stuck import alert_stuck_runs
 from sagaflow.runtime.duties import BATCH, Duty, run_due
+from sagaflow.runtime.events import relay
 from sagaflow.settings import Settings
 from sagaflow.store import counts, pruning
 from sagaflow.store.database import Database
@@ -35,6 +36,11 @@ class Upkeep:
         self._rounds = {"chores": chores}
         for name, sink in configured_sinks(celery, settings).items():
             self._rounds[name] = Courier(database, name, sink, settings.alert_timeout).duties
+        self._movers: list[relay.Relay | relay.Receiver] = []
+        if settings.event_url:
+            self._movers = [relay.Relay(database, settings), relay.Receiver(database, settings)]
+        for mover in self._movers:
+            self._rounds[type(mover).__name__.lower()] = [Duty(mover.run, every=0, full=1)]
         self._threads: list[threading.Thread] = []
 
     def start(self, stop: threading.Event) -> None:
@@ -46,6 +52,8 @@ class Upkeep:
     def join(self) -> None:
         for thread in self._threads:
             thread.join()
+        for mover in self._movers:
+            mover.close()
         self._database.close()
 
 

@@ -11,7 +11,8 @@ from celery.utils.nodenames import node_format
 from sagaflow.core.errors import ConfigurationError, DatabaseUnavailable, SchemaError
 from sagaflow.runtime import celery_internals
 from sagaflow.runtime.engine import Engine
-from sagaflow.runtime.publisher import COORDINATE, PROBE, serializer_for
+from sagaflow.runtime.events import subscriptions
+from sagaflow.runtime.publisher import COORDINATE, DELIVER, PROBE, serializer_for
 from sagaflow.runtime.routes import task_name
 from sagaflow.runtime.supervisor import Brief, Supervisor
 
@@ -50,9 +51,10 @@ def _lift_host_limits(engine: Engine, worker: Any) -> None:
     """The host's limits are for its own tasks. Ours are bounded by their actions' timeouts."""
     actions = engine.catalog.actions.values()
     limit = _TIME_TO_REPORT + max((action.terms.timeout for action in actions), default=0)
-    for name in (COORDINATE, PROBE, *(task_name(action.side, action.name) for action in actions)):
+    own = (COORDINATE, DELIVER, PROBE)
+    for name in (*own, *(task_name(action.side, action.name) for action in actions)):
         task = engine.celery.tasks[name]
-        if name in (COORDINATE, PROBE):
+        if name in own:
             task.rate_limit = None
         # Only where needed: the pool keeps each task's timer in memory until it would have fired.
         if task.time_limit or worker.time_limit:
@@ -65,6 +67,7 @@ def _check_schema(engine: Engine) -> None:
     """The worker stays up either way: it has the host's tasks to run."""
     try:
         engine.require_schema()
+        subscriptions.register(engine)
     except (DatabaseUnavailable, SchemaError) as error:
         logger.error("Sagas cannot run yet. %s", error)
     engine.database.close()
@@ -83,6 +86,7 @@ def _start_sweeper(engine: Engine, worker: Any) -> Supervisor:
         broker=celery_internals.broker_settings(engine.celery),
         log_level=worker.loglevel or logging.WARNING,
         log_file=node_format(worker.logfile, worker.hostname) if worker.logfile else None,
+        subscriptions=subscriptions.queues_of(engine),
     )
     try:
         return Supervisor(brief)

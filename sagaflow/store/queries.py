@@ -23,6 +23,19 @@ SELECT newest.* FROM unnest(%(states)s::text[]) wanted (state), LATERAL (
 ORDER BY created_at DESC, id DESC LIMIT %(limit)s
 """
 
+# The run that began a correlation has it as its id.
+_CORRELATED_RUNS = """
+SELECT id, saga, state, created_at, updated_at FROM sagaflow.run
+WHERE id = ANY (%(correlation)s::text || ARRAY(
+    SELECT run_id FROM sagaflow.received WHERE correlation = %(correlation)s
+))
+AND state = ANY (%(states)s) AND saga = coalesce(%(saga)s, saga)
+AND created_at <= (SELECT coalesce(sagaflow.now() - %(older)s::interval, 'infinity'))
+AND created_at >= (SELECT coalesce(sagaflow.now() - %(newer)s::interval, '-infinity'))
+AND (%(after)s::text IS NULL OR (created_at, id) < (%(at)s::timestamptz, %(after)s))
+ORDER BY created_at DESC, id DESC LIMIT %(limit)s
+"""
+
 _OPEN_LETTERS = """
 SELECT d.run_id, r.saga, d.action, d.reason, d.detail, d.opened_at
 FROM sagaflow.dead_letter d JOIN sagaflow.run r ON r.id = d.run_id
@@ -52,6 +65,7 @@ def list_runs(
     state: RunState | None = None,
     older_than: timedelta | None = None,
     newer_than: timedelta | None = None,
+    correlation: str | None = None,
     after: str | None = None,
     limit: int = 50,
 ) -> list[RunSummary]:
@@ -67,10 +81,12 @@ def list_runs(
         "after": after or None,
         "at": at or None,
         "limit": limit,
+        "correlation": correlation,
     }
+    rows = database.rows(_CORRELATED_RUNS if correlation else _RUNS, parameters)
     return [
         RunSummary(id, saga, RunState(state), created.astimezone(UTC), updated.astimezone(UTC))
-        for id, saga, state, created, updated in database.rows(_RUNS, parameters)
+        for id, saga, state, created, updated in rows
     ]
 
 

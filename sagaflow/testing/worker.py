@@ -66,6 +66,8 @@ class Worker:
     def run_due(self) -> float:
         """Does all that is due, and returns when there will be more."""
         for _ in range(_MOST_ROUNDS):
+            for engine in self.engines:
+                engine.deliver_eagerly()
             [(now, wake, lease)] = self._database.rows(_NEXT)
             if lease is not None and lease < now:
                 leases.expire(self._database, BATCH)

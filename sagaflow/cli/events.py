@@ -1,0 +1,96 @@
+"""Commands about published and received events."""
+
+import sys
+from datetime import UTC, datetime, timedelta
+
+import click
+
+from sagaflow.cli import render
+from sagaflow.cli.parameters import duration, name
+from sagaflow.cli.root import current_app, json_option
+from sagaflow.core.envelope import Subscription, check_event_name
+from sagaflow.core.errors import InvalidValue
+from sagaflow.core.text import printable
+from sagaflow.operations import events as operations
+from sagaflow.store import inbox, outbox
+
+
+def moment(text: str) -> datetime | timedelta:
+    """A click type."""
+    try:
+        return duration(text)
+    except InvalidValue:
+        pass
+    try:
+        at = datetime.fromisoformat(text.strip())
+    except ValueError:
+        raise InvalidValue("Give an age, such as 2h, or a time: 2026-03-01T09:30Z.") from None
+    return at if at.tzinfo else at.replace(tzinfo=UTC)
+
+
+def event(text: str) -> str:
+    """A click type."""
+    return check_event_name(text.strip())
+
+
+@click.group()
+def events() -> None:
+    """Published events, and subscriptions to them."""
+
+
+@events.command()
+@click.option("--since", type=moment, required=True, help="An age (2h), or a time, UTC by default.")
+@click.option("--event", "only", type=event, metavar="NAME", help="Only events of this name.")
+@click.option("--dry-run", is_flag=True, help="Only count them.")
+@json_option
+def replay(since: datetime | timedelta, only: str | None, dry_run: bool, as_json: bool) -> None:
+    """Send published events again. A subscriber that has had one ignores it."""
+    count = operations.replay(current_app()._engine, since, only, dry_run=dry_run)
+    if as_json:
+        render.print_json({"dry_run": dry_run, "replayed": count})
+    elif dry_run:
+        click.echo(f"Would send {count} event(s) again.")
+    else:
+        click.echo(f"Queued {count} event(s). This service's workers will send them again.")
+
+
+@events.command()
+@click.argument("run_id", metavar="RUN", type=name)
+def body(run_id: str) -> None:
+    """Write the bytes of a dead letter's event, as they came."""
+    found = inbox.bad_body(current_app()._engine.database, run_id)
+    if found is None:
+        raise click.ClickException(
+            f"Run {run_id!r} holds no event. Take the id from `sagaflow dlq list`."
+        )
+    if sys.stdout.isatty():  # A stranger's bytes must not drive the terminal.
+        click.echo(printable(found.decode(errors="backslashreplace")))
+    else:
+        click.echo(found, nl=False)
+
+
+@events.command()
+@click.argument("saga", type=name)
+@click.argument("subscribed_to", metavar="EVENT", type=event)
+@click.confirmation_option(prompt="Drop the subscription and the events that wait for it?")
+def unsubscribe(saga: str, subscribed_to: str) -> None:
+    """Stop keeping EVENT for a SAGA that no longer subscribes to it."""
+    dropped = operations.unsubscribe(current_app()._engine, Subscription(saga, subscribed_to))
+    click.echo(f"Unsubscribed. Dropped {dropped} waiting event(s).")
+
+
+@events.command()
+@click.confirmation_option(prompt="Stop keeping events for other services?")
+def detach() -> None:
+    """Stop queueing events for a transport that was removed."""
+    engine = current_app()._engine
+    if engine.settings.event_url is not None:
+        raise click.ClickException("event_url is still set. Deploy its removal first.")
+    click.echo(f"Detached. {outbox.forget_transport(engine.database)} event(s) were not relayed.")
+
+
+@events.command()
+@click.option("--older-than", type=duration, required=True, help="Published this long ago: 90d.")
+def prune(older_than: timedelta) -> None:
+    """Delete the payloads of old events. Their ids stay taken."""
+    click.echo(f"Pruned {operations.prune(current_app()._engine, older_than)} event(s).")

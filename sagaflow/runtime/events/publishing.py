@@ -1,0 +1,101 @@
+"""Writes an event in someone's transaction. Nothing here talks to a broker."""
+
+import json
+from datetime import UTC, datetime
+from uuid import UUID, uuid4, uuid5
+
+from sagaflow.core import plain
+from sagaflow.core.envelope import Envelope, check_event_name
+from sagaflow.core.errors import EventConflict
+from sagaflow.core.ids import check_id
+from sagaflow.core.log import Attempt, Log
+from sagaflow.runtime.engine import Engine
+from sagaflow.runtime.events.subscriptions import subscribers
+from sagaflow.runtime.tracing import current_headers
+from sagaflow.store import inbox, outbox
+from sagaflow.store.database import Executor
+from sagaflow.store.transactions import AtomicTransaction, CallerTransaction
+
+
+def source_of(engine: Engine) -> str:
+    return engine.settings.event_source or "local"
+
+
+def publish(
+    engine: Engine,
+    event: str,
+    payload: object,
+    id: str | None,
+    correlation: str | None,
+    joined: CallerTransaction | None,
+) -> str:
+    id = str(uuid4()) if id is None else id
+    envelope = _envelope(engine, event, payload, id, correlation, current_headers())
+    engine.require_schema(joined)
+    _write(engine, joined or engine.database, envelope)
+    if engine.eager and joined is None:
+        engine.deliver_eagerly()
+    elif engine.eager and joined and joined.announces_commit:
+        joined.after_commit(engine.deliver_eagerly)
+    return envelope.id
+
+
+class AttemptPublisher:
+    """`ctx.publish`, for one attempt of an atomic action."""
+
+    def __init__(
+        self, engine: Engine, transaction: AtomicTransaction, log: Log, attempt: Attempt
+    ) -> None:
+        self._engine = engine
+        self._transaction = transaction
+        self._log = log
+        self._attempt = attempt
+        self._count = 0
+
+    def __call__(self, event: str, payload: object, id: str | None) -> str:
+        transaction, log = self._transaction, self._log
+        if transaction.session is not None:
+            # Opens the session's savepoints, so that its rollback takes the event back too.
+            transaction.session.connection()
+        self._count += 1
+        if id is None:
+            # From the key, in case a failover loses this commit after it has been relayed.
+            id = str(uuid5(UUID(self._attempt.key), str(self._count)))
+        trace = current_headers() or json.loads(log.trace or "{}")
+        correlation = inbox.correlation_of(transaction, log.id)
+        envelope = _envelope(self._engine, event, payload, id, correlation, trace)
+        _write(self._engine, transaction, envelope)
+        return envelope.id
+
+
+def _envelope(
+    engine: Engine,
+    event: str,
+    payload: object,
+    id: str,
+    correlation: str | None,
+    trace: dict[str, str],
+) -> Envelope:
+    id = check_id(id, "An event's id")
+    return Envelope(
+        source=source_of(engine),
+        id=id,
+        type=check_event_name(event),
+        payload=plain.dump(payload, "payload"),
+        correlation=id if correlation is None else check_id(correlation, "A correlation id"),
+        trace=trace,
+    )
+
+
+def _write(engine: Engine, executor: Executor, envelope: Envelope) -> None:
+    if not outbox.insert(
+        executor,
+        envelope,
+        envelope.dump(datetime.now(UTC)),
+        relay=engine.settings.event_url is not None,
+        known=subscribers(engine).get(envelope.type, {}),
+    ):
+        raise EventConflict(
+            f"Event {envelope.id!r} was published with another name or payload. An id is unique "
+            "across all of a service's events: use another, such as one with a prefix."
+        )

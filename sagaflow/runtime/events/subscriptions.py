@@ -1,0 +1,48 @@
+"""Makes this code's subscriptions known beyond this process."""
+
+import logging
+
+from sagaflow.core.envelope import Subscription
+from sagaflow.core.log import Ref
+from sagaflow.runtime.connection_errors import explain
+from sagaflow.runtime.engine import Engine
+from sagaflow.runtime.events.transport import open_transport
+from sagaflow.store import inbox
+
+logger = logging.getLogger("sagaflow")
+
+
+def queues_of(engine: Engine) -> dict[Subscription, str]:
+    """A subscriber's events go to the workers of its first step."""
+    return {
+        Subscription(name, event): engine.routes.of(plan, Ref(plan.first_step)).queue
+        for name, event in engine.catalog.subscriptions.items()
+        for plan in [engine.catalog.sagas[name].plan]
+    }
+
+
+def subscribers(engine: Engine) -> dict[str, dict[str, str]]:
+    """For each event, its sagas and their queues."""
+    found: dict[str, dict[str, str]] = {}
+    for (saga, event), queue in queues_of(engine).items():
+        found.setdefault(event, {})[saga] = queue
+    return found
+
+
+def register(engine: Engine) -> None:
+    """From now on their events are kept, whether or not a worker runs."""
+    queues = queues_of(engine)
+    inbox.subscribe(engine.database, queues)
+    if not queues or engine.eager or engine.settings.event_url is None:
+        return
+    transport = open_transport(engine.settings)
+    try:
+        for subscription in queues:
+            transport.declare(subscription)
+    except Exception as error:
+        logger.warning(
+            "The event queues could not be declared (%s). A running worker keeps trying.",
+            explain(error),
+        )
+    finally:
+        transport.close()

@@ -1,0 +1,63 @@
+"""What carries events between databases."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from sagaflow.core.envelope import Subscription
+from sagaflow.settings import Settings
+from sagaflow.store.outbox import Outgoing
+
+TIMEOUT = 5
+
+
+class Batch(NamedTuple):
+    bodies: list[bytes]
+    acknowledge: Callable[[], object]
+
+
+class Transport(ABC):
+    """For one thread. It connects when needed. After any error, `close` it before going on."""
+
+    def __init__(self, settings: Settings) -> None:
+        assert settings.event_url is not None
+        self._url = settings.event_url.get_secret_value()
+        self._exchange = settings.event_exchange
+        self._settings = settings
+
+    def name_of(self, subscription: Subscription) -> str:
+        """Its queue, or its consumer group."""
+        return ":".join((self._exchange, str(self._settings.event_source), *subscription))
+
+    @abstractmethod
+    def ping(self) -> None: ...
+
+    @abstractmethod
+    def send(self, events: Sequence[Outgoing]) -> dict[str, str]:
+        """Returns once the broker has confirmed them, with the reason for each that it refused."""
+
+    @abstractmethod
+    def declare(self, subscription: Subscription) -> None:
+        """Has the broker keep the subscription's events."""
+
+    @abstractmethod
+    def remove(self, subscription: Subscription) -> None: ...
+
+    @abstractmethod
+    def fetch(self, subscription: Subscription, limit: int) -> Batch:
+        """Does not wait for events. Unless acknowledged, they come again after `close`."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+def open_transport(settings: Settings) -> Transport:
+    assert settings.event_url is not None
+    url = settings.event_url.get_secret_value()
+    if url.startswith("kafka"):
+        from sagaflow.runtime.events.kafka import KafkaTransport
+
+        return KafkaTransport(settings)
+    from sagaflow.runtime.events.exchange import AmqpTransport, RedisTransport
+
+    return AmqpTransport(settings) if url.startswith("amqp") else RedisTransport(settings)

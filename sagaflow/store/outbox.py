@@ -1,0 +1,136 @@
+"""Published events, and their way to the transport."""
+
+import json
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from sagaflow.core.envelope import Envelope
+from sagaflow.store.database import Database, Executor
+
+_TAKE = """
+WITH taken AS (
+    UPDATE sagaflow.unrelayed
+    SET due_at = sagaflow.now() + make_interval(secs => %s), attempts = attempts + 1
+    WHERE id = ANY (ARRAY(
+        SELECT id FROM sagaflow.unrelayed WHERE due_at <= (SELECT sagaflow.now())
+        ORDER BY due_at LIMIT %s FOR UPDATE SKIP LOCKED
+    ))
+    RETURNING id, attempts
+)
+SELECT id, attempts, event, envelope FROM taken JOIN sagaflow.outbox USING (id)
+ORDER BY published_at
+"""
+
+_POSTPONE = """
+UPDATE sagaflow.unrelayed u SET error = failed.error,
+    due_at = sagaflow.now() + make_interval(secs => least(0.25 * 2 ^ least(attempts, 10), 15))
+FROM unnest(%s::text[], %s::text[]) failed (id, error) WHERE u.id = failed.id
+"""
+
+_PAGE = """
+SELECT published_at, id, event FROM sagaflow.outbox
+WHERE envelope IS NOT NULL AND (published_at, id) > (%s, %s) AND published_at <= %s
+AND event = coalesce(%s, event)
+ORDER BY published_at, id LIMIT %s
+"""
+
+_REPLAY = """
+SELECT sagaflow.fan_out(id, event, envelope, %s, coalesce(%s::json->>event, '{}'))
+FROM sagaflow.outbox WHERE id = ANY (%s) AND envelope IS NOT NULL FOR SHARE
+"""
+
+_PRUNE = """
+UPDATE sagaflow.outbox SET envelope = NULL WHERE id = ANY (ARRAY(
+    SELECT id FROM sagaflow.outbox o
+    WHERE envelope IS NOT NULL AND published_at < (SELECT sagaflow.now() - %s)
+    AND NOT EXISTS (SELECT FROM sagaflow.unrelayed WHERE id = o.id)
+    ORDER BY published_at LIMIT %s FOR UPDATE SKIP LOCKED
+))
+RETURNING 1
+"""
+
+
+class Outgoing(NamedTuple):
+    id: str
+    attempt: int
+    event: str
+    envelope: str
+
+
+class Position(NamedTuple):
+    published_at: datetime
+    id: str = ""
+    event: str = ""
+
+
+def insert(
+    executor: Executor, event: Envelope, text: str, *, relay: bool, known: Mapping[str, str]
+) -> bool:
+    """False if the id belongs to a different event. `known` has each subscriber's queue."""
+    digest: str = executor.scalar(
+        "SELECT sagaflow.publish(%s, %s, %s, %s, %s, %s)",
+        (event.id, event.type, event.digest, text, relay, json.dumps(known)),
+    )
+    return digest == event.digest
+
+
+def note_transport(database: Database) -> None:
+    database.rows("INSERT INTO sagaflow.transport VALUES (true) ON CONFLICT DO NOTHING")
+
+
+def forget_transport(database: Database) -> int:
+    """Returns how many events will now not be relayed."""
+    return int(
+        database.scalar(
+            "WITH off AS (DELETE FROM sagaflow.transport), "
+            "gone AS (DELETE FROM sagaflow.unrelayed RETURNING 1) SELECT count(*) FROM gone"
+        )
+    )
+
+
+def take(database: Database, lease: float, limit: int) -> list[Outgoing]:
+    """They are due again after `lease`, unless `confirm` or `postpone` comes first."""
+    return [Outgoing(*row) for row in database.rows(_TAKE, (lease, limit))]
+
+
+def confirm(database: Database, sent: Sequence[Outgoing]) -> None:
+    database.rows(
+        "DELETE FROM sagaflow.unrelayed "
+        "WHERE (id, attempts) IN (SELECT * FROM unnest(%s::text[], %s::integer[]))",
+        ([each.id for each in sent], [each.attempt for each in sent]),
+    )
+
+
+def postpone(database: Database, errors: Mapping[str, str]) -> None:
+    database.rows(_POSTPONE, (list(errors), list(errors.values())))
+
+
+def backlog(database: Database) -> tuple[int, float, str | None]:
+    """How many events wait for the transport, the longest wait, and one of their errors."""
+    return database.rows(
+        "SELECT count(*), coalesce(date_part('epoch', sagaflow.now() - min(since)), 0), max(error) "
+        "FROM sagaflow.unrelayed"
+    )[0]
+
+
+def now(database: Database) -> datetime:
+    moment: datetime = database.scalar("SELECT sagaflow.now()")
+    return moment
+
+
+def page(
+    database: Database, after: Position, until: datetime, event: str | None, limit: int
+) -> list[Position]:
+    rows = database.rows(_PAGE, (after.published_at, after.id, until, event, limit))
+    return [Position(*row) for row in rows]
+
+
+def replay(
+    database: Database, ids: list[str], *, relay: bool, known: Mapping[str, Mapping[str, str]]
+) -> None:
+    database.rows(_REPLAY, (relay, json.dumps(known), ids))
+
+
+def prune_batch(database: Database, age: timedelta, limit: int) -> int:
+    return len(database.rows(_PRUNE, (age, limit)))
