@@ -14,6 +14,8 @@ from tests.support.deployment import Deployment
 SHOP = "tests.apps.shop"
 WATCHED_WORKERS = pytest.StashKey[list]()
 
+collect_ignore = ["matrix"]  # Slow: `make matrix` names it.
+
 
 def pytest_configure(config):
     # Without bytecode, as in many containers, every worker takes three times as long to start.

@@ -69,6 +69,11 @@ class Publisher:
     def available(self) -> bool:
         return monotonic() >= self._resting_until
 
+    @cached_property
+    def deals_in_turn(self) -> bool:
+        """Whether the broker pushes to each worker in turn, as RabbitMQ does, unasked."""
+        return bool(impatient_connection(self._celery).transport.driver_type == "amqp")
+
     def send(self, message: Message) -> bool:
         task, subject, queue = message
         return self._deliver(

@@ -35,6 +35,7 @@ class Sweeper:
         self._settings = settings
         self._database = Database(settings.database_url.get_secret_value())
         self._publisher = Publisher(celery, rest=2)
+        self._lost: set[tuple[str, str]] = set()
         self._upkeep = Upkeep(celery, settings)
         self._expiry = Duty(self.expire_leases, every=0.4)
         self._duties = [
@@ -79,7 +80,12 @@ class Sweeper:
             return 0
         due = wakes.take_due(self._database, BATCH)
         for run_id, queue in due:
-            self._publisher.send(Message(COORDINATE, run_id, queue))
+            message = Message(COORDINATE, run_id, queue)
+            sent = self._publisher.send(message)
+            if sent and (run_id, queue) in self._lost and self._publisher.deals_in_turn:
+                # A frozen worker still gets its turn. Of two workers it would get every repeat,
+                # and the live one every probe. Two in a row cannot both go to it.
+                self._publisher.send(message)
         return len(due)
 
     def wake_subscribers(self) -> int:
@@ -89,7 +95,8 @@ class Sweeper:
         return len(due)
 
     def find_lost_messages(self) -> int:
-        if count := wakes.release_lost(self._database, BATCH):
+        self._lost = set(wakes.release_lost(self._database, BATCH))
+        if count := len(self._lost):
             logger.info("%d wake-up(s) were lost, and will be sent again.", count)
         elif self._publisher.available:
             for queue, sent_at in wakes.take_probes(self._database):

@@ -25,7 +25,7 @@ WHERE (run_id, queue) IN (
     ) lost
     WHERE p.arrived_at < (SELECT sagaflow.now()) - interval '0.25 s'
 )
-RETURNING 1
+RETURNING run_id, queue
 """
 
 # The recursion visits one index entry for each queue, however long its backlog is.
@@ -65,9 +65,9 @@ def take_due(database: Database, limit: int) -> list[tuple[str, str]]:
     return database.rows(_TAKE_DUE, (limit,))
 
 
-def release_lost(database: Database, limit: int) -> int:
+def release_lost(database: Database, limit: int) -> list[tuple[str, str]]:
     """Whatever was sent before a probe that has arrived, and is still unclaimed, is due again."""
-    return len(database.rows(_RELEASE_LOST, (limit,)))
+    return database.rows(_RELEASE_LOST, (limit,))
 
 
 def take_probes(database: Database) -> list[tuple[str, float]]:

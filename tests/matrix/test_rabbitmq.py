@@ -1,0 +1,120 @@
+"""The engine's crash tests, and the broker's own failures, on RabbitMQ."""
+
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.engine.test_duplicates import (  # noqa: F401 (collected here, on the fixtures below)
+    test_a_wake_up_delivered_twenty_times_makes_one_call,
+    test_a_wake_up_for_a_finished_or_unknown_run_does_nothing,
+)
+from tests.engine.test_worker_crashes import (  # noqa: F401
+    test_a_run_moves_on_when_its_pool_child_is_killed,
+    test_a_run_moves_on_when_its_whole_worker_is_killed,
+    test_a_step_that_always_kills_its_process_ends_as_one_dead_letter,
+    test_a_worker_stopped_between_its_claim_and_its_call_does_not_call,
+    test_a_worker_stopped_past_its_lease_overwrites_nothing_and_starts_nothing,
+    test_warm_shutdown_makes_nothing_indeterminate,
+)
+from tests.support.rabbitmq import RabbitMQ
+
+# Only tells "gives up" from "waits for the broker", which here would be for ever.
+GIVES_UP_WITHIN = 20
+
+
+@pytest.fixture(scope="module")
+def rabbitmq():
+    with RabbitMQ() as server:
+        yield server
+
+
+@pytest.fixture
+def broker_url(rabbitmq):
+    rabbitmq.start()  # A test that failed may have left it stopped.
+    rabbitmq.delete()
+    return rabbitmq.url()
+
+
+@pytest.fixture
+def shop(deploy):
+    shop = deploy()
+    shop.worker().wait_for_sweeper()
+    return shop
+
+
+def start_a_backlog(shop):
+    """Two runs in mid-step, and more behind them than the worker prefetches."""
+    ledgers = [shop.ledger() for _ in range(16)]
+    holds = [ledger.hold("charge") for ledger in ledgers[:2]]
+    for ledger in ledgers:
+        shop.start("orders.checkout", ledger)
+    for hold in holds:
+        hold.wait()
+    return ledgers, holds
+
+
+def assert_each_ran_once(shop, ledgers):
+    for ledger in ledgers:
+        assert shop.wait(ledger).state == "completed"
+        assert ledger.called == ["charge", "ship"]
+    assert all(worker.alive for worker in shop.workers)
+
+
+def test_every_run_finishes_when_the_queue_is_purged(shop, rabbitmq):
+    ledgers, holds = start_a_backlog(shop)
+
+    assert rabbitmq.purge() > 0
+    for hold in holds:
+        hold.release()
+
+    assert_each_ran_once(shop, ledgers)
+
+
+def test_every_run_finishes_when_the_broker_crashes_in_mid_step(shop, rabbitmq):
+    ledgers, holds = start_a_backlog(shop)
+
+    rabbitmq.stop()
+    shop.workers[0].wait_for_output("Connection to broker lost")
+    for hold in holds:
+        hold.release()
+    assert_each_ran_once(shop, ledgers[:2])  # They need no broker to finish.
+    ledgers.append(shop.ledger())
+    shop.start("orders.checkout", ledgers[-1])
+    rabbitmq.start()
+
+    assert_each_ran_once(shop, ledgers)
+
+
+def test_a_frozen_worker_is_not_dealt_every_repeat_of_a_wake_up(deploy):
+    # It has room for all of them, and the broker never gives up on it.
+    shop = deploy(celery={"worker_prefetch_multiplier": 1000, "broker_heartbeat": 3600})
+    frozen, live = shop.start_workers(2)
+    live.wait_for_sweeper()
+    frozen.signal(signal.SIGSTOP, group=True)
+
+    for ledger in (shop.ledger(), shop.ledger()):  # One of two in a row goes to the frozen one.
+        assert shop.finish("orders.checkout", ledger).state == "completed"
+        assert ledger.called == ["charge", "ship"]
+    assert "wake-up(s) were lost" in live.output()
+
+
+@pytest.mark.parametrize("connected", [False, True], ids=["connecting", "connected"])
+@pytest.mark.parametrize("confirm", [False, True], ids=["unconfirmed", "confirmed"])
+def test_start_does_not_wait_for_a_frozen_broker(deploy, rabbitmq, connected, confirm):
+    shop = deploy(celery={"broker_transport_options": {"confirm_publish": confirm}})
+    shop.worker()
+    if connected:
+        shop.finish("orders.checkout", shop.ledger())
+    ledgers = [shop.ledger() for _ in range(3)]
+
+    with ThreadPoolExecutor(1) as thread:
+        rabbitmq.freeze()
+        try:
+            starts = [thread.submit(shop.start, "orders.checkout", ledger) for ledger in ledgers]
+            for start in starts:
+                assert start.result(GIVES_UP_WITHIN).state == "running"
+        finally:
+            rabbitmq.thaw()
+
+    assert_each_ran_once(shop, ledgers)
