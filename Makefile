@@ -3,12 +3,36 @@ UV := $(or $(shell command -v uv),.tools/bin/uv)
 BIN := .venv/bin
 
 .PHONY: demo test lint bench chaos install
+.PHONY: matrix matrix-servers matrix-celery matrix-python matrix-lowest
 
 demo: install
 	$(BIN)/python -m sagaflow.demo
 
 test: lint
 	$(BIN)/pytest -n 4
+
+matrix: matrix-servers matrix-celery matrix-python matrix-lowest
+
+# RabbitMQ, and installs from a wheel and from git.
+matrix-servers: install
+	$(BIN)/pytest tests/matrix
+
+matrix-celery: $(UV)
+	UV_PROJECT_ENVIRONMENT=.tools/celery $(UV) sync --locked
+	$(UV) pip install --python .tools/celery 'celery[redis]==5.6.*' 'kombu==5.6.*'
+	.tools/celery/bin/pytest -n 4 $(TESTS)
+
+matrix-python: $(UV)
+	UV_PROJECT_ENVIRONMENT=.tools/python $(UV) sync --locked --python 3.13
+	.tools/python/bin/pytest -n 4 $(TESTS)
+
+# The lowest version of every dependency that pyproject.toml names.
+matrix-lowest: $(UV)
+	UV_PROJECT_ENVIRONMENT=.tools/lowest $(UV) sync --locked --python 3.11
+	$(UV) pip compile --quiet --python .tools/lowest --resolution lowest-direct --all-extras \
+		pyproject.toml > .tools/lowest.txt
+	$(UV) pip install --python .tools/lowest --requirement .tools/lowest.txt opentelemetry-sdk
+	.tools/lowest/bin/pytest -n 4 $(TESTS)
 
 lint: install
 	$(BIN)/ruff check .
