@@ -22,4 +22,4 @@ def announce_failure(ctx: Context[Order]) -> None:
     ctx.publish("inventory.failed", ctx.input)
 
 
-sagas.saga("reserve", take_stock, on="payment.processed", on_rollback=announce_failure)
+reserve = sagas.saga("reserve", take_stock, on="payment.processed", on_rollback=announce_failure)

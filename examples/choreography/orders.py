@@ -16,15 +16,15 @@ def place(session: Session, order: Order) -> None:
     sagas.publish("order.placed", order, id=order.id, session=session)
 
 
-@sagas.step(atomic=True, irreversible=True)
+@sagas.step(atomic=True, irreversible=True, if_fails="park")
 def mark_shipped(ctx: Context[Order]) -> None:
     ctx.db.execute(SET_STATUS, {"id": ctx.input.id, "status": "shipped"})
 
 
-@sagas.step(atomic=True, irreversible=True)
+@sagas.step(atomic=True, irreversible=True, if_fails="park")
 def mark_refunded(ctx: Context[Order]) -> None:
     ctx.db.execute(SET_STATUS, {"id": ctx.input.id, "status": "refunded"})
 
 
-sagas.saga("finish", mark_shipped, on="order.shipped")
-sagas.saga("cancel", mark_refunded, on="payment.refunded")
+finish = sagas.saga("finish", mark_shipped, on="order.shipped")
+cancel = sagas.saga("cancel", mark_refunded, on="payment.refunded")

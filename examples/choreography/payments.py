@@ -9,7 +9,7 @@ celery, sagas = service("payments")
 BOOK = text("INSERT INTO ledger VALUES (:id, :amount)")
 
 
-@sagas.step(atomic=True, irreversible=True)
+@sagas.step(atomic=True, irreversible=True, if_fails="park")
 def charge(ctx: Context[Order]) -> None:
     ctx.db.execute(BOOK, {"id": ctx.input.id, "amount": ctx.input.total})
     ctx.publish("payment.processed", ctx.input)
@@ -21,5 +21,5 @@ def refund(ctx: Context[Order]) -> None:
     ctx.publish("payment.refunded", ctx.input)
 
 
-sagas.saga("pay", charge, on="order.placed")
-sagas.saga("pay_back", refund, on="inventory.failed")
+pay = sagas.saga("pay", charge, on="order.placed")
+pay_back = sagas.saga("pay_back", refund, on="inventory.failed")

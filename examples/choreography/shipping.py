@@ -14,4 +14,4 @@ def pack(ctx: Context[Order]) -> None:
     ctx.publish("order.shipped", ctx.input)
 
 
-sagas.saga("ship", pack, on="inventory.reserved")
+ship = sagas.saga("ship", pack, on="inventory.reserved")

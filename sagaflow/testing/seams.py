@@ -11,6 +11,7 @@ from unittest.mock import patch
 from sagaflow.core.errors import ConfigurationError
 from sagaflow.runtime import tasks
 from sagaflow.runtime.engine import Engine
+from sagaflow.runtime.events import subscriptions
 from sagaflow.runtime.leases import Lease, LeaseKeeper
 from sagaflow.store.database import Database
 from sagaflow.store.transactions import CallerTransaction
@@ -44,6 +45,7 @@ def redirected(database: Database, worker: Worker) -> Iterator[None]:
         (Engine, "drive", lambda engine, id, queue: worker.finish(id)),
         # Leases are taken away only between attempts, so none needs its renewing thread.
         (LeaseKeeper, "hold", lambda keeper, run_id, seq, left: Lease(run_id, seq, 0, 0)),
+        (subscriptions, "register", lambda engine: None),  # It would reach the event transport.
         (tasks, "run_attempt", worker.attempt),
     ]
     with ExitStack() as stack:

@@ -12,6 +12,7 @@ from sagaflow.core.states import Kind, RunState
 from sagaflow.runtime.attempts import run_attempt
 from sagaflow.runtime.duties import BATCH
 from sagaflow.runtime.engine import Engine
+from sagaflow.runtime.events import intake
 from sagaflow.runtime.publisher import COORDINATE
 from sagaflow.runtime.turn import Turn
 from sagaflow.store import leases, runs, wakes
@@ -74,7 +75,7 @@ class Worker:
             elif wake is not None and wake <= now:
                 for run_id, queue in wakes.take_due(self._database, BATCH):
                     self._take_turn(run_id, queue)
-            else:
+            elif not self._deliver_events():
                 return float(min(wake or math.inf, lease or math.inf)) + _MARGIN
         raise SagaflowError(
             f"Work is still due after {_MOST_ROUNDS:,} rounds. Does a saga keep starting others?"
@@ -99,6 +100,13 @@ class Worker:
         holder = runs.load(self._database, run_id).log.lock_holder
         why = f": run {holder!r} holds its lock" if holder not in (None, run_id) else ""
         raise TimeoutError(f"Run {run_id!r} does not end, however far the clock moves{why}.")
+
+    def _deliver_events(self) -> int:
+        return sum(
+            intake.deliver(engine, saga)
+            for engine in self.engines
+            for saga in engine.catalog.subscriptions
+        )
 
     def _take_turn(self, run_id: str, queue: str) -> None:
         if self._busy:

@@ -133,3 +133,32 @@ def test_a_flask_app_on_its_own_database_is_refused(flask_app, database_url):
         pytest.raises(ConfigurationError, match="SQLALCHEMY_DATABASE_URI"),
     ):
         explore(onboarding.onboard, sign_up, check=lambda run: True)
+
+
+@pytest.mark.parametrize(
+    ("service", "saga", "effects", "done", "undone"),
+    [
+        ("payments", "pay", "ledger", ["payment.processed"], []),
+        ("payments", "pay_back", "ledger", ["payment.refunded"], []),
+        ("inventory", "reserve", "movements", ["inventory.reserved"], ["inventory.failed"]),
+        ("shipping", "ship", "parcels", ["order.shipped"], []),
+        ("orders", "finish", "orders WHERE status = 'shipped'", [], []),
+        ("orders", "cancel", "orders WHERE status = 'refunded'", [], []),
+    ],
+)
+def test_choreography(load, saga_kit, service, saga, effects, done, undone):
+    module = load(f"examples.choreography.{service}")
+    saga_kit.sql(load("examples.choreography.__main__").TABLES[service])
+    if service == "orders":
+        saga_kit.sql("INSERT INTO orders VALUES ('o1', 'placed')")
+
+    def check(run):
+        [(count,)] = saga_kit.sql(f"SELECT count(*) FROM {effects}")
+        events = [event for (event,) in saga_kit.sql("SELECT event FROM sagaflow.outbox")]
+        if run.state == "completed":
+            assert (count, events) == (1, done)
+        else:
+            assert (count, events) == (0, [] if run.dead_letters else undone)
+            assert events or run.dead_letters, "the order is stranded, and nobody is told"
+
+    explore(getattr(module, saga), module.Order("o1", "mug", Decimal(12)), check=check)

@@ -3,6 +3,7 @@ from datetime import UTC, datetime, timedelta
 import psycopg
 import pytest
 from celery import Celery
+from redis import Redis
 from sqlalchemy import text
 from sqlalchemy.orm import Session
 
@@ -143,6 +144,21 @@ def test_the_kit_keeps_the_clock_under_task_always_eager(sagas, saga_kit):
 def test_a_tests_own_sql_error_is_the_drivers(saga_kit):
     with pytest.raises(psycopg.errors.UndefinedTable, match="stock"):
         saga_kit.sql("SELECT * FROM stock")
+
+
+def test_an_event_starts_its_subscriber_and_reaches_no_transport(saga_kit, redis):
+    url = redis.url(11)
+    celery = Celery(set_as_current=False)
+    sagas = Sagaflow(celery, saga_kit.database_url, event_url=url, event_source="shop")
+    announce = sagas.step(atomic=True, harmless=True, name="announce")(lambda c: c.publish("sold"))
+    sagas.saga("restock", harmless(sagas, "reorder"), on="sold")
+    sagas.migrate()
+
+    sagas.saga("sell", announce).start().wait()
+
+    assert saga_kit.calls == ["announce", "reorder"]
+    with Redis.from_url(url) as transport:
+        assert transport.keys() == []
 
 
 def test_two_apps_each_run_their_own_sagas(sagas, saga_kit):
