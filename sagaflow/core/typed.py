@@ -26,6 +26,10 @@ def read_duration(text: str) -> timedelta:
         raise InvalidValue(
             f"'{brief(text, 40)}' is not a duration. Give a number and a unit: 90s, 45m, 12h, 30d."
         )
+    if match[2] == "m" and "M" in text:  # Read as minutes, 6M would prune half a year's history.
+        raise InvalidValue(
+            f"'{brief(text, 40)}' could be minutes or months. Write minutes as 6m, months as 180d."
+        )
     seconds = float(match[1]) * _SECONDS[match[2]]
     if seconds > MAX_DURATION:
         raise InvalidValue(f"'{brief(text, 40)}' is over the limit of 10 years.")
