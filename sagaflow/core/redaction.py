@@ -9,12 +9,10 @@ from collections.abc import Iterable, Iterator
 from os.path import commonprefix
 
 from sagaflow.core.log import Log
-from sagaflow.core.text import ErrorInfo, printable
+from sagaflow.core.text import HIDDEN, ErrorInfo, printable, without_passwords
 
-_HIDDEN = "[redacted]"
 _SHORTEST = 4  # Anything shorter turns up in every message by chance.
 _RECOGNISABLE = 16  # This much of a value's start is the value, cut short.
-_URL_PASSWORD = re.compile(r"(://[^\s/:@]*:)[^\s/]+@")
 
 
 def public_error(error: ErrorInfo, log: Log) -> ErrorInfo:
@@ -31,7 +29,7 @@ def public_text(text: str, log: Log) -> str:
                 stored.append(attempt.result)
             if attempt.error:
                 text = text.replace(attempt.error.text, _first_line(attempt.error.text))
-    return without_values(_URL_PASSWORD.sub(rf"\1{_HIDDEN}@", text), stored)
+    return without_values(without_passwords(text), stored)
 
 
 def without_values(text: str, stored: Iterable[str]) -> str:
@@ -51,12 +49,12 @@ def without_values(text: str, stored: Iterable[str]) -> str:
 
 def _hide(value: str, text: str) -> str:
     if len(value) < _RECOGNISABLE:
-        return re.sub(rf"(?<![^\W_]){re.escape(value)}(?![^\W_])", _HIDDEN, text)
+        return re.sub(rf"(?<![^\W_]){re.escape(value)}(?![^\W_])", HIDDEN, text)
     kept = []
     while (start := text.find(value[:_RECOGNISABLE])) >= 0:
         kept.append(text[:start])
         text = text[start + len(commonprefix([text[start:], value])) :]  # noqa: RUF071
-    return _HIDDEN.join([*kept, text])
+    return HIDDEN.join([*kept, text])
 
 
 def _leaves(node: object) -> Iterator[str]:

@@ -1,8 +1,11 @@
 """Other people's text, made safe to store and to print."""
 
+import re
 from typing import NamedTuple
 
 MAX_ERROR_LENGTH = 2000
+HIDDEN = "[redacted]"
+_URL_PASSWORD = re.compile(r"(://[^\s/:]*:)[^\s/]+@")
 
 
 class ErrorInfo(NamedTuple):
@@ -24,12 +27,16 @@ def brief(text: str, limit: int = MAX_ERROR_LENGTH) -> str:
     return printable(text if len(text) <= limit else text[:limit] + "…")
 
 
+def without_passwords(text: str) -> str:
+    return _URL_PASSWORD.sub(rf"\1{HIDDEN}@", text)
+
+
 def describe(error: BaseException) -> ErrorInfo:
     try:
         text = str.__str__(str(error))
     except BaseException:  # A broken __str__ must not cost us the report.
         text = "(the exception could not be turned into text)"
-    return ErrorInfo(brief(type(error).__name__), brief(text))
+    return ErrorInfo(brief(type(error).__name__), brief(without_passwords(text)))
 
 
 def span(seconds: float) -> str:

@@ -6,6 +6,7 @@ import pytest
 
 from sagaflow.core import plain
 from sagaflow.core.redaction import without_values
+from sagaflow.core.text import MAX_ERROR_LENGTH, describe
 
 ADDRESS = "221B Baker Street, Marylebone, London"
 
@@ -23,3 +24,13 @@ ADDRESS = "221B Baker Street, Marylebone, London"
 )
 def test_values_are_hidden_and_the_rest_is_kept(value, text, shown):
     assert without_values(text, [plain.dump(value, "input")]) == shown
+
+
+@pytest.mark.parametrize("user", ["", "shop", "ana@example.com"])
+def test_a_password_in_a_url_is_never_stored(user):
+    url = f"https://{user}:hunter2@pay.example/charges"
+    assert describe(OSError(f"500 for {url}")).text == f"500 for {url}".replace(
+        "hunter2", "[redacted]"
+    )
+    cut_before_the_at = "x" * (MAX_ERROR_LENGTH - url.rindex("@")) + url
+    assert "hunter2" not in describe(OSError(cut_before_the_at)).text
