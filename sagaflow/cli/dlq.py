@@ -60,13 +60,12 @@ def retry(dry_run: bool, note: str | None, as_json: bool, **filters: Any) -> Non
     """Retry every parked run where that is safe, and leave the others."""
     engine = current_app()._engine
     letters = queries.open_letters(engine.database, **filters)
-    run_ids = list(dict.fromkeys(letter.run_id for letter in letters))
     stderr = Console(stderr=True)
     outcomes = list(
         track(
-            retry_all(engine, run_ids, dry_run=dry_run, note=note),
+            retry_all(engine, letters, dry_run=dry_run, note=note),
             "Checking" if dry_run else "Retrying",
-            total=len(run_ids),
+            total=len({letter.run_id for letter in letters}),
             console=stderr,
             disable=not stderr.is_terminal,
         )

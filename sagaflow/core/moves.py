@@ -8,7 +8,7 @@ from enum import StrEnum
 from sagaflow.core.catalog import Catalog
 from sagaflow.core.decision import started_steps
 from sagaflow.core.evidence import Evidence
-from sagaflow.core.log import Log, Ref
+from sagaflow.core.log import Letter, Log, Ref
 from sagaflow.core.plan import name_of
 from sagaflow.core.states import FINAL, EventType, Reason, RunState, Side
 from sagaflow.core.text import span
@@ -88,10 +88,15 @@ def _shell_escape(byte: int) -> str:
     return chr(byte) if byte < 128 and chr(byte).isalnum() else f"\\x{byte:02x}"
 
 
+def target_letter(log: Log) -> Letter | None:
+    """The dead letter that a move answers."""
+    hooks = (letter for letter in log.open_letters() if letter.reason is Reason.HOOK_FAILED)
+    return log.parking_letter() or next(hooks, None)
+
+
 def target(log: Log) -> Ref | None:
     """The action that a move is about."""
-    hooks = (letter for letter in log.open_letters() if letter.reason is Reason.HOOK_FAILED)
-    letter = log.parking_letter() or next(hooks, None)
+    letter = target_letter(log)
     return letter.ref if letter else None
 
 

@@ -1,11 +1,16 @@
 """Retries many parked runs, each behind its own guard."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
+from sagaflow.core.catalog import Catalog
 from sagaflow.core.errors import Refused
-from sagaflow.core.moves import Move
-from sagaflow.operations.recovery import Request, apply, recover
+from sagaflow.core.log import Log
+from sagaflow.core.moves import Move, target_letter
+from sagaflow.core.snapshot import DeadLetter
+from sagaflow.core.states import Reason
+from sagaflow.operations.recovery import Request, apply
 from sagaflow.runtime.engine import Engine
 from sagaflow.store import runs
 
@@ -16,18 +21,35 @@ class Retried(NamedTuple):
 
 
 def retry_all(
-    engine: Engine, run_ids: Iterable[str], *, dry_run: bool = False, note: str | None = None
+    engine: Engine, letters: Iterable[DeadLetter], *, dry_run: bool = False, note: str | None = None
 ) -> Iterator[Retried]:
-    """Lazily, one commit each, so that stopping halfway loses nothing."""
+    """Lazily, one commit for each run, so that stopping halfway loses nothing."""
     request = Request(Move.RETRY, note=note)
-    for run_id in run_ids:
+    by_run: dict[str, set[tuple[str, Reason]]] = {}
+    for letter in letters:
+        by_run.setdefault(letter.run_id, set()).add((letter.action, letter.reason))
+    for run_id, chosen in by_run.items():
+        retry = partial(_retry, engine.catalog, request, chosen)
         try:
             if dry_run:
                 loaded = runs.load(engine.database, run_id)
-                apply(loaded.log, engine.catalog, loaded.clock.earliest(), request)
+                retry(loaded.log, loaded.clock.earliest())
             else:
-                recover(engine, run_id, request)
+                engine.change(run_id, retry)
         except Refused as refusal:
             yield Retried(run_id, refusal.reason)
         else:
             yield Retried(run_id, None)
+
+
+def _retry(
+    catalog: Catalog, request: Request, chosen: set[tuple[str, Reason]], log: Log, now: float
+) -> None:
+    # The run may have several dead letters, or have parked elsewhere since it was listed.
+    letter = target_letter(log)
+    if letter and (letter.action, letter.reason) not in chosen:
+        raise Refused(
+            f"Refused: retry of run {log.id!r}. It would retry {letter.action} ({letter.reason}), "
+            "which is not the dead letter that was chosen."
+        )
+    apply(log, catalog, now, request)

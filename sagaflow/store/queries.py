@@ -41,7 +41,7 @@ SELECT d.run_id, r.saga, d.action, d.reason, d.detail, d.opened_at
 FROM sagaflow.dead_letter d JOIN sagaflow.run r ON r.id = d.run_id
 WHERE d.resolved_at IS NULL
 AND (%(saga)s::text IS NULL OR r.saga = %(saga)s)
-AND (%(action)s::text IS NULL OR d.action = %(action)s)
+AND (%(action)s::text IS NULL OR %(action)s IN (d.action, split_part(d.action, '[', 1)))
 AND (%(reason)s::text IS NULL OR d.reason = %(reason)s)
 AND d.opened_at <= (SELECT coalesce(sagaflow.now() - %(older)s::interval, 'infinity'))
 AND d.opened_at >= (SELECT coalesce(sagaflow.now() - %(newer)s::interval, '-infinity'))
