@@ -150,6 +150,11 @@ class _Explorer:
             if self.reset:
                 self.reset()
             run = self.saga.start(self.input, id=self.id)
+            if run._log.attempts:
+                raise ConfigurationError(
+                    f"Run {self.id!r} has already begun in this kit, so faults would miss what "
+                    "it has done. Pass explore another id=."
+                )
             injector = Injector(run, schedule, self.signals, kit._store.database, kit._clock)
             with patch.multiple(worker, injector=injector, calls=[]):
                 worker.finish(run.id, injector.at_rest)

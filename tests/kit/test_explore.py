@@ -158,6 +158,13 @@ class TestItCannotPassForNothing:
             explore(saga, check=lambda run: len(emails) <= 1)
         assert explore(saga, check=lambda run: len(emails) <= 1, reset=emails.clear).schedules > 1
 
+    def test_a_run_that_has_already_ended(self, sagas, step, saga_kit):
+        saga = sagas.saga("one", step("hold"))
+        saga.start(id="order-7").wait()
+
+        with pytest.raises(ConfigurationError, match="already begun"):
+            explore(saga, check=anything, id="order-7")
+
     def test_a_check_that_is_never_run(self, sagas, step):
         async def check(run):
             raise AssertionError
