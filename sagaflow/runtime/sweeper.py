@@ -20,6 +20,7 @@ from sagaflow.store.schema import require_schema
 logger = logging.getLogger("sagaflow.sweeper")
 
 _TICK = 0.2
+_LOOK_FOR_SUBSCRIBERS = 2
 
 
 class Sweeper:
@@ -38,11 +39,12 @@ class Sweeper:
         self._lost: set[tuple[str, str]] = set()
         self._upkeep = Upkeep(celery, settings)
         self._expiry = Duty(self.expire_leases, every=0.4)
+        self._delivery = Duty(self.wake_subscribers, every=_LOOK_FOR_SUBSCRIBERS)
         self._duties = [
             self._expiry,
             Duty(self.find_lost_messages, every=0.4),
             Duty(self.wake_due_runs, every=0),
-            Duty(self.wake_subscribers, every=0),
+            self._delivery,
             Duty(self.beat, every=2),
         ]
 
@@ -89,6 +91,10 @@ class Sweeper:
         return len(due)
 
     def wake_subscribers(self) -> int:
+        if self._delivery.every:  # An app with no events does not pay for them on every tick.
+            if not inbox.in_use(self._database):
+                return 0
+            self._delivery.every = 0
         due = inbox.take_wakes(self._database) if self._publisher.available else []
         for saga, queue in due:
             self._publisher.send(Message(DELIVER, saga, queue))

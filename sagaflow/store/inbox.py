@@ -1,9 +1,10 @@
 """Subscriptions, the events that wait for them, and those that have become runs."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
-from sagaflow.core.envelope import Envelope, Subscription
+from sagaflow.core.envelope import MAX_BYTES, Envelope, Subscription
 from sagaflow.store.database import Database, Executor
 
 MAX_KEPT_BYTES = 16 << 20
@@ -112,7 +113,21 @@ def note_error(database: Database, subscription: Subscription, error: str | None
 def add(
     database: Database, subscription: Subscription, queue: str, bodies: Sequence[bytes]
 ) -> None:
-    database.rows(_ADD, (*subscription, queue, [body[:MAX_KEPT_BYTES] for body in bodies]))
+    """Oversized ones go singly: together they could pass the 1 GB that a statement may have."""
+    usual = [body for body in bodies if len(body) <= MAX_BYTES]
+    oversized = ([body[:MAX_KEPT_BYTES]] for body in bodies if len(body) > MAX_BYTES)
+    for group in chain([usual], oversized):
+        database.rows(_ADD, (*subscription, queue, group))
+
+
+def in_use(database: Database) -> bool:
+    """Whether anything subscribes, or any event waits."""
+    return bool(
+        database.scalar(
+            "SELECT EXISTS (SELECT FROM sagaflow.subscription) "
+            "OR EXISTS (SELECT FROM sagaflow.inbox)"
+        )
+    )
 
 
 def take_wakes(database: Database) -> list[tuple[str, str]]:

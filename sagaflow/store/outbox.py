@@ -8,18 +8,23 @@ from typing import NamedTuple
 from sagaflow.core.envelope import Envelope
 from sagaflow.store.database import Database, Executor
 
+# A replay that races with pruning can leave a row with no envelope, which would fail its batch.
 _TAKE = """
-WITH taken AS (
-    UPDATE sagaflow.unrelayed
-    SET due_at = sagaflow.now() + make_interval(secs => %s), attempts = attempts + 1
-    WHERE id = ANY (ARRAY(
+WITH due AS MATERIALIZED (
+    SELECT id, published_at, event, envelope FROM (
         SELECT id FROM sagaflow.unrelayed WHERE due_at <= (SELECT sagaflow.now())
-        ORDER BY due_at LIMIT %s FOR UPDATE SKIP LOCKED
-    ))
+        ORDER BY due_at LIMIT %(limit)s FOR UPDATE SKIP LOCKED
+    ) chosen JOIN sagaflow.outbox USING (id)
+), pruned AS (
+    DELETE FROM sagaflow.unrelayed
+    WHERE id = ANY (ARRAY(SELECT id FROM due WHERE envelope IS NULL))
+), taken AS (
+    UPDATE sagaflow.unrelayed
+    SET due_at = sagaflow.now() + make_interval(secs => %(lease)s), attempts = attempts + 1
+    WHERE id = ANY (ARRAY(SELECT id FROM due WHERE envelope IS NOT NULL))
     RETURNING id, attempts
 )
-SELECT id, attempts, event, envelope FROM taken JOIN sagaflow.outbox USING (id)
-ORDER BY published_at
+SELECT id, attempts, event, envelope FROM taken JOIN due USING (id) ORDER BY published_at
 """
 
 _POSTPONE = """
@@ -91,7 +96,7 @@ def forget_transport(database: Database) -> int:
 
 def take(database: Database, lease: float, limit: int) -> list[Outgoing]:
     """They are due again after `lease`, unless `confirm` or `postpone` comes first."""
-    return [Outgoing(*row) for row in database.rows(_TAKE, (lease, limit))]
+    return [Outgoing(*row) for row in database.rows(_TAKE, {"lease": lease, "limit": limit})]
 
 
 def confirm(database: Database, sent: Sequence[Outgoing]) -> None:

@@ -1,0 +1,61 @@
+"""The statements that move events, with no worker and no broker."""
+
+from contextlib import closing
+from unittest.mock import Mock
+
+import pytest
+from celery import Celery
+
+from sagaflow.core.envelope import MAX_BYTES, Envelope, Subscription
+from sagaflow.runtime.sweeper import Sweeper
+from sagaflow.settings import load_settings
+from sagaflow.store import inbox, outbox
+from sagaflow.store.database import Database
+
+BOOKING = Subscription("booking", "paid")
+
+
+@pytest.fixture
+def database(database_url):
+    with closing(Database(database_url)) as database:
+        yield database
+
+
+def test_an_event_that_was_pruned_during_its_replay_blocks_no_other(database):
+    for id in ("pruned", "new"):
+        event = Envelope("till", id, "paid", "null", id, {})
+        outbox.insert(database, event, "{}", relay=True, known={})
+    database.rows("UPDATE sagaflow.outbox SET envelope = NULL WHERE id = 'pruned'")
+
+    taken = outbox.take(database, 60, 10)
+    assert taken == [("new", 1, "paid", "{}")]
+    assert outbox.take(database, 60, 10) == []
+    outbox.confirm(database, taken)
+    assert outbox.backlog(database)[0] == 0
+
+
+def test_oversized_events_do_not_add_up_in_one_statement(database):
+    large = [letter * (MAX_BYTES + 1) for letter in (b"a", b"b")]
+    watched = Mock(wraps=database)
+    inbox.add(watched, BOOKING, "celery", large)
+    inbox.add(watched, BOOKING, "celery", [b"1", *large, b"2"])
+
+    sizes = [sum(map(len, call.args[1][-1])) for call in watched.rows.call_args_list]
+    assert max(sizes) == MAX_BYTES + 1
+    assert {each.body for each in inbox.take(database, BOOKING, 10, 60)} == {b"1", b"2", *large}
+
+
+def test_the_sweeper_polls_the_inbox_only_once_there_are_events(
+    database, database_url, monkeypatch
+):
+    take_wakes = Mock(return_value=[])
+    monkeypatch.setattr(inbox, "take_wakes", take_wakes)
+    celery = Celery(broker="memory://", set_as_current=False)
+    sweeper = Sweeper(celery, load_settings(database_url=database_url))
+
+    with closing(sweeper._database):
+        sweeper.wake_subscribers()
+        assert (take_wakes.call_count, sweeper._delivery.every) == (0, 2)
+        inbox.add(database, BOOKING, "celery", [b"{}"])
+        sweeper.wake_subscribers()
+        assert (take_wakes.call_count, sweeper._delivery.every) == (1, 0)
