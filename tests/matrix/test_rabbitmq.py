@@ -2,9 +2,15 @@
 
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
+from sagaflow.core.envelope import Subscription
+from sagaflow.runtime.events.transport import open_transport
+from sagaflow.settings import load_settings
+from sagaflow.store.outbox import Outgoing
+from sagaflow.testing.processes import wait_until
 from tests.engine.test_duplicates import (  # noqa: F401 (collected here, on the fixtures below)
     test_a_wake_up_delivered_twenty_times_makes_one_call,
     test_a_wake_up_for_a_finished_or_unknown_run_does_nothing,
@@ -118,3 +124,35 @@ def test_start_does_not_wait_for_a_frozen_broker(deploy, rabbitmq, connected, co
             rabbitmq.thaw()
 
     assert_each_ran_once(shop, ledgers)
+
+
+def test_an_event_stays_queued_until_it_is_acknowledged(rabbitmq):
+    rabbitmq.start()
+    settings = load_settings(
+        database_url="postgresql:///unused", event_url=rabbitmq.url(), event_source="books"
+    )
+    booking, audit = Subscription("booking", "paid"), Subscription("audit", "paid")
+    bodies = ['{"to": "Zoë"}', "", "not JSON"]
+    with closing(open_transport(settings)) as transport:
+        transport.declare(booking)
+        transport.declare(audit)
+        events = [Outgoing(str(id), 1, "paid", body) for id, body in enumerate(bodies)]
+        assert transport.send([*events, Outgoing("other", 1, "booked", "{}")]) == {}
+        sent = [body.encode() for body in bodies]
+        assert transport.fetch(booking, 10).bodies == sent
+
+        transport.close()
+        again = []
+
+        def all_are_back():
+            batch = transport.fetch(booking, 10)
+            if batch.bodies:
+                again.extend(batch.bodies)
+                batch.acknowledge()
+            return len(again) >= len(sent)
+
+        wait_until(all_are_back, GIVES_UP_WITHIN, "the events to come again")
+        assert again == sent
+        assert transport.fetch(audit, 10).bodies == sent
+        transport.close()
+        assert transport.fetch(booking, 10).bodies == []
