@@ -2,10 +2,11 @@ from datetime import timedelta
 
 import psycopg
 import pytest
+from flask import Flask, request
 from sqlalchemy.orm import scoped_session, sessionmaker
 
 from sagaflow import DefinitionError
-from sagaflow.contrib.flask.guard import Guard
+from sagaflow.contrib.flask.guard import Guard, _body
 from sagaflow.guard import prune
 from tests.guard.receivers.in_flask import create_app
 from tests.guard.receivers.service import running
@@ -169,6 +170,12 @@ def test_a_body_that_cannot_be_compared_whole_is_refused(service):
         )
         assert response.status_code == 413
     assert service.effects() == []
+
+
+def test_a_flask_view_can_still_read_a_forms_bytes():
+    with Flask(__name__).test_request_context(method="POST", data={"fee": "5"}):
+        assert list(_body().fields) == [("fee", ["5"])]
+        assert request.get_data() == b"fee=5"  # As a check of its signature does.
 
 
 def test_mistakes_are_named_when_declared():

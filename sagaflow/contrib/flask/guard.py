@@ -123,12 +123,13 @@ def _respond(view: Callable[[], Any]) -> Response:
 def _body() -> bytes | Form:
     if request.max_content_length is None:
         request.max_content_length = _DEFAULT_MAX_BODY
+    # Read first, since parsing a form would leave the view none of it. Uploads stay on disk.
+    body = b"" if request.mimetype == "multipart/form-data" else request.get_data()
+    if request.content_length is None and len(body) >= request.max_content_length:
+        raise RequestEntityTooLarge  # Werkzeug cuts a chunked body short without a word.
     if request.mimetype in FORM_TYPES:
         files = request.files.items(multi=True)
         return Form(request.form.lists(), [(name, f.filename, f.stream) for name, f in files])
-    body = request.get_data()
-    if request.content_length is None and len(body) >= request.max_content_length:
-        raise RequestEntityTooLarge  # Werkzeug cuts a chunked body short without a word.
     if len(body) < (request.content_length or 0):
         raise SagaflowError(
             "The request's stream was read before the guard could compare its body. "
