@@ -35,6 +35,7 @@ class Message(NamedTuple):
     task: str
     subject: str | float  # A run's id, a subscriber's name, or a probe's sending time.
     queue: str
+    more: tuple[str, ...] = ()  # Other runs that a coordinator is to look at after it.
 
 
 def serializer_for(celery: Celery) -> str:
@@ -75,10 +76,11 @@ class Publisher:
         return bool(impatient_connection(self._celery).transport.driver_type == "amqp")
 
     def send(self, message: Message) -> bool:
-        task, subject, queue = message
+        task, subject, queue, more = message
+        arguments = (subject, queue, more) if more else (subject, queue)
         return self._deliver(
             lambda producer: celery_internals.send(
-                self._celery, producer, task, (subject, queue), queue, self._serializer
+                self._celery, producer, task, arguments, queue, self._serializer
             ),
             "The broker did not take a wake-up (%s). No run is lost: the sweeper sends it again.",
             {"run_id": subject, "step": None} if isinstance(subject, str) else None,

@@ -6,6 +6,7 @@ from sagaflow.core import plain
 from sagaflow.core.catalog import SagaDefinition
 from sagaflow.core.errors import RunConflict
 from sagaflow.core.log import Log, Ref
+from sagaflow.runtime.batches import BACKLOG
 from sagaflow.runtime.engine import Engine
 from sagaflow.runtime.publisher import COORDINATE, Message
 from sagaflow.runtime.tracing import start_span
@@ -19,18 +20,33 @@ def start(
 ) -> Loaded:
     engine.routes.check()
     engine.require_schema(joined)
-    executor = joined or engine.database
-    route = engine.routes.of(saga.plan, Ref(saga.plan.first_step))
-    publish = engine.will_publish(joined)
     with start_span(saga.name, new.id) as trace:
-        started = runs.insert(executor, saga, new, route.queue, sent=publish, trace=trace)
+        started = insert_and_wake(engine, saga, new, joined, trace)
     if started:
-        if publish:
-            engine.send_after(joined, [Message(route.task, new.id, route.queue)])
         return started
-    existing = runs.load(executor, new.id)
+    existing = runs.load(joined or engine.database, new.id)
     _require_same(existing.log, saga, new)
     return existing
+
+
+def insert_and_wake(
+    engine: Engine,
+    saga: SagaDefinition,
+    new: NewRun,
+    joined: CallerTransaction | None,
+    trace: str | None,
+) -> Loaded | None:
+    """None if the id is taken."""
+    route = engine.routes.of(saga.plan, Ref(saga.plan.first_step))
+    backlog = (None if engine.eager else BACKLOG) if engine.will_publish(joined) else 0
+    executor = joined or engine.database
+    inserted = runs.insert(executor, saga, new, route.queue, backlog=backlog, trace=trace)
+    if inserted is None:
+        return None
+    loaded, send = inserted
+    if send:
+        engine.send_after(joined, [Message(route.task, new.id, route.queue)])
+    return loaded
 
 
 def start_many(

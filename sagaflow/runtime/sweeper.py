@@ -3,14 +3,16 @@
 import logging
 import threading
 from collections.abc import Mapping
+from functools import partial
 from time import monotonic
 
 from celery import Celery
 
 from sagaflow.core.envelope import Subscription
 from sagaflow.core.errors import SagaflowError
+from sagaflow.runtime.batches import batched
 from sagaflow.runtime.duties import BATCH, Duty, run_due
-from sagaflow.runtime.publisher import COORDINATE, DELIVER, PROBE, Message, Publisher
+from sagaflow.runtime.publisher import DELIVER, PROBE, Message, Publisher
 from sagaflow.runtime.upkeep import Upkeep
 from sagaflow.settings import Settings
 from sagaflow.store import health, inbox, leases, wakes
@@ -81,10 +83,13 @@ class Sweeper:
         if not self._publisher.available:
             return 0
         due = wakes.take_due(self._database, BATCH)
-        for run_id, queue in due:
-            message = Message(COORDINATE, run_id, queue)
+        for message in batched(due, partial(wakes.waiting, self._database)):
             sent = self._publisher.send(message)
-            if sent and (run_id, queue) in self._lost and self._publisher.deals_in_turn:
+            if (
+                sent
+                and (message.subject, message.queue) in self._lost
+                and self._publisher.deals_in_turn
+            ):
                 # A frozen worker still gets its turn. Of two workers it would get every repeat,
                 # and the live one every probe. Two in a row cannot both go to it.
                 self._publisher.send(message)

@@ -2,8 +2,10 @@
 
 import logging
 import os
+from collections.abc import Sequence
 from contextvars import ContextVar
 from functools import partial
+from time import monotonic
 from typing import Any
 
 from celery import Task, signals
@@ -22,9 +24,10 @@ from sagaflow.runtime.log_context import logging_about
 from sagaflow.runtime.publisher import COORDINATE, DELIVER, PROBE, Message
 from sagaflow.runtime.routes import task_name
 from sagaflow.runtime.task_events import EventSender, TaskEvents
-from sagaflow.runtime.turn import Claim, Turn
-from sagaflow.store import wakes
+from sagaflow.runtime.turn import TURN_SECONDS, Claim, Turn
+from sagaflow.store import runs, wakes
 from sagaflow.store.per_process import PerProcess
+from sagaflow.store.runs import Loaded
 
 logger = logging.getLogger("sagaflow")
 
@@ -60,15 +63,11 @@ class Tasks:
         for ending in (signals.worker_process_shutdown, signals.worker_shutdown):
             ending.connect(self._flush_events)
 
-        def coordinate(task: Task, run_id: str, queue: str) -> None:
-            with logging_about(run_id):
-                turn = self._begin(task, run_id, queue)
-                events = self._events_of(task, turn) if turn else None
-                while turn and turn.claimed:
-                    with logging_about(run_id, turn.claimed.attempt.action):
-                        self._run_inline(task, turn, turn.claimed, events)
-                if turn:
-                    turn.leave()
+        def coordinate(task: Task, run_id: str, queue: str, more: Sequence[str] = ()) -> None:
+            if more:
+                self._take_turns(task, [run_id, *more], queue)
+            else:
+                self._take_turn(task, run_id, queue)
 
         def probe(task: Task, sent_at: float, queue: str) -> None:
             try:
@@ -104,13 +103,39 @@ class Tasks:
         name = task_name(action.side, action.name)
         self._engine.celery.task(name=name, **_OPTIONS)(attempt)
 
-    def _begin(self, task: Task, run_id: str, queue: str) -> Turn | None:
+    def _take_turn(self, task: Task, run_id: str, queue: str, loaded: Loaded | None = None) -> None:
+        with logging_about(run_id):
+            turn = self._begin(task, run_id, queue, loaded)
+            events = self._events_of(task, turn) if turn else None
+            while turn and turn.claimed:
+                with logging_about(run_id, turn.claimed.attempt.action):
+                    self._run_inline(task, turn, turn.claimed, events)
+            if turn:
+                turn.leave()
+
+    def _take_turns(self, task: Task, run_ids: list[str], queue: str) -> None:
+        """If the runs turn out to be slow, those not reached get a message each."""
+        engine, ends_at = self._engine, monotonic() + TURN_SECONDS
+        try:
+            logs = runs.load_many(engine.database, run_ids)
+            while run_ids and monotonic() < ends_at:
+                run_id = run_ids.pop(0)
+                self._take_turn(task, run_id, queue, logs.pop(run_id, None))
+            if run_ids:
+                wakes.note_sent_again(engine.database, run_ids, queue)
+                engine.send([Message(COORDINATE, run_id, queue) for run_id in run_ids])
+        except (DatabaseUnavailable, SchemaError) as error:
+            logger.error("%d runs will be woken again. %s", len(run_ids), error)
+
+    def _begin(
+        self, task: Task, run_id: str, queue: str, loaded: Loaded | None = None
+    ) -> Turn | None:
         request = task.request
         worker = f"{request.hostname}:{os.getpid()}"
         turn = Turn(self._engine, Message(task.name, run_id, queue), worker, eager=request.is_eager)
         try:
             self._engine.require_schema()
-            turn.begin()
+            turn.begin(loaded)
             if not turn.claimed:
                 turn.end()
         except RunNotFound:

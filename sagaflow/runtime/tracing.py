@@ -91,7 +91,9 @@ def in_attempt_span(log: Log, attempt: Attempt, run: Callable[[], Report]) -> Re
 def _in_use() -> bool:
     """Whether a tracer provider is set. Loading the API is not enough: redis-py does that."""
     trace = sys.modules.get("opentelemetry.trace")
-    return trace is not None and not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
+    return trace is not None and not isinstance(
+        trace.get_tracer_provider(), trace.ProxyTracerProvider
+    )
 
 
 @cache

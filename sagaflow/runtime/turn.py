@@ -63,9 +63,11 @@ class Turn:
         # The next claim's id outlives a failed save, so that a lost reply can be looked up.
         self._token = str(uuid4())
 
-    def begin(self) -> None:
+    def begin(self, loaded: Loaded | None = None) -> None:
         database, recent = self.engine.database, self.engine.recent_logs.take(self.run_id)
-        self.loaded = runs.reload(database, recent) if recent else runs.load(database, self.run_id)
+        self.loaded = loaded or (
+            runs.reload(database, recent) if recent else runs.load(database, self.run_id)
+        )
         log, now = self.loaded.log, self.loaded.clock.earliest()
         if log.state is RunState.PARKED and all(wake.due_at > now for wake in log.wakes.values()):
             return  # A stray message must not move a run that a person may be looking at.

@@ -42,19 +42,24 @@ def insert(
     new: NewRun,
     queue: str,
     *,
-    sent: bool,
+    backlog: int | None,
     trace: str | None = None,
-) -> Loaded | None:
-    """None if the id is taken. `sent` says that the caller will publish the first wake-up."""
+) -> tuple[Loaded, bool] | None:
+    """None if the id is taken. Else the run, and whether the caller is to send its wake-up.
+
+    The sweeper sends it instead if `backlog` of them are waiting, so always with 0.
+    """
     asked = monotonic()
-    now = executor.scalar(
+    row = executor.scalar(
         "SELECT sagaflow.start(%s, %s, %s, %s, %s, %s, %s, %s, %s, %s)",
         (
             *(new.id, saga.name, saga.plan.stored, new.input, new.secret),
-            *(queue, saga.deadline, sent, trace, new.lock),
+            *(queue, saga.deadline, backlog, trace, new.lock),
         ),
     )
-    return None if now is None else _fresh(saga, new, queue, Clock(now, asked, monotonic()))
+    if row is None:
+        return None
+    return _fresh(saga, new, queue, Clock(row[0], asked, monotonic())), bool(row[1])
 
 
 def insert_many(

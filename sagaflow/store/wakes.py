@@ -1,19 +1,32 @@
 """The sweeper's statements about wake-ups and probes. Any number of sweepers may run them."""
 
+from collections.abc import Sequence
+
 from sagaflow.store.database import Database
 
 _TAKE_DUE = """
-UPDATE sagaflow.wake SET sent_at = sagaflow.now()
-WHERE (run_id, queue) IN (
-    SELECT run_id, queue FROM sagaflow.wake
-    WHERE sent_at IS NULL AND due_at <= (SELECT sagaflow.now())
-    ORDER BY due_at LIMIT %s
-    FOR UPDATE SKIP LOCKED
+WITH taken AS (
+    UPDATE sagaflow.wake SET sent_at = sagaflow.now()
+    WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM sagaflow.wake
+        WHERE sent_at IS NULL AND due_at <= (SELECT sagaflow.now())
+        ORDER BY due_at LIMIT %s
+        FOR UPDATE SKIP LOCKED
+    ))
+    RETURNING run_id, queue, due_at
 )
-RETURNING run_id, queue
+SELECT run_id, queue FROM taken ORDER BY due_at
 """
 
-# The pause after a probe's arrival lets messages just ahead of it be claimed.
+_SEND_AGAIN = """
+UPDATE sagaflow.wake SET sent_at = sagaflow.now()
+WHERE ctid = ANY (ARRAY(
+    SELECT ctid FROM sagaflow.wake WHERE run_id = ANY (%s) AND queue = %s AND sent_at IS NOT NULL
+    FOR UPDATE SKIP LOCKED
+))
+"""
+
+# The pause after a probe's arrival lets the runs of the messages just ahead of it be claimed.
 _RELEASE_LOST = """
 UPDATE sagaflow.wake SET sent_at = NULL
 WHERE (run_id, queue) IN (
@@ -23,7 +36,7 @@ WHERE (run_id, queue) IN (
         ORDER BY sent_at LIMIT %s
         FOR UPDATE SKIP LOCKED
     ) lost
-    WHERE p.arrived_at < (SELECT sagaflow.now()) - interval '0.25 s'
+    WHERE p.arrived_at < (SELECT sagaflow.now()) - interval '1.25 s'
 )
 RETURNING run_id, queue
 """
@@ -63,6 +76,15 @@ WHERE queue = %(queue)s AND coalesce(drained_to < to_timestamp(%(sent_at)s), tru
 def take_due(database: Database, limit: int) -> list[tuple[str, str]]:
     """Marks them sent. If they are not published after all, a probe shows them lost."""
     return database.rows(_TAKE_DUE, (limit,))
+
+
+def waiting(database: Database, queue: str, most: int) -> int:
+    return int(database.scalar("SELECT sagaflow.waiting(%s, %s)", (queue, most)))
+
+
+def note_sent_again(database: Database, run_ids: Sequence[str], queue: str) -> None:
+    """So that no probe sent before now takes them for lost."""
+    database.rows(_SEND_AGAIN, (list(run_ids), queue))
 
 
 def release_lost(database: Database, limit: int) -> list[tuple[str, str]]:

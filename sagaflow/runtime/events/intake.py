@@ -16,13 +16,12 @@ from sagaflow.core.context import Context
 from sagaflow.core.definitions import Step
 from sagaflow.core.envelope import Envelope, Subscription
 from sagaflow.core.errors import InvalidValue
-from sagaflow.core.log import Ref
 from sagaflow.core.outcomes import Rejected
 from sagaflow.core.redaction import without_values
 from sagaflow.runtime import starting
 from sagaflow.runtime.engine import Engine
-from sagaflow.runtime.publisher import Message
-from sagaflow.store import inbox, runs
+from sagaflow.runtime.starting import insert_and_wake
+from sagaflow.store import inbox
 from sagaflow.store.runs import NewRun
 
 BATCH = 25
@@ -141,11 +140,8 @@ def _new_run(
 
 def _start(engine: Engine, saga: SagaDefinition, new: NewRun, event: Envelope) -> None:
     """With the event's trace context, which thus passes through a service that does not trace."""
-    route = engine.routes.of(saga.plan, Ref(saga.plan.first_step))
     trace = json.dumps(event.trace_headers) if event.trace_headers else None
-    publish = engine.will_publish(None)
-    if runs.insert(engine.database, saga, new, route.queue, sent=publish, trace=trace) and publish:
-        engine.send([Message(route.task, new.id, route.queue)])
+    insert_and_wake(engine, saga, new, None, trace)
 
 
 def _holder(saga: SagaDefinition) -> str:

@@ -1,17 +1,33 @@
 -- Functions, because PL/pgSQL keeps their plans without prepared statements, which a
 -- transaction pooler would break. Times cross as seconds since the epoch.
+-- Some forbid sequential scans, or a plan kept from when `wake` was empty would meet a backlog.
 -- Locks are always taken in this order: run, attempt, wake.
 
 -- The one clock. Write (SELECT sagaflow.now()) in a condition, or no index will be used.
 CREATE FUNCTION sagaflow.now() RETURNS timestamptz LANGUAGE sql VOLATILE
 AS 'SELECT clock_timestamp()';
 
--- Returns the time, or NULL if the id is taken.
+-- How many recent wake-ups wait on a queue, counted up to _most. Only recent ones, so that dead
+-- index entries which a long transaction pins cannot slow it down.
+CREATE FUNCTION sagaflow.waiting(_queue text, _most integer) RETURNS integer
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+DECLARE
+    _since timestamptz := sagaflow.now() - interval '10 s';
+BEGIN
+    RETURN (SELECT count(*) FROM (
+        SELECT FROM sagaflow.wake WHERE queue = _queue AND sent_at > _since
+        ORDER BY sent_at DESC LIMIT _most
+    ) recent);
+END $$;
+
+-- The caller is to send the wake-up unless _backlog of them wait already (NULL: whatever waits).
+-- Returns the time, and 1 if it is to send; or NULL if the id is taken.
 CREATE FUNCTION sagaflow.start(
     _id text, _saga text, _plan text, _input text, _secret text, _queue text,
-    _deadline double precision, _sent boolean, _trace text, _lock text
-) RETURNS double precision LANGUAGE plpgsql AS $$
+    _deadline double precision, _backlog integer, _trace text, _lock text
+) RETURNS double precision[] LANGUAGE plpgsql AS $$
 DECLARE
+    _sent boolean := _backlog IS NULL;
     _now timestamptz := sagaflow.now();
 BEGIN
     INSERT INTO sagaflow.run (
@@ -24,11 +40,14 @@ BEGIN
     IF NOT FOUND THEN
         RETURN NULL;
     END IF;
+    IF _backlog > 0 THEN
+        _sent := sagaflow.waiting(_queue, _backlog) < _backlog;
+    END IF;
     INSERT INTO sagaflow.wake VALUES (_id, _queue, _now, CASE WHEN _sent THEN _now END);
     IF _lock IS NOT NULL THEN
         INSERT INTO sagaflow.lock (run_id, key) VALUES (_id, _lock);
     END IF;
-    RETURN date_part('epoch', _now);
+    RETURN ARRAY[date_part('epoch', _now), _sent::integer];
 END $$;
 
 -- _runs is [[id, input, secret, lock], ...]. Returns {id: time} for those whose id was free.
@@ -43,8 +62,8 @@ DECLARE
 BEGIN
     -- In the order of their ids, so that two calls with ids in common cannot deadlock.
     FOR _run IN SELECT r FROM json_array_elements(_runs::json) r ORDER BY r->>0 LOOP
-        _at := sagaflow.start(_run.r->>0, _saga, _plan, _run.r->>1, _run.r->>2, _queue,
-                              _deadline, false, _trace, NULL);
+        _at := (sagaflow.start(_run.r->>0, _saga, _plan, _run.r->>1, _run.r->>2, _queue,
+                               _deadline, 0, _trace, NULL))[1];
         IF _at IS NOT NULL THEN
             _ids := array_append(_ids, _run.r->>0);
             _times := array_append(_times, _at);
@@ -65,7 +84,7 @@ END $$;
 -- A reader that has the log up to version _since gets only what is newer, and the attempts
 -- in _again.
 CREATE FUNCTION sagaflow.load(_id text, _since integer DEFAULT 0, _again integer[] DEFAULT '{}')
-RETURNS text LANGUAGE plpgsql AS $$
+RETURNS text LANGUAGE plpgsql SET enable_seqscan = off AS $$
 BEGIN
     RETURN (
         SELECT json_build_array(
@@ -109,7 +128,7 @@ END $$;
 CREATE FUNCTION sagaflow.save(
     _id text, _expected integer, _version integer, _state text, _changes text,
     _idle_since double precision, _same_stall boolean
-) RETURNS double precision LANGUAGE plpgsql AS $$
+) RETURNS double precision LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     _c jsonb := _changes::jsonb;
     _now timestamptz := sagaflow.now();

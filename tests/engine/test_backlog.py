@@ -1,0 +1,55 @@
+"""Behind a backlog, one message wakes several runs."""
+
+from sqlalchemy import text
+
+from sagaflow.runtime.batches import BACKLOG, batched
+from tests.support.database import make_engine
+from tests.support.provider import PATIENCE
+
+
+def test_a_backlog_shares_messages_and_every_run_is_called_once(deploy):
+    shop = deploy()
+    ledgers = [shop.ledger() for _ in range(2 * BACKLOG)]
+    runs = [shop.start("orders.pickup", ledger) for ledger in ledgers]
+
+    worker = shop.worker()
+
+    assert {run.wait(PATIENCE).state for run in runs} == {"completed"}
+    assert {tuple(ledger.called) for ledger in ledgers} == {("charge", "pack")}
+    assert worker.received().count("sagaflow.coordinate") < len(runs)
+
+
+def test_a_run_that_hangs_does_not_hold_up_those_in_its_message(shop):
+    ledgers = [shop.ledger() for _ in range(3)]
+    hold = ledgers[0].hold("charge")
+    first, *more = together(shop, ledgers)
+    hold.wait()
+
+    assert [run.wait(PATIENCE).state for run in more] == ["completed"] * 2
+    hold.release()
+    assert first.wait(PATIENCE).state == "completed"
+    shop.drain()
+    assert [ledger.called for ledger in ledgers] == [["charge", "pack"]] * 3
+
+
+def together(shop, ledgers):
+    """Start runs whose only wake-up is one shared message."""
+    ids = [ledger.run_id for ledger in ledgers]
+    with make_engine(shop.database_url).begin() as connection:
+        runs = shop.app.orders.pickup.start_many(dict.fromkeys(ids), session=connection)
+        sent = text("UPDATE sagaflow.wake SET sent_at = now() WHERE run_id = ANY (:ids)")
+        connection.execute(sent, {"ids": ids})
+    shop.app.celery.send_task("sagaflow.coordinate", [ids[0], "celery", ids[1:]])
+    return runs
+
+
+def test_only_what_is_behind_a_backlog_is_batched():
+    def sizes(count, ahead):
+        due = [(f"run-{number}", "queue") for number in range(count)]
+        messages = list(batched(due, lambda queue, most: min(ahead + count, most)))
+        assert [id for m in messages for id in (m.subject, *m.more)] == [id for id, _ in due]
+        return [1 + len(message.more) for message in messages]
+
+    assert sizes(50, ahead=0) == [1] * 50
+    assert sizes(115, ahead=0) == [1] * 100 + [10, 5]
+    assert sizes(20, ahead=BACKLOG) == [10, 10]
