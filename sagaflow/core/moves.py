@@ -117,7 +117,7 @@ def advise(log: Log, catalog: Catalog, now: float) -> list[Advice]:
     ref = target(log)
     if ref is None:
         why = f"The run is {log.state}, not parked."
-        verdicts = {**dict.fromkeys(Move, (False, why)), Move.CLOSE: _close_unparked(log, now, why)}
+        verdicts = {**dict.fromkeys(Move, (False, why)), Move.CLOSE: _close(log, now, why)}
         needs_result = False
     else:
         guard = _Guard(Evidence(log, ref, catalog.action(ref), now), catalog)
@@ -128,7 +128,7 @@ def advise(log: Log, catalog: Catalog, now: float) -> list[Advice]:
             Move.NOT_APPLIED: guard.not_applied(),
             Move.SKIP: guard.skip(),
             Move.COMPENSATE: guard.compensate(),
-            Move.CLOSE: _close(log, now) if guard.parked else _close_unparked(log, now, ""),
+            Move.CLOSE: _close(log, now, ""),
         }
         needs_result = guard.needs_result()
     words = {move: str(move) for move in Move}
@@ -162,20 +162,24 @@ def waits_for_code(log: Log) -> bool:
 _Verdict = tuple[bool, str]
 
 
-def _close(log: Log, now: float) -> _Verdict:
+def side_letters(log: Log) -> list[Letter]:
+    """The open ones that do not park the run. `close` takes these first, as it cannot be undone."""
+    return [letter for letter in log.open_letters() if not letter.parks]
+
+
+def _close(log: Log, now: float, why_not: str) -> _Verdict:
+    if letters := side_letters(log):
+        about = ", ".join(dict.fromkeys(letter.action for letter in letters))
+        return True, (
+            f"Once you have dealt with it: resolves the dead letter about {about}. "
+            f"The run stays {log.state}."
+        )
+    if log.state is not RunState.PARKED and not waits_for_code(log):
+        return False, why_not
     return True, (
         "Once you have settled it by hand: ends the run and does nothing more. "
         f"Left standing: {standing(log, now)}."
     )
-
-
-def _close_unparked(log: Log, now: float, why_not: str) -> _Verdict:
-    if log.open_letters():
-        return (
-            True,
-            f"Once you have dealt with it: resolves the dead letter. The run stays {log.state}.",
-        )
-    return _close(log, now) if waits_for_code(log) else (False, why_not)
 
 
 class _Guard:
