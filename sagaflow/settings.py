@@ -61,7 +61,9 @@ def _none_if_blank(value: object) -> object:
 
 
 def _retention(value: object) -> object:
-    """Text needs a unit: whoever types 30 means days, and would lose all but 30 seconds."""
+    """It needs a unit: whoever writes 30 means days, and would lose all but 30 seconds."""
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        value = str(value)
     if not isinstance(value, str):
         return value
     return None if value.strip().lower() in ("", "off", "never") else read_duration(value)
@@ -162,7 +164,7 @@ class SettingArguments(TypedDict, total=False):
     pool_size: int
     missing_step_after: float | timedelta
     stuck_after: float | timedelta
-    retention: float | timedelta | None
+    retention: timedelta | str | None
     alert_webhook_url: str | None
     alert_webhook_secret: str | None
     alert_slack_url: str | None

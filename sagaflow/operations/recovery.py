@@ -12,7 +12,7 @@ from sagaflow.core.errors import InvalidValue, Refused
 from sagaflow.core.evidence import Evidence
 from sagaflow.core.letters import resolve_letter
 from sagaflow.core.log import Event, Log, Ref
-from sagaflow.core.moves import Move, advise, letters_version, target
+from sagaflow.core.moves import Move, advise, letters_version, side_letters, target
 from sagaflow.core.states import EventType, Reason, RunState, Side
 from sagaflow.core.text import brief
 from sagaflow.runtime.engine import Engine
@@ -69,21 +69,21 @@ def apply(log: Log, catalog: Catalog, now: float, request: Request) -> None:
         data["result"] = _stored_result(catalog, ref, request.result)
     if request.new_key:
         data["new_key"] = True
-    log.add_event(Event(_EVENTS[move], ref, data), now)
+    aside = side_letters(log) if move is Move.CLOSE else []
+    log.add_event(Event(_EVENTS[move], aside[0].ref if aside else ref, data), now)
 
     if move is Move.COMPENSATE and ref and not log.first(EventType.ROLLBACK):
         step = Evidence(log, ref, catalog.action(ref), now)
         log.add_event(rollback(cause_of(step), step.last_words(), ref), now)
-    letters = log.open_letters()
-    if move is Move.CLOSE and (log.state is RunState.PARKED or not letters):
-        log.set_state(RunState.CLOSED)
-    for letter in letters:
-        if (
-            move is Move.CLOSE
-            or letter.parks
-            or (letter.ref, letter.reason) == (ref, Reason.HOOK_FAILED)
-        ):
-            resolve_letter(log, letter, now)
+    if aside:
+        answered = aside
+    else:
+        letters = log.open_letters()
+        answered = [d for d in letters if d.ref == ref and d.reason is not Reason.LATE_REPORT]
+        if move is Move.CLOSE:
+            log.set_state(RunState.CLOSED)
+    for letter in answered:
+        resolve_letter(log, letter, now)
 
 
 def _guard(log: Log, catalog: Catalog, now: float, request: Request) -> None:

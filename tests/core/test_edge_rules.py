@@ -117,3 +117,20 @@ def test_try_again_takes_what_people_pass_it():
     waits = [TryAgain(after).after for after in (None, -3, "30", float("nan"), "rate limited")]
     assert waits == [0, 0, 30, 0, 0]
     assert str(TryAgain("rate limited")) == "rate limited"
+
+
+def test_close_resolves_a_late_letter_before_it_ends_a_parked_run(play):
+    ship = play.step("ship", attempts=2)
+    ship.verify(nothing)
+    play.start(ship | play.step("bill"))
+    lost = play.claim()
+    lost.outcome, lost.lost_at = Outcome.LOST, play.now
+    play.now += 1000
+    for report in (Report(Outcome.NOT_APPLIED), APPLIED, ERROR):
+        play.attempt(report)
+    play.report(lost, APPLIED)
+    assert [letter.reason for letter in play.log.open_letters()] == ["indeterminate", "late_report"]
+
+    assert play.move(Move.CLOSE).state == "parked"
+    assert [letter.reason for letter in play.log.open_letters()] == ["indeterminate"]
+    assert play.move(Move.CLOSE).state == "closed"

@@ -254,6 +254,7 @@ def test_alerts_test_with_no_sink_says_how_to_add_one(deploy):
         ({"alert_webhook_secret": "hunter2"}, "openssl rand"),
         ({"stuck_after": "soon"}, "not a duration"),
         ({"retention": "30"}, "a number and a unit"),
+        ({"retention": 30}, "a number and a unit"),
         ({"retention": True}, "must be a duration"),
     ],
 )

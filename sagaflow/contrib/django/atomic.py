@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -44,8 +45,12 @@ def atomic_transaction(alias: str, seconds: float) -> Iterator[AtomicTransaction
     for hook in action.commit_hooks:
         try:
             hook()
-        except Exception:  # The action has committed, so this must not read as its failure.
-            logger.exception("An on_commit callback of an atomic action failed.")
+        except Exception as error:  # The action has committed, so this is not its failure.
+            logger.error(  # Without the error's text, which may quote the run's input.
+                "An on_commit callback of an atomic action raised %s.\n%s",
+                type(error).__name__,
+                "".join(traceback.format_tb(error.__traceback__)).rstrip(),
+            )
 
 
 class _OrmTransaction:
