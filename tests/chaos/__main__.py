@@ -30,7 +30,7 @@ def main():
     print(f"Seed {options.seed}. Logs are in {options.logs}.", flush=True)
     result = Trial(**vars(options)).run()
     print(*report.lines(result), sep="\n")
-    (options.logs / "violations.txt").write_text("\n".join(report.evidence(result)))
+    report.write_evidence(result, options.logs)
     return 1 if result.violations else 0
 
 

@@ -2,6 +2,7 @@
 
 import os
 import time
+from pathlib import Path
 
 from celery import Celery, signals
 from sqlalchemy import text
@@ -21,6 +22,11 @@ STEPS = {}
 PER_TRAVELLER = ("seat", "unseat", "voucher", "revoke")
 # No constraint, so that the table takes a second write as readily as the first.
 WRITE = text("INSERT INTO journal VALUES (:run_id, :slot, :at, :receipt, :undoes)")
+
+
+@signals.task_received.connect
+def at_work(**_):
+    Path(os.environ["CHAOS_TRAPS"], f"at-work-{os.getpid()}").touch()
 
 
 @signals.task_prerun.connect

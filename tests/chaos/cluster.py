@@ -42,6 +42,11 @@ class Post:
     def stop(self):
         self.worker.stop()
 
+    @property
+    def at_work(self):
+        """Before its first message there is nothing to lose, and Celery exits if a child dies."""
+        return Path(self._options["env"]["CHAOS_TRAPS"], f"at-work-{self.worker.pid}").exists()
+
     def children(self):
         """Those of its pool."""
         pid, found = self.worker.pid, set()

@@ -65,8 +65,8 @@ class Faults:
         self.light[REPEAT] = self.repeat_messages
 
     def kill_child(self, random):
-        with self._a_worker(random) as post:
-            return _kill_one(random, post.children())
+        with self._a_worker(random, pool="prefork") as post:
+            return _kill_one(random, post.children()) if post.at_work else 0
 
     def kill_sweeper(self, random):
         with self._a_worker(random) as post:
@@ -74,8 +74,8 @@ class Faults:
 
     def kill_worker(self, random, group):
         with self._a_worker(random) as post:
-            if not post.worker.sweepers():
-                return 0  # It is still starting.
+            if not post.at_work:
+                return 0
             post.worker.signal(signal.SIGKILL, group=group)
             time.sleep(random.uniform(0.2, 2))  # Orphaned children go on meanwhile.
             _replace(post)
@@ -83,7 +83,7 @@ class Faults:
 
     def freeze_worker(self, random):
         with self._a_worker(random) as post:
-            if not post.worker.sweepers():
+            if not post.at_work:
                 return 0
             post.worker.signal(signal.SIGSTOP, group=True)
             time.sleep(LEASE + random.uniform(0.5, TIMEOUT + SETTLE + 1))
@@ -157,8 +157,8 @@ class Faults:
             return len(copies)
 
     @contextmanager
-    def _a_worker(self, random):
-        post = random.choice(self._cluster.posts)
+    def _a_worker(self, random, pool=None):
+        post = random.choice([post for post in self._cluster.posts if pool in (None, post.pool)])
         with post.busy:
             yield post
 

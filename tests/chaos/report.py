@@ -52,14 +52,20 @@ def _verdict(violations):
             yield f"    {violation.subject}: {violation.detail}"
 
 
-def evidence(result):
-    """The history and the ledger of each run at fault, since the servers do not outlive us."""
+def write_evidence(result, directory):
+    """What there is to debug from, since the servers do not outlive the trial."""
     cases = {case.order.id: case for case in result.cases}
-    for violation in result.violations:
-        yield "{}: {}: {}".format(*violation)
-        if (case := cases.get(violation.subject)) and case.run:
-            for entry in case.run.history:
-                yield f"  {entry.at:%T.%f} {entry.action or ''} {entry.event}: {entry.text}"
-            effects = [effect for each in case.effects.values() for effect in each]
-            for effect in sorted(effects, key=lambda effect: effect.at):
-                yield f"  {effect}"
+    faulty = [("{}: {}: {}".format(*each), each.subject) for each in result.violations]
+    for name, headed in (("violations", faulty), ("slowest", [(id, id) for id in result.slowest])):
+        text = [line for title, id in headed for line in (title, *_story(cases.get(id)))]
+        (directory / f"{name}.txt").write_text("\n".join(text))
+    (directory / "faults.txt").write_text("\n".join(sorted(result.diary)))
+
+
+def _story(case):
+    if case and case.run:
+        for entry in case.run.history:
+            yield f"  {entry.at:%T.%f} {entry.action or ''} {entry.event}: {entry.text}"
+        effects = [effect for each in case.effects.values() for effect in each]
+        for effect in sorted(effects, key=lambda effect: effect.at):
+            yield f"  {effect}"

@@ -10,6 +10,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from random import Random
 
 import psycopg
@@ -42,6 +43,8 @@ class Result:
     seen: dict  # The provider's other counts.
     cases: list
     recovery: dict
+    slowest: list
+    diary: list
     violations: list
 
 
@@ -56,7 +59,7 @@ class Trial:
         self._counts = Counter()
         self._counting = threading.Lock()
         self._calm, self._over = threading.Event(), threading.Event()
-        self._violations = []
+        self._violations, self._diary = [], []
 
     def run(self):
         with self._cluster as cluster, ThreadPoolExecutor(64) as self._threads:
@@ -86,7 +89,7 @@ class Trial:
     def _storm(self):
         """Returns when it ended, once its last faults have healed."""
         dealers = [self._threads.submit(deal) for deal in (self._deal_heavy, self._deal_light)]
-        accepted, at_once = self._customers.accepted, min(max(self._sagas // 5, 40), 150)
+        accepted, at_once = self._customers.accepted, min(max(self._sagas // 5, 40), 400)
         while time.monotonic() < self._faults_end and not any(each.done() for each in dealers):
             with suppress(psycopg.OperationalError):
                 if self._has_seen_enough():
@@ -140,9 +143,12 @@ class Trial:
                 self._strike(self._light, name, random)
 
     def _strike(self, faults, name, random):
+        began = datetime.now(UTC)
         times = 0 if self._calm.is_set() else faults[name](random)
         with self._counting:
             self._counts[name] += times
+            if times:
+                self._diary.append(f"{began:%T.%f} to {datetime.now(UTC):%T.%f} {name}")
 
     def _run_errands(self):
         while not self._over.is_set():
@@ -205,7 +211,8 @@ class Trial:
             for line in set(_CRASH.findall(post.worker.output())):
                 violations.append(Violation("crash", post.name, line))
         times = recovery.times(cluster, self._faults, drained)
-        return Result(time.monotonic() - self._began, *self._injected(), cases, times, violations)
+        seconds, slowest = time.monotonic() - self._began, recovery.slowest(cluster)
+        return Result(seconds, *self._injected(), cases, times, slowest, self._diary, violations)
 
     def _cases(self, record):
         customers, cases = self._customers, {}
