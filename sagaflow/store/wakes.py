@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from sagaflow.store.database import Database
 
+# RETURNING has an order of its own, which would put the same runs last after every loss.
 _TAKE_DUE = """
 WITH taken AS (
     UPDATE sagaflow.wake SET sent_at = sagaflow.now()

@@ -2,10 +2,14 @@
 
 import os
 import signal
+from contextlib import closing
 
 import pytest
 
+from sagaflow.store import wakes
+from sagaflow.store.database import Database
 from sagaflow.testing.processes import wait_until
+from tests.support.database import query
 from tests.support.provider import BUSY, PATIENCE
 from tests.support.worker import is_running
 
@@ -39,3 +43,16 @@ def test_the_sweeper_ends_with_its_worker(deploy, how):
     worker.wait(PATIENCE)
 
     wait_until(lambda: not is_running(sweeper), PATIENCE, "the sweeper to end")
+
+
+def test_due_runs_are_woken_oldest_first(database_url):
+    """Or the same runs are last after every loss of the broker, and a backlog starves them."""
+    query(
+        database_url,
+        "INSERT INTO sagaflow.wake "
+        "SELECT n, 'celery', now() - make_interval(secs => n) FROM generate_series(1, 200) n",
+    )
+    with closing(Database(database_url)) as database:
+        woken = [int(run_id) for run_id, _ in wakes.take_due(database, 150)]
+
+    assert woken == list(range(200, 50, -1))
