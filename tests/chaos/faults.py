@@ -35,7 +35,9 @@ SELECT FROM sagaflow.attempt lost JOIN sagaflow.attempt later USING (run_id, ste
 WHERE run_id = %s AND lost.action = %s AND lost.outcome = 'lost'
 AND later.seq > lost.seq AND later.kind = 'call'
 """
-_LEFT_WAITING = "SELECT FROM sagaflow.wake WHERE sent_at < to_timestamp(%s) LIMIT 1"
+_LEFT_WAITING = (
+    "SELECT FROM sagaflow.wake WHERE coalesce(sent_at, due_at) < to_timestamp(%s) LIMIT 1"
+)
 
 
 class Faults:

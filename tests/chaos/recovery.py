@@ -24,6 +24,6 @@ def times(cluster, faults, drained):
     return {
         "from a claim whose worker was lost to the next attempt": [s for s, _ in takeovers],
         "from PostgreSQL's return to the first claim": [s for (s,) in first_claims],
-        "from an emptied Redis until every wake-up is made good": faults.resent_after,
+        "from an emptied Redis until every wake-up is sent again": faults.resent_after,
         "from the end of starts and faults until no work is left": [drained],
     }

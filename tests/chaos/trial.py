@@ -89,7 +89,7 @@ class Trial:
     def _storm(self):
         """Returns when it ended, once its last faults have healed."""
         dealers = [self._threads.submit(deal) for deal in (self._deal_heavy, self._deal_light)]
-        accepted, at_once = self._customers.accepted, min(max(self._sagas // 5, 40), 400)
+        accepted, at_once = self._customers.accepted, min(max(self._sagas // 5, 40), 300)
         while time.monotonic() < self._faults_end and not any(each.done() for each in dealers):
             with suppress(psycopg.OperationalError):
                 if self._has_seen_enough():
