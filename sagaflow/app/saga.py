@@ -84,7 +84,10 @@ class Saga(Generic[In]):
 
     def run_id_for(self, event_id: str, *, source: str | None = None) -> str:
         """The id of the run that an event starts. `source` is this service unless given."""
-        return envelope.run_id(self.name, source or source_of(self._app._engine), event_id)
+        if source is None:
+            engine = self._app._engine
+            source = source_of(engine, engine.database)
+        return envelope.run_id(self.name, source, event_id)
 
     def _new_run(self, input: object, id: str | None) -> NewRun:
         id = str(uuid4()) if id is None else check_id(id)

@@ -26,6 +26,7 @@ NAME_RULE = "up to 100 letters, digits, _ and -, in words joined by dots"
 # Says that `data` holds the codec's tags. Without it, a "$" key is only a key.
 _TAGGED = "sagaflowtypes"
 _TRACE_HEADERS = ("traceparent", "tracestate")
+_MAX_TRACE_HEADER = 512  # What W3C Trace Context asks everyone to pass on.
 
 
 class Subscription(NamedTuple):
@@ -49,8 +50,12 @@ class Envelope:
 
     @property
     def trace_headers(self) -> dict[str, str]:
-        found = {name: self.trace.get(name) for name in _TRACE_HEADERS}
-        return {name: value for name, value in found.items() if isinstance(value, str)}
+        """Not one that is oversized, which would push every later event over the limit."""
+        return {
+            name: value
+            for name in _TRACE_HEADERS
+            if isinstance(value := self.trace.get(name), str) and len(value) <= _MAX_TRACE_HEADER
+        }
 
     def dump(self, time: datetime) -> str:
         attributes = {

@@ -27,9 +27,10 @@ WITH due AS MATERIALIZED (
 SELECT id, attempts, event, envelope FROM taken JOIN due USING (id) ORDER BY published_at
 """
 
+# The jitter breaks a batch up, so that an event on which the broker hangs up holds no other.
 _POSTPONE = """
-UPDATE sagaflow.unrelayed u SET error = failed.error,
-    due_at = sagaflow.now() + make_interval(secs => least(0.25 * 2 ^ least(attempts, 10), 15))
+UPDATE sagaflow.unrelayed u SET error = failed.error, due_at = sagaflow.now()
+    + make_interval(secs => least(0.25 * 2 ^ least(attempts, 10), 15) * (1 - random() / 2))
 FROM unnest(%s::text[], %s::text[]) failed (id, error) WHERE u.id = failed.id
 """
 
@@ -80,8 +81,17 @@ def insert(
     return digest == event.digest
 
 
-def note_transport(database: Database) -> None:
-    database.rows("INSERT INTO sagaflow.transport VALUES (true) ON CONFLICT DO NOTHING")
+def note_transport(database: Database, source: str) -> None:
+    database.rows(
+        "INSERT INTO sagaflow.transport VALUES (true, %s) "
+        "ON CONFLICT (in_use) DO UPDATE SET source = excluded.source",
+        (source,),
+    )
+
+
+def noted_source(executor: Executor) -> str | None:
+    source: str | None = executor.scalar("SELECT max(source) FROM sagaflow.transport")
+    return source
 
 
 def forget_transport(database: Database) -> int:

@@ -1,16 +1,20 @@
 """The statements that move events, with no worker and no broker."""
 
+import json
 from contextlib import closing
 from unittest.mock import Mock
 
 import pytest
 from celery import Celery
 
+from sagaflow import Sagaflow
 from sagaflow.core.envelope import MAX_BYTES, Envelope, Subscription
+from sagaflow.runtime.events import relay
 from sagaflow.runtime.sweeper import Sweeper
 from sagaflow.settings import load_settings
 from sagaflow.store import inbox, outbox
 from sagaflow.store.database import Database
+from tests.events.support import until
 
 BOOKING = Subscription("booking", "paid")
 
@@ -32,6 +36,37 @@ def test_an_event_that_was_pruned_during_its_replay_blocks_no_other(database):
     assert outbox.take(database, 60, 10) == []
     outbox.confirm(database, taken)
     assert outbox.backlog(database)[0] == 0
+
+
+def test_an_event_that_fails_its_batch_holds_no_other(database, database_url, monkeypatch):
+    def send(events):
+        if any(each.id == "0" for each in events):
+            raise ConnectionResetError
+        return {}
+
+    monkeypatch.setattr(relay, "open_transport", lambda _: Mock(send=send))
+    settings = load_settings(database_url=database_url, event_url="redis://x", event_source="till")
+    for id in map(str, range(20)):
+        outbox.insert(database, Envelope("till", id, "paid", "0", id, {}), "", relay=True, known={})
+    sender = relay.Relay(database, settings)
+
+    until(lambda: sender.run() and outbox.backlog(database)[0] == 1, "the others to be relayed")
+    assert database.rows("SELECT id FROM sagaflow.unrelayed") == [("0",)]
+
+
+def test_a_publisher_without_the_settings_uses_its_workers_source(database, database_url):
+    outbox.note_transport(database, "till")
+    with closing(Sagaflow(Celery(set_as_current=False), database_url)) as sagas:
+        sagas.publish("paid")
+
+    [event] = outbox.take(database, 60, 10)
+    assert json.loads(event.envelope)["source"] == "till"
+
+
+def test_an_oversized_trace_header_is_not_passed_on():
+    trace = {"traceparent": "00-ab", "tracestate": "x" * 513}
+
+    assert Envelope("till", "1", "paid", "0", "1", trace).trace_headers == {"traceparent": "00-ab"}
 
 
 def test_oversized_events_do_not_add_up_in_one_statement(database):

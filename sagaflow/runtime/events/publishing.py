@@ -17,8 +17,8 @@ from sagaflow.store.database import Executor
 from sagaflow.store.transactions import AtomicTransaction, CallerTransaction
 
 
-def source_of(engine: Engine) -> str:
-    return engine.settings.event_source or "local"
+def source_of(engine: Engine, executor: Executor) -> str:
+    return engine.settings.event_source or outbox.noted_source(executor) or "local"
 
 
 def publish(
@@ -30,9 +30,11 @@ def publish(
     joined: CallerTransaction | None,
 ) -> str:
     id = str(uuid4()) if id is None else id
-    envelope = _envelope(engine, event, payload, id, correlation, current_headers())
     engine.require_schema(joined)
-    _write(engine, joined or engine.database, envelope)
+    executor = joined or engine.database
+    source = source_of(engine, executor)
+    envelope = _envelope(source, event, payload, id, correlation, current_headers())
+    _write(engine, executor, envelope)
     if engine.eager and joined is None:
         engine.deliver_eagerly()
     elif engine.eager and joined and joined.announces_commit:
@@ -63,13 +65,14 @@ class AttemptPublisher:
             id = str(uuid5(UUID(self._attempt.key), str(self._count)))
         trace = current_headers() or json.loads(log.trace or "{}")
         correlation = inbox.correlation_of(transaction, log.id)
-        envelope = _envelope(self._engine, event, payload, id, correlation, trace)
+        source = source_of(self._engine, transaction)
+        envelope = _envelope(source, event, payload, id, correlation, trace)
         _write(self._engine, transaction, envelope)
         return envelope.id
 
 
 def _envelope(
-    engine: Engine,
+    source: str,
     event: str,
     payload: object,
     id: str,
@@ -78,7 +81,7 @@ def _envelope(
 ) -> Envelope:
     id = check_id(id, "An event's id")
     return Envelope(
-        source=source_of(engine),
+        source=source,
         id=id,
         type=check_event_name(event),
         payload=plain.dump(payload, "payload"),

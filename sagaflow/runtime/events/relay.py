@@ -23,11 +23,12 @@ class Relay:
         self._database = database
         self._lease = settings.lease
         self._transport = open_transport(settings)
+        self._source = str(settings.event_source)
         self._announced = False
 
     def run(self) -> int:
         if not self._announced:
-            outbox.note_transport(self._database)
+            outbox.note_transport(self._database, self._source)
             self._announced = True
         events = outbox.take(self._database, self._lease, BATCH)
         if not events:

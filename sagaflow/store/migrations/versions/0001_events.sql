@@ -21,9 +21,9 @@ CREATE TABLE sagaflow.unrelayed (
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000);
 CREATE INDEX unrelayed_due ON sagaflow.unrelayed (due_at);
 
--- Has a row once a worker has had a transport. A publisher that lacks the setting must not
--- keep its events from other services.
-CREATE TABLE sagaflow.transport (in_use boolean PRIMARY KEY CHECK (in_use));
+-- Has a row once a worker has had a transport. A publisher that lacks the settings must not
+-- keep its events from other services, nor send them under another name.
+CREATE TABLE sagaflow.transport (in_use boolean PRIMARY KEY CHECK (in_use), source text NOT NULL);
 
 -- Kept here so that a process with older code still sets events aside for a new subscriber.
 CREATE TABLE sagaflow.subscription (
