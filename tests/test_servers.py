@@ -157,7 +157,8 @@ def test_an_ordinary_user_can_unpack_and_run_the_servers():
     """
     with Scratch(pwd.getpwnam("nobody") if os.geteuid() == 0 else None) as home:
         shutil.copytree(Path(sagaflow.testing.__file__).parent, home.path / "sagaflow/testing")
-        (home.path / "sagaflow/__init__.py").touch()
+        for package in ("sagaflow", "sagaflow/testing"):
+            (home.path / package / "__init__.py").write_text("")
         argv = [sys.executable, "-c", textwrap.dedent(script)]
         with Process(argv, cwd=home.path, log=home.path / "log") as process:
             assert process.wait(170) == 0, process.output()
