@@ -107,6 +107,7 @@ def inline_request(parent: Request, task_id: str, task_name: str) -> dict[str, o
         "parent_id": parent.id,
         "hostname": parent.hostname,
         "delivery_info": parent.delivery_info or {},
+        "headers": {},  # Or Celery searches the request for some.
         "ignore_result": True,
         # Or Django's fixup reconnects around every step. It still does around the message.
         "is_eager": True,
@@ -167,9 +168,13 @@ def redis_lists_of(channel: Any, queue: str) -> list[str]:
     return [channel._q_for_pri(queue, priority) for priority in channel.priority_steps]
 
 
-def in_pool_child() -> bool:
-    """Whether this process may be ended without ending the worker."""
-    return getattr(billiard.current_process(), "index", None) is not None
+def index_in_pool() -> int | None:
+    """None unless this is a pool's child, which may be ended without ending the worker."""
+    return getattr(billiard.current_process(), "index", None)
+
+
+def pool_children(worker: Any) -> list[int]:
+    return list(worker.pool.info.get("processes", ()))
 
 
 def guard_torn_down_redis_channel() -> None:

@@ -1,18 +1,16 @@
 """Ends a call at its deadline, as far as the pool allows."""
 
+import _signal  # type: ignore[import-not-found]
 import asyncio
-import faulthandler
 import signal
-import sys
 import threading
 from collections.abc import Awaitable, Callable
 from time import monotonic
 from types import FrameType
 
 from sagaflow.core.annotations import is_awaitable
-from sagaflow.runtime import celery_internals, coroutines
+from sagaflow.runtime import celery_internals, coroutines, watchdog
 
-_KILL_AFTER = 2  # Seconds past the deadline, for code that a signal cannot interrupt.
 _CANCEL_TIME = 0.4  # What a coroutine gets to unwind in before the signal comes.
 
 
@@ -28,7 +26,6 @@ class TimeLimit:
         self.expired = False
         self._deadline = monotonic() + seconds
         self._alarm = interrupt and threading.current_thread() is threading.main_thread()
-        self._kill = self._alarm and celery_internals.in_pool_child()
 
     def call(self, function: Callable[[], object]) -> object:
         if not self._alarm:
@@ -36,22 +33,22 @@ class TimeLimit:
                 return self._finish(function())
             finally:
                 coroutines.wait_for_threads()
-        previous = signal.signal(signal.SIGALRM, self._interrupt)
+        child = celery_internals.index_in_pool()
+        # Not signal.signal, which raises and catches two exceptions to look for enum members.
+        previous = _signal.signal(signal.SIGALRM, self._interrupt)
         try:
             try:
-                if self._kill:
-                    faulthandler.dump_traceback_later(
-                        self._left() + _KILL_AFTER, exit=True, file=sys.__stderr__ or 2
-                    )
+                if child is not None:
+                    watchdog.arm(child, self._deadline)
                 signal.setitimer(signal.ITIMER_REAL, self._left())
                 return self._finish(function())
             finally:
                 signal.setitimer(signal.ITIMER_REAL, 0)
         finally:  # Apart, because the alarm may go off inside the block above.
-            signal.signal(signal.SIGALRM, previous)
+            _signal.signal(signal.SIGALRM, previous)
             coroutines.wait_for_threads()
-            if self._kill:
-                faulthandler.cancel_dump_traceback_later()
+            if child is not None:
+                watchdog.disarm(child)
 
     def _left(self) -> float:
         return max(self._deadline - monotonic(), 0.001)

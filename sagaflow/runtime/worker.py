@@ -3,13 +3,14 @@
 import logging
 import os
 import pickle
+from functools import partial
 from typing import Any
 
 from celery import bootsteps
 from celery.utils.nodenames import node_format
 
 from sagaflow.core.errors import ConfigurationError, DatabaseUnavailable, SchemaError
-from sagaflow.runtime import celery_internals
+from sagaflow.runtime import celery_internals, watchdog
 from sagaflow.runtime.engine import Engine
 from sagaflow.runtime.events import subscriptions
 from sagaflow.runtime.publisher import COORDINATE, DELIVER, PROBE, serializer_for
@@ -32,6 +33,7 @@ def add_worker_step(engine: Engine) -> None:
             celery_internals.note_task_events_on(COORDINATE)
             engine.routes.check()
             _lift_host_limits(engine, worker)
+            watchdog.watch(partial(celery_internals.pool_children, worker))
 
         def start(self, worker: Any) -> None:
             _check_schema(engine)

@@ -18,7 +18,10 @@ def test_prefork_interrupts_python_code_and_keeps_the_process(shop, hang):
     assert is_running(ledger.calls("hang_once")[0].pid)
 
 
-def test_prefork_ends_the_process_of_an_attempt_that_blocks_in_c(shop):
+@pytest.mark.parametrize("start_method", ["fork", "spawn"])
+def test_prefork_ends_the_process_of_an_attempt_that_blocks_in_c(deploy, start_method):
+    shop = deploy(lease=2, celery={"worker_pool_start_method": start_method})
+    shop.worker()
     ledger = shop.ledger()
 
     run = shop.finish("hazards.hanging", ledger, "c")
