@@ -16,6 +16,8 @@ from sagaflow.core.losses import require_classes, require_same
 from sagaflow.core.redaction import without_values
 from sagaflow.core.text import brief, describe
 
+_READ_BACK_AS_GIVEN = (int, bool, type(None))
+
 
 class _StorableCheck(GenerateJsonSchema):
     """A type that JSON Schema cannot describe cannot be stored either, with these corrections."""
@@ -67,6 +69,8 @@ class Codec:
             ) from error
 
     def encode(self, value: object) -> str:
+        if type(value) is self.annotation and self.annotation in _READ_BACK_AS_GIVEN:
+            return plain.dump(value, self._subject)
         try:
             if self._adapter is None:
                 return self._encode_untyped(value)

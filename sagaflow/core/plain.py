@@ -66,7 +66,7 @@ def spell(path: Iterable[object]) -> str:
 def dump(value: object, subject: str, named: Container[type] = ()) -> str:
     """An instance of a class in `named` is stored with that class's name."""
     tree = _Flattener(subject, named).flatten(value, (subject,))
-    text = json.dumps(tree, ensure_ascii=False, separators=(",", ":"))
+    text = _ENCODER.encode(tree)
     # A lone surrogate becomes its JSON escape, which PostgreSQL accepts.
     data = text.encode("utf-8", "backslashreplace")
     if len(data) > MAX_BYTES:
@@ -107,6 +107,7 @@ def _revive(node: dict[str, Any]) -> object:
     return _READERS[node[_TAG]](node["v"]) if _TAG in node else node
 
 
+_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 _DECODER = json.JSONDecoder(object_hook=_revive)
 
 

@@ -1,8 +1,6 @@
 """Puts `run_id` and `step` on the log records that are written while a run is worked on."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, wraps
 from typing import Any
@@ -10,14 +8,18 @@ from typing import Any
 _subject: ContextVar[tuple[str, str | None] | None] = ContextVar("sagaflow_log", default=None)
 
 
-@contextmanager
-def logging_about(run_id: str, step: str | None = None) -> Iterator[None]:
-    _label_records()
-    token = _subject.set((run_id, step))
-    try:
-        yield
-    finally:
-        _subject.reset(token)
+class logging_about:
+    """A class, since a generator would cost every step more."""
+
+    def __init__(self, run_id: str, step: str | None = None) -> None:
+        self._subject = run_id, step
+
+    def __enter__(self) -> None:
+        _label_records()
+        self._token = _subject.set(self._subject)
+
+    def __exit__(self, *_: object) -> None:
+        _subject.reset(self._token)
 
 
 @cache

@@ -1,7 +1,8 @@
-"""sagaflow's own connections. They hold no session state, so any pooler may sit in between."""
+"""sagaflow's own connections. They need no session state, so any pooler may sit in between."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Protocol, cast
 
 import psycopg
@@ -11,7 +12,9 @@ from psycopg.conninfo import conninfo_to_dict
 
 from sagaflow.core.errors import DatabaseUnavailable, SagaflowError, SchemaError
 from sagaflow.core.text import brief
+from sagaflow.store.hot import Hot, HotConnection
 from sagaflow.store.per_process import PerProcess
+from sagaflow.store.pool import Pool
 
 Parameters = Sequence[object] | Mapping[str, object]
 
@@ -41,16 +44,7 @@ class Database:
             **conninfo_to_dict(url),
             "client_encoding": "utf8",
         }
-        self._engine = PerProcess(
-            lambda: sqlalchemy.create_engine(
-                "postgresql+psycopg://",
-                connect_args={**self._options, "prepare_threshold": None},
-                pool_size=pool_size,
-                max_overflow=0,
-                pool_use_lifo=True,
-                hide_parameters=True,  # They are inputs and results, and errors are logged.
-            )
-        )
+        self._pool = PerProcess(partial(Pool, self._options, pool_size))
 
     def scalar(self, sql: str, parameters: Sequence[object] = ()) -> Any:
         rows = self.rows(sql, parameters)
@@ -69,21 +63,26 @@ class Database:
     @contextmanager
     def connect(self) -> Iterator[sqlalchemy.Connection]:
         """A SQLAlchemy connection, whose transaction is rolled back unless it is committed."""
-        with self._engine.get().connect() as connection:
+        with self._pool.get().connect() as connection:
             cast(psycopg.Connection, connection.connection.dbapi_connection).autocommit = False
             yield connection
 
     def close(self) -> None:
         """Closes this process's idle connections. The next statement opens a new one."""
-        self._engine.get().dispose()
+        self._pool.get().close()
 
     def _execute(self, sql: str, parameters: Parameters) -> list[tuple[Any, ...]]:
         # psycopg directly: SQLAlchemy's execution layer costs more than these statements do.
-        pooled = self._engine.get().raw_connection()
+        pool = self._pool.get()
+        pooled = pool.take()
         connection = cast(psycopg.Connection, pooled.dbapi_connection)
         try:
             if not connection.autocommit:
                 connection.autocommit = True
+            if isinstance(sql, Hot):
+                if (hot := pooled.info.get(HotConnection)) is None:
+                    hot = pooled.info[HotConnection] = HotConnection(connection)
+                return [(hot.scalar(sql, parameters),)]
             cursor = connection.execute(sql, parameters or None)
             return cursor.fetchall() if cursor.rownumber is not None else []
         except psycopg.Error as error:
@@ -93,7 +92,7 @@ class Database:
             self.close()  # Whatever ended this one has probably ended the others.
             raise _Disconnected(str(error)) from None
         finally:
-            pooled.close()
+            pool.give_back(pooled)
 
 
 class _Disconnected(Exception):

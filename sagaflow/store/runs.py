@@ -17,8 +17,22 @@ from sagaflow.core.terms import Terms
 from sagaflow.core.text import ErrorInfo
 from sagaflow.store.clock import Clock
 from sagaflow.store.database import Executor
+from sagaflow.store.hot import Hot
 
 _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+_START = Hot(
+    "SELECT sagaflow.start(%s, %s, %s, %s, %s, %s, %s, %s, %s, %s)",
+    lambda array: [float(each) for each in array[1:-1].split(",")],
+)
+_LOAD = Hot("SELECT sagaflow.load(%s)", str)
+_LOAD_NEWS = Hot("SELECT sagaflow.load(%s, %s, CAST(%s AS integer[]))", str)
+_LOAD_MANY = Hot(
+    "SELECT CAST(json_object_agg(id, sagaflow.load(id)) AS text) "
+    "FROM json_array_elements_text(CAST(%s AS json)) id",
+    str,
+)
+_SAVE = Hot("SELECT sagaflow.save(%s, %s, %s, %s, %s, %s, %s)", float)
 
 
 @dataclass(slots=True)
@@ -51,7 +65,7 @@ def insert(
     """
     asked = monotonic()
     row = executor.scalar(
-        "SELECT sagaflow.start(%s, %s, %s, %s, %s, %s, %s, %s, %s, %s)",
+        _START,
         (
             *(new.id, saga.name, saga.plan.stored, new.input, new.secret),
             *(queue, saga.deadline, backlog, trace, new.lock),
@@ -100,18 +114,14 @@ def _fresh(saga: SagaDefinition, new: NewRun, queue: str, clock: Clock) -> Loade
 
 def load(executor: Executor, id: str) -> Loaded:
     asked = monotonic()
-    return _loaded(id, executor.scalar("SELECT sagaflow.load(%s)", (id,)), asked)
+    return _loaded(id, executor.scalar(_LOAD, (id,)), asked)
 
 
 def load_many(executor: Executor, ids: Sequence[str]) -> dict[str, Loaded]:
     """Those that exist."""
     asked = monotonic()
-    documents = executor.scalar(
-        "SELECT CAST(json_object_agg(id, sagaflow.load(id)) AS text) FROM sagaflow.run "
-        "WHERE id IN (SELECT json_array_elements_text(CAST(%s AS json)))",
-        (_to_json(ids),),
-    )
-    return {id: _loaded(id, text, asked) for id, text in json.loads(documents or "{}").items()}
+    documents = json.loads(executor.scalar(_LOAD_MANY, (_to_json(ids),)) or "{}")
+    return {id: _loaded(id, text, asked) for id, text in documents.items() if text}
 
 
 def reload(executor: Executor, loaded: Loaded) -> Loaded:
@@ -121,9 +131,7 @@ def reload(executor: Executor, loaded: Loaded) -> Loaded:
         return load(executor, log.id)
     log.discard_changes()
     again = "{" + ",".join(str(attempt.seq) for attempt in log.unreported()) + "}"
-    document = executor.scalar(
-        "SELECT sagaflow.load(%s, %s, CAST(%s AS integer[]))", (log.id, log.version, again)
-    )
+    document = executor.scalar(_LOAD_NEWS, (log.id, log.version, again))
     known = log.version
     loaded = _loaded(log.id, document, asked, log)
     # The version goes back only if a failover has lost commits.
@@ -159,7 +167,7 @@ def save(executor: Executor, loaded: Loaded) -> bool:
     log, asked = loaded.log, monotonic()
     idle = idleness(log, loaded.clock.earliest())
     now = executor.scalar(
-        "SELECT sagaflow.save(%s, %s, %s, %s, %s, %s, %s)",
+        _SAVE,
         (log.id, log.saved_version, log.version, log.state.value, _to_json(_changes(log)), *idle),
     )
     if now is None:

@@ -1,5 +1,5 @@
--- Functions, because PL/pgSQL keeps their plans without prepared statements, which a
--- transaction pooler would break. Times cross as seconds since the epoch.
+-- Functions, because PL/pgSQL keeps their plans even behind a transaction pooler, where we can
+-- prepare nothing. Times cross as seconds since the epoch.
 -- Some forbid sequential scans, or a plan kept from when `wake` was empty would meet a backlog.
 -- Locks are always taken in this order: run, attempt, wake.
 
@@ -131,6 +131,8 @@ CREATE FUNCTION sagaflow.save(
 ) RETURNS double precision LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     _c jsonb := _changes::jsonb;
+    _claim jsonb := _c->'claim';
+    _report jsonb := _c->'report';
     _now timestamptz := sagaflow.now();
 BEGIN
     UPDATE sagaflow.run SET version = _version, state = _state, updated_at = _now,
@@ -142,25 +144,25 @@ BEGIN
     IF _c ? 'ended' THEN
         INSERT INTO sagaflow.untallied VALUES (_id);
     END IF;
-    IF _c ? 'claim' THEN
+    IF _claim IS NOT NULL THEN
         INSERT INTO sagaflow.attempt (
             run_id, seq, id, step, side, kind, action, number, key, terms, queue, worker,
             started_at, lease_until
         ) VALUES (
-            _id, (_c->'claim'->0)::integer, (_c->'claim'->>1)::uuid, _c->'claim'->>2,
-            _c->'claim'->>3, _c->'claim'->>4, _c->'claim'->>5, (_c->'claim'->6)::integer,
-            (_c->'claim'->>7)::uuid, _c->'claim'->>8, _c->'claim'->>9, _c->'claim'->>10,
-            to_timestamp((_c->'claim'->11)::float8), to_timestamp((_c->'claim'->12)::float8)
+            _id, (_claim->0)::integer, (_claim->>1)::uuid, _claim->>2,
+            _claim->>3, _claim->>4, _claim->>5, (_claim->6)::integer,
+            (_claim->>7)::uuid, _claim->>8, _claim->>9, _claim->>10,
+            to_timestamp((_claim->11)::float8), to_timestamp((_claim->12)::float8)
         );
     END IF;
-    IF _c ? 'report' THEN
+    IF _report IS NOT NULL THEN
         UPDATE sagaflow.attempt SET
-            outcome = _c->'report'->>1, end_seq = (_c->'report'->2)::integer,
-            ended_at = to_timestamp((_c->'report'->3)::float8), result = _c->'report'->>4,
-            error_type = _c->'report'->>5, error_text = _c->'report'->>6,
-            retry_after = (_c->'report'->>7)::float8, conclusive = (_c->'report'->8)::boolean
-        WHERE run_id = _id AND seq = (_c->'report'->0)::integer
-        AND id = (_c->'report'->>9)::uuid;
+            outcome = _report->>1, end_seq = (_report->2)::integer,
+            ended_at = to_timestamp((_report->3)::float8), result = _report->>4,
+            error_type = _report->>5, error_text = _report->>6,
+            retry_after = (_report->>7)::float8, conclusive = (_report->8)::boolean
+        WHERE run_id = _id AND seq = (_report->0)::integer
+        AND id = (_report->>9)::uuid;
         IF NOT FOUND THEN -- After a failover the same version can stand for another log.
             RAISE serialization_failure USING MESSAGE = 'the log no longer holds this attempt';
         END IF;

@@ -1,6 +1,11 @@
 -- Inputs and results are JSON kept as text: jsonb would refuse NUL and rewrite numbers.
 -- Only the functions write a run's rows, under the lock of its row here, so no foreign keys.
 
+-- A domain, because a table's CHECK is parsed again for every statement.
+CREATE DOMAIN sagaflow.state AS text CHECK (VALUE = ANY (
+    '{running,compensating,parked,completed,compensated,closed,pruned}'::text[]
+));
+
 CREATE TABLE sagaflow.run (
     id text COLLATE "C" PRIMARY KEY,
     created_at timestamptz NOT NULL,
@@ -14,9 +19,7 @@ CREATE TABLE sagaflow.run (
     version integer NOT NULL DEFAULT 0,
     -- Whether this stall has been alerted.
     stuck boolean NOT NULL DEFAULT false,
-    state text NOT NULL DEFAULT 'running' CHECK (state IN (
-        'running', 'compensating', 'parked', 'completed', 'compensated', 'closed', 'pruned'
-    )),
+    state sagaflow.state NOT NULL DEFAULT 'running',
     -- A pruned run keeps its row, so that the primary key guards its id under any isolation
     -- level. Its state moves here, and its input gives way to a digest.
     ended_as text,

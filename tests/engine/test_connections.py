@@ -1,0 +1,59 @@
+"""sagaflow's own pool, and the statements that it prepares."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+
+from sagaflow import DatabaseUnavailable
+from sagaflow.store.database import Database
+from sagaflow.store.hot import Hot
+from sagaflow.testing.servers import PgBouncer
+from tests.support.database import query
+
+ECHO = Hot("SELECT CAST(%s AS text)", str)
+PREPARED = "SELECT count(*) FROM pg_prepared_statements"
+
+
+@pytest.fixture
+def database(database_url):
+    with closing(Database(database_url, pool_size=2)) as database:
+        yield database
+
+
+def test_a_statement_is_prepared_only_where_no_pooler_is_in_between(postgres, database):
+    assert (database.scalar(ECHO, ["é"]), database.scalar(PREPARED)) == ("é", 1)
+
+    with PgBouncer(postgres) as pooler, closing(Database(pooler.url())) as pooled:
+        assert (pooled.scalar(ECHO, [None]), pooled.scalar(PREPARED)) == (None, 0)
+
+
+def test_a_session_that_loses_its_prepared_statements_goes_on(database):
+    database.scalar(ECHO, ["before"])
+    database.rows("DEALLOCATE ALL")
+
+    assert [database.scalar(ECHO, ["after"]) for _ in range(2)] == ["after", "after"]
+
+
+def test_a_connection_that_died_at_hand_is_replaced(database, database_url):
+    database.scalar(ECHO, ["before"])
+    pid = database.scalar("SELECT pg_backend_pid()")
+    query(database_url, "SELECT pg_terminate_backend(%s, 10000)", pid)
+
+    assert database.scalar(ECHO, ["after"]) == "after"
+
+
+def test_text_is_never_cut_short_at_a_nul(database):
+    with pytest.raises(DatabaseUnavailable, match="NUL"):
+        database.scalar(ECHO, ["order-7\0-other"])
+
+
+@pytest.mark.parametrize("size", [1, 2])
+def test_many_threads_share_a_small_pool(database_url, size):
+    def use(number):
+        assert database.scalar(ECHO, [number]) == str(number)
+        with database.connect() as connection:
+            return connection.exec_driver_sql("SELECT pg_backend_pid()").scalar()
+
+    with closing(Database(database_url, size)) as database, ThreadPoolExecutor(8) as threads:
+        assert len(set(threads.map(use, range(400)))) <= size
