@@ -15,7 +15,7 @@ BACKLOG = 3000
 def drained(system: System, count: int = BACKLOG, saga: str = "steps_4") -> float:
     system.enqueue(count, saga)
     system.start_workers()
-    return measures.drain_rate(system.finish(count, saga))
+    return system.drain_rate(system.finish(count, saga))
 
 
 def drained_under_flower(system: System) -> float:

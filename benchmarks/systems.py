@@ -17,6 +17,7 @@ import redis
 from celery import Celery
 
 import sagaflow
+from benchmarks import measures
 from sagaflow.testing.processes import Process, Scratch, wait_until
 from sagaflow.testing.servers import Postgres, Redis
 
@@ -76,6 +77,9 @@ class System(ABC):
         if len(spans) != count:
             raise RuntimeError(f"{self.name}: {len(spans)} of {count} sagas ended as they should")
         return spans
+
+    def drain_rate(self, spans: measures.Spans) -> float:
+        return measures.drain_rate(spans)
 
     def wait_idle(self) -> None:
         began = time.monotonic()
@@ -163,6 +167,10 @@ class Chain(_OnCelery):
     def enqueue(self, count: int, saga: str = "steps_4", pause: float = 0) -> None:
         self._expected += count
         super().enqueue(count, saga, pause)
+
+    def drain_rate(self, spans: measures.Spans) -> float:
+        """From its first task, since every chain's last step comes after all the others."""
+        return len(spans) / (max(ended for _, ended in spans) - float(self.broker.get("began")))
 
     def busy(self) -> bool:
         return self.broker.llen("finished") < self._expected

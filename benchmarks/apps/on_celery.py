@@ -10,10 +10,15 @@ from benchmarks.apps.workload import BROKER_URL, enqueue, work
 
 celery = Celery("bench", broker=BROKER_URL)
 finished = Redis.from_url(BROKER_URL)
+working = False
 
 
 @celery.task(name="step")
 def step(number: int) -> int:
+    global working
+    if not working:
+        working = True
+        finished.setnx("began", time.time())
     return work(number)
 
 
