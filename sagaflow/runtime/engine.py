@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from itertools import count
 
 from celery import Celery
 
@@ -17,7 +18,7 @@ from sagaflow.runtime.recent_logs import RecentLogs
 from sagaflow.runtime.routes import Routes
 from sagaflow.runtime.schedule import schedule
 from sagaflow.settings import Settings
-from sagaflow.store import runs
+from sagaflow.store import contention, runs
 from sagaflow.store.database import Database
 from sagaflow.store.per_process import PerProcess
 from sagaflow.store.runs import Loaded
@@ -64,20 +65,24 @@ class Engine:
         """Applies `move` to the run as it stands, again if someone else writes first."""
         self.require_schema(joined)
         executor = joined or self.database
-        while True:
-            loaded = runs.load(executor, id)
-            log, now = loaded.log, loaded.clock.earliest()
-            move(log, now)
-            if not log.changed:
-                return loaded
-            decision = advance(log, self.catalog, now)
-            work = [(each.at, self.routes.of_work(log, each)) for each in decision.work]
-            messages = schedule(log, work, now, publish=self.will_publish(joined))
-            alerts = log.changes.alerts
-            if runs.save(executor, loaded):
-                self.send_after(joined, messages)
-                log_alerts(alerts)
-                return loaded
+        loaded = runs.load(executor, id)
+        for lost in count():
+            with contention.writer(executor, id, lost) as writer:
+                if lost:
+                    loaded = runs.reload(writer, loaded)
+                log, now = loaded.log, loaded.clock.earliest()
+                move(log, now)
+                if not log.changed:
+                    return loaded
+                decision = advance(log, self.catalog, now)
+                work = [(each.at, self.routes.of_work(log, each)) for each in decision.work]
+                messages = schedule(log, work, now, publish=self.will_publish(joined))
+                alerts = log.changes.alerts
+                if runs.save(writer, loaded):
+                    break
+        self.send_after(joined, messages)
+        log_alerts(alerts)
+        return loaded
 
     def send(self, messages: list[Message]) -> None:
         for message in messages:

@@ -3,6 +3,7 @@
 import logging
 import time
 from contextlib import suppress
+from itertools import count
 from typing import Any, NamedTuple
 from uuid import uuid4
 
@@ -23,7 +24,7 @@ from sagaflow.runtime.missing import postpone
 from sagaflow.runtime.publisher import COORDINATE, Message
 from sagaflow.runtime.routes import Route
 from sagaflow.runtime.schedule import schedule
-from sagaflow.store import locks, runs
+from sagaflow.store import contention, locks, runs
 from sagaflow.store.database import Executor
 from sagaflow.store.runs import Loaded
 from sagaflow.store.transactions import AtomicTransaction
@@ -128,17 +129,18 @@ class Turn:
         self, executor: Executor, report: Report | None, atomic: AtomicTransaction | None = None
     ) -> None:
         try:
-            while True:
-                if self._stale:
-                    self.loaded = runs.reload(executor, self.loaded)
-                self._stale = True
-                log, now = self.loaded.log, self.loaded.clock.earliest()
-                if report and self.claimed:
-                    self._record(log, self.claimed.attempt, report, now, fenced=bool(atomic))
-                claimed, messages = self._plan_next(log, now)
-                alerts = log.changes.alerts
-                if not log.changed or runs.save(executor, self.loaded):
-                    break
+            for lost in count():
+                with contention.writer(executor, self.run_id, lost) as writer:
+                    if self._stale:
+                        self.loaded = runs.reload(writer, self.loaded)
+                    self._stale = True
+                    log, now = self.loaded.log, self.loaded.clock.earliest()
+                    if report and self.claimed:
+                        self._record(log, self.claimed.attempt, report, now, fenced=bool(atomic))
+                    claimed, messages = self._plan_next(log, now)
+                    alerts = log.changes.alerts
+                    if not log.changed or runs.save(writer, self.loaded):
+                        break
             if atomic:
                 atomic.commit()
         except BaseException:

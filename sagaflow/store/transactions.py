@@ -58,7 +58,7 @@ class AtomicTransaction(Executor, Protocol):
     def commit(self) -> None: ...
 
 
-class _OnConnection:
+class OnConnection:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
@@ -73,7 +73,7 @@ def _as_text(sql: str) -> sqlalchemy.TextClause:
     return sqlalchemy.text(sql % tuple(f":p{index}" for index in range(sql.count("%s"))))
 
 
-class SqlAlchemyTransaction(_OnConnection):
+class SqlAlchemyTransaction(OnConnection):
     def __init__(self, given: SessionLike) -> None:
         owner = given() if isinstance(given, scoped_session) else given
         if not isinstance(owner, Session | Connection):
@@ -133,7 +133,7 @@ def _drop_callbacks(session: Session, transaction: SessionTransaction) -> None:
         session.info[_CALLBACKS].clear()
 
 
-class _SessionTransaction(_OnConnection):
+class _SessionTransaction(OnConnection):
     def __init__(self, connection: Connection, make_session: Callable[..., Session]) -> None:
         super().__init__(connection)
         # The session's own commit() and rollback() then reach only a savepoint.

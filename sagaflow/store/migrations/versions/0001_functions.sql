@@ -84,7 +84,7 @@ END $$;
 -- A reader that has the log up to version _since gets only what is newer, and the attempts
 -- in _again.
 CREATE FUNCTION sagaflow.load(_id text, _since integer DEFAULT 0, _again integer[] DEFAULT '{}')
-RETURNS text LANGUAGE plpgsql SET enable_seqscan = off AS $$
+RETURNS text LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
     RETURN (
         SELECT json_build_array(
@@ -110,7 +110,10 @@ BEGIN
             ) ORDER BY seq) FROM (
                 SELECT * FROM sagaflow.attempt WHERE run_id = _id AND seq > _since
                 UNION ALL
-                SELECT * FROM sagaflow.attempt WHERE run_id = _id AND seq = ANY (_again)
+                -- One by one: for `= ANY`, a plan made for short runs reads all of a long one.
+                SELECT a.* FROM unnest(_again) again, LATERAL (
+                    SELECT * FROM sagaflow.attempt WHERE run_id = _id AND seq = again OFFSET 0
+                ) a
             ) news) END,
             CASE WHEN r.version > 0 THEN (SELECT json_agg(json_build_array(
                 seq, date_part('epoch', at), type, step, side, data
