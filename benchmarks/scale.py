@@ -2,10 +2,11 @@
 
 import subprocess
 from collections.abc import Callable, Iterator
+from statistics import median
 from time import monotonic, sleep
 
 from benchmarks import measures
-from benchmarks.compare import BACKLOG, drained
+from benchmarks.compare import drained
 from benchmarks.large_tables import fill
 from benchmarks.systems import Sagaflow, Servers
 from sagaflow.core.plan import Plan
@@ -26,12 +27,16 @@ def cost(servers: Servers) -> Figures:
 
 
 def compensation(servers: Servers) -> Figures:
-    rates = {}
-    for saga, actions in (("steps_4", 4), ("compensated", 9)):
+    def actions_a_second(saga: str, actions: int) -> float:
         with Sagaflow(servers) as system:
-            rates[saga] = actions * drained(system, 2000, saga)
-    yield "actions/s, forward", rates["steps_4"]
-    yield "actions/s, every saga compensated", rates["compensated"]
+            return actions * drained(system, 2000, saga)
+
+    yield from _in_turns(
+        {
+            "actions/s, forward": lambda: actions_a_second("steps_4", 4),
+            "actions/s, every saga compensated": lambda: actions_a_second("compensated", 9),
+        }
+    )
 
 
 def bulk(servers: Servers) -> Figures:
@@ -42,12 +47,23 @@ def bulk(servers: Servers) -> Figures:
 
 
 def backlog(servers: Servers) -> Figures:
-    for count in (5000, 50_000):
+    for count, label in ((5000, "5,000"), (50_000, "50,000"), (5000, "5,000 again")):
         with Sagaflow(servers) as system:
-            before = _counters(system)["messages"]
-            yield f"sagas/s, backlog of {count:,}", drained(system, count)
-            extra = _counters(system)["messages"] - before - count
-            yield f"% extra messages, backlog of {count:,}", 100 * extra / count
+            system.env["BENCH_COUNT_WAKE_UPS"] = "1"
+            yield f"sagas/s, backlog of {label}", drained(system, count)
+            repeats = int(system.broker.get("wake-ups")) - count
+            yield f"% repeated wake-ups, backlog of {label}", 100 * repeats / count
+
+
+def dead_letters(servers: Servers, count: int = 5000) -> Figures:
+    with Sagaflow(servers) as system:
+        system.run(IN_BULK, "parked_1", str(count))
+        system.start_workers()
+        system.wait_idle()
+        began = monotonic()
+        system.run("sagaflow.cli", "-A", f"{system.app}:sagas", "dlq", "retry")
+        system.finish(count, "parked_1")
+        yield f"seconds for `dlq retry` of {count:,}, until all have completed", monotonic() - began
 
 
 def long_runs(servers: Servers) -> Figures:
@@ -63,8 +79,15 @@ def long_runs(servers: Servers) -> Figures:
 
 
 def full_tables(servers: Servers) -> Figures:
-    with Sagaflow(servers) as system:
-        yield "sagas/s, empty tables", drained(system, 2 * BACKLOG)
+    def empty() -> float:
+        with Sagaflow(servers) as system:
+            return drained(system)
+
+    def full() -> float:
+        rate = drained(system)
+        system.stop_workers()
+        return rate
+
     with Sagaflow(servers) as system:
         plan = Plan(("step_1", "step_2", "step_3", "step_4")).stored
         fill(system.url, plan, finished=1_000_000, running=0, parked=0)
@@ -76,7 +99,7 @@ def full_tables(servers: Servers) -> Figures:
         yield "messages held for them", system.broker.llen("celery")
         system.stop_workers()
         system.query("CHECKPOINT")
-        yield "sagas/s, a million finished and those waiting", drained(system, 2 * BACKLOG)
+        yield from _in_turns({"sagas/s, empty tables": empty, "sagas/s, full tables": full})
 
 
 def soak(servers: Servers, total: int = 200_000) -> Figures:
@@ -88,11 +111,10 @@ def soak(servers: Servers, total: int = 200_000) -> Figures:
             began = monotonic()
             system.enqueue(batch)
             system.wait_idle()
-            if done in (batch, total // 2, total):
-                yield f"sagas/s up to {done:,}", batch / (monotonic() - began)
-                yield f"MiB of worker memory at {done:,}", _memory(system.workers[0].pid)
-                yield f"bytes stored a saga at {done:,}", _size(system) / done
-                yield f"KiB of queue tables and indexes at {done:,}", _churn(system) / 1024
+            yield f"sagas/s up to {done:,}", batch / (monotonic() - began)
+            yield f"MiB of worker memory at {done:,}", _memory(system.workers[0].pid)
+            yield f"bytes stored a saga at {done:,}", _size(system) / done
+            yield f"KiB of queue tables and indexes at {done:,}", _churn(system) / 1024
         system.finish(total)
 
 
@@ -102,9 +124,16 @@ CASES: dict[str, Callable[[Servers], Figures]] = {
     "bulk": bulk,
     "long-runs": long_runs,
     "backlog": backlog,
+    "dead-letters": dead_letters,
     "full-tables": full_tables,
     "soak": soak,
 }
+
+
+def _in_turns(measurements: dict[str, Callable[[], float]], rounds: int = 5) -> Figures:
+    """Medians of alternating rounds, so that a machine's moods fall on all alike."""
+    samples = [[measure() for measure in measurements.values()] for _ in range(rounds)]
+    yield from zip(measurements, map(median, zip(*samples, strict=True)), strict=True)
 
 
 def _counters(system: Sagaflow) -> dict[str, float]:

@@ -44,6 +44,7 @@ class System(ABC):
         self._connection = self._cleanup.enter_context(psycopg.connect(self.url, autocommit=True))
         self.broker = self._cleanup.enter_context(redis.Redis.from_url(servers.redis.url()))
         self.broker.flushall()
+        self._counted_to = 0.0
         self.workers: list[Process] = []
         self.env = {
             **{k: v for k, v in os.environ.items() if not k.startswith(("SAGAFLOW_", "CELERY_"))},
@@ -72,8 +73,10 @@ class System(ABC):
         self.run(self.app, saga, str(count), str(pause))
 
     def finish(self, count: int, saga: str = "steps_4") -> list[tuple[float, float]]:
+        """Those that were started since the last call."""
         self.wait_idle()
-        spans = self.spans(saga)
+        spans = [span for span in self.spans(saga) if span[0] > self._counted_to]
+        self._counted_to = time.time()
         if len(spans) != count:
             raise RuntimeError(f"{self.name}: {len(spans)} of {count} sagas ended as they should")
         return spans

@@ -1,8 +1,10 @@
+import os
 from functools import reduce
 from operator import or_
 from typing import Any
 
-from celery import Celery
+from celery import Celery, signals
+from redis import Redis
 
 from benchmarks.apps.workload import BROKER_URL, DATABASE_URL, enqueue, work
 from sagaflow import Context, Rejected, Sagaflow, Step, each, sleep, wait_for
@@ -25,9 +27,25 @@ def refuse(ctx: Context[int]) -> None:
     raise Rejected("as planned")
 
 
+@sagas.step(idempotent=True, harmless=True, if_fails="park")
+def park(ctx: Context[int]) -> None:
+    if ctx.attempt == 1:
+        raise Rejected("as planned")
+
+
+if "BENCH_COUNT_WAKE_UPS" in os.environ:
+    counter = Redis.from_url(BROKER_URL)
+
+    @signals.task_received.connect
+    def count_wake_ups(request: Any, **_: object) -> None:
+        if request.type == "sagaflow.coordinate":
+            counter.incrby("wake-ups", 1 + sum(map(len, request.args[2:])))
+
+
 steps = [declare(f"step_{number}") for number in range(1, 401)]
 flows: dict[str, Any] = {f"steps_{n}": reduce(or_, steps[:n]) for n in (4, 40, 400)}
 flows["compensated"] = flows["steps_4"] | refuse
+flows["parked_1"] = steps[0] | park
 flows["sleeping"] = sleep(30 * 86400) | steps[0]
 flows["waiting"] = wait_for("go", timeout=30 * 86400) | steps[0]
 for size in (100, 1000, 10_000):
