@@ -12,10 +12,11 @@ from sagaflow.core.advance import cancel
 from sagaflow.core.definitions import HasResult
 from sagaflow.core.errors import DatabaseUnavailable, InvalidValue, SagaflowError
 from sagaflow.core.history import Entry, history_of
-from sagaflow.core.moves import Advice, Move, Standing, advise, letters_version, standing
+from sagaflow.core.moves import Advice, Move, advise, letters_version
 from sagaflow.core.results import result_of
 from sagaflow.core.signals import signal
 from sagaflow.core.snapshot import DeadLetter, Failure
+from sagaflow.core.standing import Standing, standing
 from sagaflow.core.states import RunState
 from sagaflow.core.statuses import StepStatus, statuses
 from sagaflow.operations.recovery import Request, recover, signature

@@ -8,7 +8,7 @@ from sagaflow.app.saga import Saga
 from sagaflow.cli import render
 from sagaflow.cli.parameters import duration, name, parse_json
 from sagaflow.cli.root import current_app, json_option, saga_named
-from sagaflow.core.moves import quote
+from sagaflow.core.commands import quote
 from sagaflow.core.states import RunState
 from sagaflow.core.text import printable
 from sagaflow.store import queries

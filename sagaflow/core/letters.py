@@ -3,9 +3,10 @@
 from typing import Any
 
 from sagaflow.core.catalog import Catalog
+from sagaflow.core.commands import command
 from sagaflow.core.decision import Block
 from sagaflow.core.log import Alert, Letter, Log
-from sagaflow.core.moves import command, safe_commands
+from sagaflow.core.moves import safe_commands
 from sagaflow.core.redaction import public_text
 
 

@@ -1,15 +1,13 @@
 """What a person may do with a run, and why not. The guards, `show` and the runbook all ask here."""
 
-import shlex
-from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
 from sagaflow.core.catalog import Catalog
-from sagaflow.core.decision import started_steps
+from sagaflow.core.commands import command
 from sagaflow.core.evidence import Evidence
 from sagaflow.core.log import Letter, Log, Ref
-from sagaflow.core.plan import name_of
+from sagaflow.core.standing import Standing, standing
 from sagaflow.core.states import FINAL, EventType, Reason, RunState, Side
 from sagaflow.core.text import span
 
@@ -34,58 +32,6 @@ class Advice:
     safe: bool
     reason: str  # What it does, or what it would cause.
     command: str
-
-
-@dataclass(frozen=True)
-class Standing:
-    """The steps whose effects have not been undone."""
-
-    applied: tuple[str, ...]
-    in_doubt: tuple[str, ...]
-
-    def __str__(self) -> str:
-        doubtful = [f"possibly {name}" for name in _condensed(self.in_doubt)]
-        return ", ".join([*_condensed(self.applied), *doubtful]) or "nothing"
-
-
-def _condensed(slots: tuple[str, ...]) -> Iterator[str]:
-    """Many items of one step are counted, so that they cannot hide another step."""
-    by_step: dict[str, list[str]] = {}
-    for slot in slots:
-        by_step.setdefault(name_of(slot), []).append(slot)
-    for name, items in by_step.items():
-        yield from items if len(items) <= 3 else [f"{name} ({len(items):,} items)"]
-
-
-def standing(log: Log, now: float) -> Standing:
-    applied, in_doubt = [], []
-    for ref in started_steps(log):
-        step, undo = Evidence(log, ref, None, now), Evidence(log, ref.undo, None, now)
-        if undo.success():
-            continue
-        if step.success() and not (undo.running or undo.doubts()):
-            applied.append(ref.step)
-        elif step.success() or step.doubts() or step.running:
-            in_doubt.append(ref.step)
-    return Standing(tuple(applied), tuple(in_doubt))
-
-
-def quote(text: str) -> str:
-    """One harmless shell argument, on one line, whatever the text holds."""
-    if text.isprintable():
-        return shlex.quote(text)
-    return "$'" + "".join(_shell_escape(byte) for byte in text.encode()) + "'"
-
-
-def command(words: str, run_id: str) -> str:
-    quoted = quote(run_id)
-    verb, _, options = words.partition(" ")
-    parts = (verb, options, "--", quoted) if run_id.startswith("-") else (verb, quoted, options)
-    return " ".join(["sagaflow", *filter(None, parts)])
-
-
-def _shell_escape(byte: int) -> str:
-    return chr(byte) if byte < 128 and chr(byte).isalnum() else f"\\x{byte:02x}"
 
 
 def target_letter(log: Log) -> Letter | None:

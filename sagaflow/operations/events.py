@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
+from sagaflow.core.commands import quote
 from sagaflow.core.envelope import Subscription
 from sagaflow.core.errors import Refused, SagaflowError
-from sagaflow.core.moves import quote
 from sagaflow.core.text import span
 from sagaflow.runtime.connection_errors import explain
 from sagaflow.runtime.duties import BATCH

@@ -8,9 +8,10 @@ from sagaflow.core.advance import advance, cancel, claim
 from sagaflow.core.catalog import Catalog, SagaDefinition
 from sagaflow.core.evidence import Evidence
 from sagaflow.core.log import Event, Log, Ref
-from sagaflow.core.moves import Move, Standing, standing
+from sagaflow.core.moves import Move
 from sagaflow.core.plan import name_of
 from sagaflow.core.reports import Report, record
+from sagaflow.core.standing import Standing, standing
 from sagaflow.core.states import EventType, Kind, Outcome, RunState, Side
 from sagaflow.core.text import ErrorInfo
 from sagaflow.core.verdict import Work

@@ -8,8 +8,9 @@ from itertools import product
 from sagaflow.core.catalog import Catalog, SagaDefinition
 from sagaflow.core.errors import Refused
 from sagaflow.core.log import Ref
-from sagaflow.core.moves import Advice, Move, Standing, advise, standing, target
+from sagaflow.core.moves import Advice, Move, advise, target
 from sagaflow.core.plan import EachNode, ParallelNode, Plan, name_of, slot_of
+from sagaflow.core.standing import Standing, standing
 from sagaflow.core.states import EventType, Reason, RunState, Side
 from sagaflow.core.text import span
 from sagaflow.operations.runbook_play import ITEMS, Fate, Play, Script

@@ -11,7 +11,8 @@ from sagaflow import each, parallel, sleep, wait_for
 from sagaflow.core.catalog import Catalog
 from sagaflow.core.definitions import Step
 from sagaflow.core.evidence import Evidence
-from sagaflow.core.moves import advise, standing, target
+from sagaflow.core.moves import advise, target
+from sagaflow.core.standing import standing
 from sagaflow.operations.runbook import runbook_of
 from sagaflow.operations.runbook_markdown import markdown
 from tests.core.shapes import random_saga
