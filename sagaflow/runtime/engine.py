@@ -67,6 +67,8 @@ class Engine:
         executor = joined or self.database
         loaded = runs.load(executor, id)
         for lost in count():
+            if lost and joined and not joined.is_open():
+                executor = self.database  # A connection in autocommit cannot hold the run's lock.
             with contention.writer(executor, id, lost) as writer:
                 if lost:
                     loaded = runs.reload(writer, loaded)

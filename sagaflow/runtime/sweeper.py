@@ -12,7 +12,7 @@ from sagaflow.core.envelope import Subscription
 from sagaflow.core.errors import SagaflowError
 from sagaflow.runtime.batches import batched
 from sagaflow.runtime.duties import BATCH, Duty, run_due
-from sagaflow.runtime.publisher import DELIVER, PROBE, Message, Publisher
+from sagaflow.runtime.publisher import COORDINATE, DELIVER, PROBE, Message, Publisher
 from sagaflow.runtime.upkeep import Upkeep
 from sagaflow.settings import Settings
 from sagaflow.store import health, inbox, leases, wakes
@@ -83,16 +83,16 @@ class Sweeper:
         if not self._publisher.available:
             return 0
         due = wakes.take_due(self._database, BATCH)
-        for message in batched(due, partial(wakes.waiting, self._database)):
-            sent = self._publisher.send(message)
-            if (
-                sent
-                and (message.subject, message.queue) in self._lost
-                and self._publisher.deals_in_turn
-            ):
+        # Each alone: what kept them from being claimed may have been a run in their message.
+        for run_id, queue in (each for each in due if each in self._lost):
+            message = Message(COORDINATE, run_id, queue)
+            if self._publisher.send(message) and self._publisher.deals_in_turn:
                 # A frozen worker still gets its turn. Of two workers it would get every repeat,
                 # and the live one every probe. Two in a row cannot both go to it.
                 self._publisher.send(message)
+        fresh = (each for each in due if each not in self._lost)
+        for message in batched(fresh, partial(wakes.waiting, self._database)):
+            self._publisher.send(message)
         return len(due)
 
     def wake_subscribers(self) -> int:

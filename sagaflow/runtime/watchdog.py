@@ -47,15 +47,16 @@ def disarm(index: int) -> None:
 
 
 def _watch(board: "memoryview[float]", children: Callable[[], Collection[int]]) -> None:
-    suspects: set[tuple[float, float]] = set()
+    sightings: dict[tuple[float, float], int] = {}
     while True:
         time.sleep(_TICK)
         limit = time.monotonic() - _GRACE + _TICK
-        late = {call for call in zip(board[::2], board[1::2], strict=True) if 0 < call[1] < limit}
-        # Twice in a row, so that a child that was only frozen with us can still report.
-        for pid in {int(pid) for pid, _ in late & suspects}:
-            if pid in children():  # A child that has died leaves its entry behind.
+        calls = zip(board[::2], board[1::2], strict=True)
+        sightings = {call: sightings.get(call, 0) + 1 for call in calls if 0 < call[1] < limit}
+        # Not at the first, so that a child that was only frozen with us can still report. Nor
+        # later: a dead child's entry stays, and its process id may come round again.
+        for pid in (int(pid) for (pid, _), times in sightings.items() if times == 2):
+            if pid in children():
                 logger.error("Ending process %d: its action is stuck past its timeout.", pid)
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
-        suspects = late

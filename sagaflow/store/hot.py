@@ -36,7 +36,10 @@ class HotConnection:
         self._direct = pid == self._libpq.backend_pid
 
     def scalar(self, sql: Hot, parameters: Iterable[object]) -> Any:
-        values = [None if each is None else str(each).encode() for each in parameters]
+        values = [
+            None if each is None else (each if isinstance(each, str) else str(each)).encode()
+            for each in parameters
+        ]
         if b"\0" in b"".join(filter(None, values)):  # libpq would cut the text short there.
             raise psycopg.DataError("text cannot contain NUL")
         result = self._run_prepared(sql, values) if self._direct else None
@@ -59,7 +62,8 @@ class HotConnection:
             return None
 
     def _result(self) -> PGresult:
-        result: PGresult = self._connection.wait(generators.execute(self._libpq))[0]
-        if result.status == pq.ExecStatus.FATAL_ERROR:
-            raise errors.error_from_result(result)
-        return result
+        results: list[PGresult] = self._connection.wait(generators.execute(self._libpq))
+        for result in results:  # A commit that fails says so after the row.
+            if result.status == pq.ExecStatus.FATAL_ERROR:
+                raise errors.error_from_result(result)
+        return results[0]

@@ -1,11 +1,11 @@
 """One process's connections."""
 
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import sqlalchemy
 from psycopg.pq import TransactionStatus
-from sqlalchemy import PoolProxiedConnection
+from sqlalchemy import PoolProxiedConnection, QueuePool
 
 
 class Pool:
@@ -20,7 +20,7 @@ class Pool:
             pool_use_lifo=True,
             hide_parameters=True,  # They are inputs and results, and errors are logged.
         )
-        self._may_keep = size > 1  # Never the only one, for which another thread may be waiting.
+        self._size = size
         self._at_hand: dict[None, PoolProxiedConnection] = {}  # Its methods need no lock.
 
     def take(self) -> PoolProxiedConnection:
@@ -29,8 +29,10 @@ class Pool:
     def give_back(self, pooled: PoolProxiedConnection) -> None:
         connection: Any = pooled.dbapi_connection
         idle = connection and connection.pgconn.transaction_status == TransactionStatus.IDLE
-        if not (idle and self._may_keep and self._at_hand.setdefault(None, pooled) is pooled):
+        if not (idle and self._at_hand.setdefault(None, pooled) is pooled):
             pooled.close()
+        elif cast(QueuePool, self._engine.pool).checkedout() >= self._size:
+            self._let_go()  # Another thread may be waiting for it.
 
     def connect(self) -> sqlalchemy.Connection:
         self._let_go()

@@ -1,8 +1,12 @@
 """Behind a backlog, one message wakes several runs."""
 
+from contextlib import closing
+from unittest.mock import Mock
+
 from sqlalchemy import text
 
 from sagaflow.runtime.batches import BACKLOG, batched
+from sagaflow.runtime.sweeper import Sweeper
 from tests.support.database import make_engine
 from tests.support.provider import PATIENCE
 
@@ -30,6 +34,23 @@ def test_a_run_that_hangs_does_not_hold_up_those_in_its_message(shop):
     assert first.wait(PATIENCE).state == "completed"
     shop.drain()
     assert [ledger.called for ledger in ledgers] == [["charge", "pack"]] * 3
+
+
+def test_lost_wake_ups_are_sent_again_one_by_one(deploy):
+    """Or a run that fails or blocks its message would starve the same others each time."""
+    shop = deploy()
+    ids = [f"run-{number}" for number in range(2 * BACKLOG)]
+    shop.app.orders.pickup.start_many(dict.fromkeys(ids))
+    shop.query("INSERT INTO sagaflow.probe VALUES ('celery', now(), 0, now() + '1h', '-infinity')")
+    shop.query("UPDATE sagaflow.wake SET sent_at = now()")
+    sweeper, sent = Sweeper(shop.app.celery, shop.app.sagas._engine.settings), []
+    sweeper._publisher = Mock(send=sent.append)
+
+    with closing(sweeper._database):
+        sweeper.find_lost_messages()
+        sweeper.wake_due_runs()
+
+    assert sorted((each.subject, *each.more) for each in sent) == sorted((id,) for id in ids)
 
 
 def together(shop, ledgers):

@@ -2,14 +2,17 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from enum import Enum
 
 import pytest
 
 from sagaflow import DatabaseUnavailable
 from sagaflow.store.database import Database
 from sagaflow.store.hot import Hot
+from sagaflow.testing.processes import wait_until
 from sagaflow.testing.servers import PgBouncer
 from tests.support.database import query
+from tests.support.provider import PATIENCE
 
 ECHO = Hot("SELECT CAST(%s AS text)", str)
 PREPARED = "SELECT count(*) FROM pg_prepared_statements"
@@ -57,3 +60,35 @@ def test_many_threads_share_a_small_pool(database_url, size):
 
     with closing(Database(database_url, size)) as database, ThreadPoolExecutor(8) as threads:
         assert len(set(threads.map(use, range(400)))) <= size
+
+
+def test_a_waiting_thread_gets_the_connection_that_another_has_finished_with(database):
+    pool = database._pool.get()
+    with database.connect(), ThreadPoolExecutor(1) as threads:
+        busy = pool.take()
+        waiter = threads.submit(database.scalar, ECHO, ["my turn"])
+        wait_until(lambda: pool._engine.pool._pool.not_empty._waiters, PATIENCE, "it to wait")
+        pool.give_back(busy)
+
+        assert waiter.result() == "my turn"
+
+
+def test_a_commit_that_fails_after_its_statement_is_an_error(deploy):
+    shop = deploy()
+    shop.query(
+        """
+        CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql
+        AS $$ BEGIN RAISE 'refused at the commit'; END $$;
+        CREATE CONSTRAINT TRIGGER refuse AFTER INSERT ON sagaflow.run
+        DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION refuse()
+        """
+    )
+
+    with pytest.raises(DatabaseUnavailable, match="refused at the commit"):
+        shop.start("orders.pickup", shop.ledger())
+
+
+def test_a_name_that_is_an_enum_is_sent_as_its_value(database):
+    names = Enum("Names", {"CHECKOUT": "checkout"}, type=str)
+
+    assert database.scalar(ECHO, [names.CHECKOUT]) == "checkout"

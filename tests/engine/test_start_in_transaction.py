@@ -59,3 +59,16 @@ def test_a_crash_between_the_commit_and_the_publish_loses_no_run(shop, tmp_path)
 
     assert shop.wait(ledger).state == "completed"
     assert ledger.called == ["charge", "pack"]
+
+
+def test_serializable_transactions_that_start_different_runs_do_not_conflict(shop):
+    engine = make_engine(shop.database_url).execution_options(isolation_level="SERIALIZABLE")
+    ledgers = shop.ledger(), shop.ledger()
+
+    with Session(engine) as first, Session(engine) as second:
+        for ledger, session in zip(ledgers, (first, second), strict=True):
+            shop.start("orders.pickup", ledger, session=session)
+        first.commit()
+        second.commit()
+
+    assert [shop.wait(ledger).state for ledger in ledgers] == ["completed"] * 2

@@ -3,6 +3,7 @@
 import pytest
 
 from sagaflow.store import runs
+from tests.support.database import make_engine
 from tests.support.provider import PATIENCE
 
 RIVAL = """
@@ -34,6 +35,15 @@ def test_claims_reports_and_a_cancel_all_get_their_turn(busy):
 
     assert run.cancel().wait(PATIENCE).state == "compensated"
     assert ledger.called == ["charge", "hold_line", "free_line", "refund"]
+
+
+def test_a_cancel_on_a_connection_in_autocommit_gets_its_turn(busy):
+    run = busy.start("parking.bulk_order", busy.ledger(), 1)
+
+    with make_engine(busy.database_url).connect() as connection:
+        run.cancel(session=connection.execution_options(isolation_level="AUTOCOMMIT"))
+
+    assert busy.app.sagas.get(run.id).failure.cause == "cancelled"
 
 
 def test_an_atomic_action_gets_its_turn_in_its_own_transaction(busy):

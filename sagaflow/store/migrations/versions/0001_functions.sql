@@ -40,7 +40,9 @@ BEGIN
     IF NOT FOUND THEN
         RETURN NULL;
     END IF;
-    IF _backlog > 0 THEN
+    IF _backlog > 0 AND current_setting('transaction_isolation') = 'serializable' THEN
+        _sent := true; -- Counting would make any two starts conflict.
+    ELSIF _backlog > 0 THEN
         _sent := sagaflow.waiting(_queue, _backlog) < _backlog;
     END IF;
     INSERT INTO sagaflow.wake VALUES (_id, _queue, _now, CASE WHEN _sent THEN _now END);
