@@ -7,8 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.worker import ROOT
-
 SUITE = """
 from datetime import UTC, datetime, timedelta
 
@@ -79,13 +77,3 @@ def test_a_suite_that_does_not_use_it_loads_nothing(shell, tmp_path):
     )
 
     assert "1 passed" in shell("pytest")
-
-
-def test_the_manuals_example_prints_what_the_manual_shows(shell, tmp_path):
-    manual = (ROOT / "docs" / "testing.md").read_text()
-    (tmp_path / "test_shop.py").write_text(manual.split("```python\n")[1].split("```")[0])
-
-    output = shell("pytest")
-
-    for line in manual.split("```text\n")[1].split("```")[0].splitlines():
-        assert line in output

@@ -1,0 +1,43 @@
+import importlib
+import re
+from pathlib import Path
+
+from tests.docs import manual
+from tests.support.worker import ROOT
+
+# These build or start the whole project, which the tests named here do in their own way.
+ELSEWHERE = [
+    ("README.md", "make demo", "tests/test_demo.py"),
+    ("docs/production.md", "docker compose up", "tests/test_compose.py"),
+    ("docs/django.md", "pip install", "tests/matrix/test_installs.py"),
+    ("docs/chaos.md", "make chaos", "tests/chaos/test_trials.py"),
+    ("docs/performance.md", "make bench", "benchmarks/__main__.py"),
+    ("examples/choreography/README.md", "examples.choreography", "tests/events/test_transports.py"),
+]
+
+
+def test_every_code_block_is_run():
+    for path in Path(__file__).parent.glob("test_*.py"):
+        importlib.import_module(f"{__package__}.{path.stem}")
+    for page, words, where in ELSEWHERE:
+        manual.block(page, words)
+        assert (ROOT / where).exists()
+
+    blocks = {(page, text) for page, texts in manual.BLOCKS.items() for text in texts}
+    assert blocks - manual.taken == set()
+
+
+def test_every_link_leads_somewhere():
+    broken = []
+    for page in map(ROOT.joinpath, manual.BLOCKS):
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append((page.name, path, anchor))
+
+    assert broken == []
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}

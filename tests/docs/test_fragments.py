@@ -1,0 +1,113 @@
+"""Blocks of Python, each among the names that its page takes for granted."""
+
+import sys
+from dataclasses import dataclass
+from datetime import timedelta
+from decimal import Decimal
+from types import SimpleNamespace
+
+import pytest
+import requests
+from celery.signals import worker_process_init
+from flask import Flask, request
+from opentelemetry import trace
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from sqlalchemy import text
+
+from sagaflow import Context, wait_for
+from sagaflow.core import envelope, plain
+from tests.docs.manual import execute, from_page
+from tests.support.browser import serving
+
+
+@from_page("docs/flows.md", program="def hold_seat")
+def test_flows(kit, capsys, program):
+    execute(program)
+
+    assert "['seat for Ada', 'seat for Charles'] paid by payment-17" in capsys.readouterr().out
+
+
+@from_page("docs/events.md", program="def take_stock")
+def test_events(kit, program):
+    execute(program)
+    kit.advance()
+
+    published = kit.sql("SELECT event FROM sagaflow.outbox ORDER BY published_at")
+    assert published == [("payment.processed",), ("inventory.reserved",)]
+
+
+@from_page("docs/events.md", body="specversion")
+def test_the_envelope(body):
+    event = envelope.parse(body.encode())
+
+    assert plain.load(event.payload) == {"order": "order-7", "total": Decimal("12.50")}
+
+
+@from_page("docs/providers.md", step="check_response")
+def test_the_http_helper(sagas, step):
+    @dataclass
+    class Order:
+        cents: int
+
+    gateway, keys = Flask("gateway"), []
+
+    @gateway.post("/")
+    def charges():
+        keys.append(request.headers["Idempotency-Key"])
+        return {"id": f"ch_{request.json['amount']}"}, 201 if len(keys) > 1 else 500
+
+    with serving(gateway) as url:
+        given = {"timedelta": timedelta, "Context": Context, "requests": requests}
+        charge = execute(step, sagas=sagas, Order=Order, CHARGES_URL=url, **given)["charge"]
+        charge.compensation(name="refund", idempotent=True)(lambda ctx: None)
+        run = sagas.saga("pay", charge).start(Order(250)).wait()
+
+    assert run.result(charge) == "ch_250"
+    assert keys == [run.steps["charge"].key] * 2
+
+
+@from_page("docs/testing.md", test="def test_an_unpaid_order")
+def test_the_kits_fixture(kit, sagas, test):
+    @sagas.step(atomic=True)
+    def reserve(ctx):
+        ctx.db.execute(text("UPDATE stock SET units = units - 1"))
+
+    @reserve.compensation(atomic=True)
+    def release(ctx):
+        ctx.db.execute(text("UPDATE stock SET units = units + 1"))
+
+    @sagas.step(idempotent=True, harmless=True)
+    def send_invoice(ctx):
+        pytest.fail("the test replaces this")
+
+    order = sagas.saga("order", reserve | send_invoice | wait_for("paid", timeout=timedelta(30)))
+    names = execute(test, order=order, send_invoice=send_invoice, timedelta=timedelta)
+    names["test_an_unpaid_order_is_released"](kit)
+
+    assert kit.sql("SELECT units FROM stock") == [(5,)]
+
+
+@from_page("docs/console.md", mounting="DispatcherMiddleware")
+def test_mounting_the_console(sagas, monkeypatch, mounting):
+    user = SimpleNamespace(is_authenticated=True, is_staff=True, email="ana@example.com")
+    monkeypatch.setitem(sys.modules, "flask_login", SimpleNamespace(current_user=user))
+    client = execute(mounting, app=Flask("host"), sagas=sagas)["app"].test_client()
+
+    assert "ana@example.com" in client.get("/sagas/").text
+    user.is_staff = False
+    assert client.get("/sagas/").status_code == 403
+
+
+@from_page("docs/observability.md", setup="def set_up_tracing")
+def test_setting_up_tracing(monkeypatch, setup):
+    exporter, providers = InMemorySpanExporter(), []
+    otlp = SimpleNamespace(OTLPSpanExporter=lambda: exporter)
+    monkeypatch.setitem(sys.modules, "opentelemetry.exporter.otlp.proto.http.trace_exporter", otlp)
+    monkeypatch.setattr(trace, "set_tracer_provider", providers.append)  # It cannot be undone.
+    handler = execute(setup)["set_up_tracing"]
+
+    assert worker_process_init.disconnect(handler)
+    handler()
+    providers[0].get_tracer("test").start_span("step charge").end()
+    providers[0].shutdown()
+    assert [span.name for span in exporter.get_finished_spans()] == ["step charge"]
