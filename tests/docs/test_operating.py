@@ -135,3 +135,11 @@ def test_flower(terminal, local, shared):
     url = terminal.wait_for(r"http://127\.0\.0\.2:\d+")[0]
     assert requests.get(url).status_code == 401
     assert requests.get(url, auth=("user", "password")).status_code == 200
+
+
+@from_page("docs/events.md", command="events replay")
+def test_replaying_events(shop, terminal, command):
+    shop.app.sagas.publish("payment.processed")
+    shop.app.sagas.publish("order.placed")
+
+    assert re.search(r"\b1 event", terminal.paste(command))
