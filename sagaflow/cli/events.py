@@ -6,19 +6,20 @@ from datetime import UTC, datetime, timedelta
 import click
 
 from sagaflow.cli import render
-from sagaflow.cli.parameters import duration, name
+from sagaflow.cli.parameters import click_type, duration, name
 from sagaflow.cli.root import current_app, json_option
 from sagaflow.core.envelope import Subscription, check_event_name
 from sagaflow.core.errors import InvalidValue
 from sagaflow.core.text import printable
+from sagaflow.core.typed import read_duration
 from sagaflow.operations import events as operations
 from sagaflow.store import inbox, outbox
 
 
+@click_type
 def moment(text: str) -> datetime | timedelta:
-    """A click type."""
     try:
-        return duration(text)
+        return read_duration(text)
     except InvalidValue:
         pass
     try:
@@ -28,8 +29,8 @@ def moment(text: str) -> datetime | timedelta:
     return at if at.tzinfo else at.replace(tzinfo=UTC)
 
 
+@click_type
 def event(text: str) -> str:
-    """A click type."""
     return check_event_name(text.strip())
 
 

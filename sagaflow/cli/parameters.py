@@ -1,14 +1,18 @@
 """Values as people type them on a command line."""
 
 import json
+from collections.abc import Callable
 from datetime import timedelta
-from typing import Any
+from functools import wraps
+from typing import Any, TypeVar
 
 import click
 
 from sagaflow.core.errors import InvalidValue
 from sagaflow.core.ids import check_id
 from sagaflow.core.typed import read_duration, read_json
+
+T = TypeVar("T")
 
 
 def parse_json(text: str, option: str) -> Any:
@@ -19,11 +23,25 @@ def parse_json(text: str, option: str) -> Any:
         raise click.BadParameter(f"{error} Quote it like '{example}'.", param_hint=option) from None
 
 
+def click_type(read: Callable[[str], T]) -> Callable[[str], T]:
+    """Some versions of click would show the value in place of what is wrong with it."""
+
+    @wraps(read)
+    def convert(text: str) -> T:
+        try:
+            return read(text)
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from None
+
+    return convert
+
+
+@click_type
 def name(text: str) -> str:
-    """A click type for filters. An unset shell variable must not read as "everything"."""
+    """For filters. An unset shell variable must not read as "everything"."""
     return check_id(text.strip(), "It")
 
 
+@click_type
 def duration(text: str) -> timedelta:
-    """A click type."""
     return read_duration(text)

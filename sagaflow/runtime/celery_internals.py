@@ -58,8 +58,14 @@ def broker_settings(celery: Celery) -> dict[str, Any]:
 
 def queue_of(celery: Celery, task_name: str, queue: str | None = None) -> str:
     queue = queue or getattr(celery.tasks.get(task_name), "queue", None)
-    route = celery.amqp.router.route({"queue": queue} if queue else {}, task_name, (), {})
+    router = celery.amqp.Router(_copy_of_queues(celery))
+    route = router.route({"queue": queue} if queue else {}, task_name, (), {})
     return str(route["queue"].name if "queue" in route else celery.conf.task_default_queue)
+
+
+def _copy_of_queues(celery: Celery) -> Any:
+    """Looking a queue up adds it, and on Celery 5.6 a worker with no -Q then consumes from it."""
+    return celery.amqp.Queues(list(celery.amqp.queues.values()))
 
 
 def send(
@@ -86,7 +92,7 @@ def send(
         producer,
         task_name,
         message,
-        queue=queue,
+        queue=queue if queue in queues else _copy_of_queues(celery)[queue],
         retry=False,
         serializer=serializer,
         **({} if priority is None else {"priority": priority}),

@@ -71,6 +71,8 @@ def test_actions_run_on_the_workers_of_their_queue(deploy):
     assert ledger.called == ["charge", "pick", "pack", "put_back", "refund"]
     workers = [shop.worker_of(ledger.calls(operation)[0]) for operation in ledger.called]
     assert workers == [office, warehouse, office, warehouse, office]
+    assert ".> warehouse" not in office.output()
+    assert "warehouse" not in shop.app.celery.amqp.queues
 
 
 def test_a_step_obeys_its_rate_limit(deploy):
