@@ -35,7 +35,7 @@ class Engine:
         self.catalog = catalog
         self.settings = settings
         self.database = Database(url, settings.pool_size)
-        self.routes = Routes(celery, catalog, inline=settings.inline)
+        self.routes = Routes(celery, catalog, settings)
         self.publisher = PerProcess(partial(Publisher, celery))
         self.leases = PerProcess(lambda: LeaseKeeper(Database(url), settings.lease))
         self.atomic: Callable[[float], AbstractContextManager[AtomicTransaction]] = partial(

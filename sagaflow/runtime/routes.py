@@ -15,6 +15,7 @@ from sagaflow.core.states import Side
 from sagaflow.core.verdict import Work
 from sagaflow.runtime import celery_internals
 from sagaflow.runtime.publisher import COORDINATE
+from sagaflow.settings import Settings
 
 
 class Route(NamedTuple):
@@ -30,10 +31,10 @@ def task_name(side: Side, name: str) -> str:
 
 
 class Routes:
-    def __init__(self, celery: Celery, catalog: Catalog, *, inline: bool) -> None:
+    def __init__(self, celery: Celery, catalog: Catalog, settings: Settings) -> None:
         self._celery = celery
         self._catalog = catalog
-        self._inline = inline
+        self._settings = settings
         self._known: dict[str, Route] = {}
 
     def of(self, plan: Plan, ref: Ref) -> Route:
@@ -58,10 +59,15 @@ class Routes:
             # A `when` or an `over` runs where its step does.
             owner = action.step if isinstance(action, Query) else action
             queue = self._queue_of(task_name(owner.side, owner.name), owner.queue)
+            if queue == self._settings.alert_queue:
+                raise ConfigurationError(
+                    f"alert_queue is {queue!r}, which {action.name} runs on, so workers would "
+                    "drop the alerts. Name a queue that no worker reads."
+                )
             if per_second := rate(self._celery.tasks[name].rate_limit):
                 route = Route(queue, name, held_for=10 + 20 / per_second)
             else:
-                route = Route(queue, COORDINATE if self._inline else name)
+                route = Route(queue, COORDINATE if self._settings.inline else name)
             self._known[action.name] = route
         return self._known[action.name]
 

@@ -272,3 +272,10 @@ def test_settings_as_people_type_them(monkeypatch):
     assert (settings.stuck_after, settings.retention) == (7200, 30 * 86400)
     assert settings.alert_slack_url is None
     assert load_settings(database_url="postgresql:///shop", retention="Off").retention is None
+
+
+def test_an_alert_queue_that_an_action_runs_on_is_refused(deploy):
+    shop = deploy(alert_queue="warehouse")
+
+    with pytest.raises(ConfigurationError, match="alert_queue is 'warehouse'"):
+        shop.start("orders.pickup", shop.ledger())
