@@ -11,7 +11,6 @@ from sagaflow.core.states import NO_ANSWER, Kind, Outcome
 from sagaflow.core.text import ErrorInfo, describe, printable
 from sagaflow.runtime.calls import call, timed_out
 from sagaflow.runtime.events.publishing import AttemptPublisher
-from sagaflow.runtime.log_context import logging_about
 from sagaflow.runtime.tracing import in_attempt_span
 from sagaflow.runtime.turn import Claim, Turn
 from sagaflow.store.transactions import AtomicTransaction
@@ -39,8 +38,7 @@ def run_attempt(turn: Turn) -> Report:
         stop = error if isinstance(error, _STOPS) else None
         return report
 
-    with logging_about(turn.run_id, claim.attempt.action):
-        report = in_attempt_span(turn.loaded.log, claim.attempt, run)
+    report = in_attempt_span(turn.loaded.log, claim.attempt, run)
     if stop:
         raise stop
     return report
