@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import contextmanager
 
 import pytest
 import requests
@@ -47,7 +48,8 @@ def test_recovery(shop, terminal, capsys, refusal, program, in_bulk, resolve, ru
     let_pass(shop, ledger, minutes=74)
     command, shown = refusal.removeprefix("$ ").split("\n", 1)
 
-    printed = " ".join(terminal.paste(command, status=1).replace("post_parcel", "ship").split())
+    with clock_stopped(shop, after_last_attempt="74 min"):
+        printed = " ".join(terminal.paste(command, status=1).replace("post_parcel", "ship").split())
     assert re.match(".*".join(map(re.escape, abridged(shown))), printed), printed
     execute(program, sagas=shop.app.sagas)
     assert "sagaflow resolve order-7 --applied" in capsys.readouterr().out
@@ -58,6 +60,19 @@ def test_recovery(shop, terminal, capsys, refusal, program, in_bulk, resolve, ru
     assert shop.wait(ledger).result(shop.app.parking.post_parcel) == "LBL-123"
     assert ledger.called == ["charge", "post_parcel"]
     assert "```mermaid" in (terminal.directory / "checkout-runbook.md").read_text()
+
+
+@contextmanager
+def clock_stopped(shop, after_last_attempt):
+    """Or the time that a command takes to start would show in the age that it prints."""
+    [(running, at)] = shop.query(
+        "SELECT pg_get_functiondef('sagaflow.now'::regproc), max(started_at) + %s::interval "
+        "FROM sagaflow.attempt",
+        after_last_attempt,
+    )
+    shop.query(running.replace("clock_timestamp()", f"'{at}'::timestamptz"))
+    yield
+    shop.query(running)
 
 
 def abridged(text):
