@@ -14,6 +14,7 @@ from sagaflow.testing.servers import Postgres, Redis
 from tests.chaos.client import post
 from tests.chaos.contracts import LEASE
 from tests.support.database import migrate, query
+from tests.support.environment import without_settings
 from tests.support.proxy import PostgresProxy
 from tests.support.worker import ROOT, Worker
 
@@ -89,8 +90,7 @@ class Cluster:
         secret = f"whsec_{base64.b64encode(secrets.token_bytes(32)).decode()}"
         self._provider_port = self._start_provider(stack, secret)
         self.env = {
-            # A developer's own settings must not point this at their servers.
-            **{k: v for k, v in os.environ.items() if not k.startswith(("SAGAFLOW_", "CELERY_"))},
+            **without_settings(),
             "no_proxy": "127.0.0.1",
             "SAGAFLOW_DATABASE_URL": self.proxy.url(self._database_url),
             "SAGAFLOW_LEASE": str(LEASE),

@@ -1,6 +1,5 @@
 """A Django project run as its operators would: manage.py, a web server and a worker."""
 
-import os
 import re
 import sqlite3
 import subprocess
@@ -13,6 +12,7 @@ from celery import Celery
 from sagaflow import Sagaflow
 from sagaflow.testing.processes import Process, wait_until
 from tests.support.database import query, unique_name
+from tests.support.environment import without_settings
 from tests.support.provider import PATIENCE, Provider
 from tests.support.worker import ROOT
 
@@ -29,9 +29,8 @@ class Site(ExitStack):
         self.archive = logs / "archive.sqlite3"
         with closing(sqlite3.connect(self.archive)) as archive:
             archive.execute("CREATE TABLE journal (id integer PRIMARY KEY, run_id, text)")
-        ours = ("SAGAFLOW_", "CELERY_", "DJANGO_")
         self.env = {
-            **{name: value for name, value in os.environ.items() if not name.startswith(ours)},
+            **without_settings("DJANGO_"),
             "DJANGO_SETTINGS_MODULE": self.settings,
             "DATABASE_URL": database_url,
             "CELERY_BROKER_URL": broker_url,

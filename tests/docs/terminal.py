@@ -9,6 +9,7 @@ from pathlib import Path
 
 from sagaflow.testing.processes import Process, wait_until
 from tests.support.database import unique_name
+from tests.support.environment import without_settings
 from tests.support.provider import PATIENCE
 
 # The suite's own environment has it all. tests/matrix installs from scratch.
@@ -24,9 +25,8 @@ class Terminal(ExitStack):
             r"postgresql(\+psycopg)?://localhost/\w+": database_url.replace("://", r"\1://", 1),
             "redis://localhost": broker_url,
         }
-        ours = ("SAGAFLOW_", "CELERY_", "DJANGO_", "FLASK_", "FLOWER_", "PYTEST_")
         self.env = {
-            **{name: value for name, value in os.environ.items() if not name.startswith(ours)},
+            **without_settings("DJANGO_", "FLASK_", "FLOWER_", "PYTEST_"),
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
             "PYTHONUNBUFFERED": "1",
         }

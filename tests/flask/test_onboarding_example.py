@@ -15,6 +15,7 @@ from examples.flask_onboarding.factory import create_app
 from sagaflow.testing.processes import wait_until
 from tests.flask.conftest import close
 from tests.support.database import query, unique_name
+from tests.support.environment import without_settings
 from tests.support.provider import PATIENCE
 from tests.support.worker import ROOT, Worker
 
@@ -27,7 +28,7 @@ def example(postgres, broker_url, tmp_path):
     server = make_server("127.0.0.1", 0, provider, threaded=True)
     threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
     env = {
-        **{k: v for k, v in os.environ.items() if not k.startswith(("SAGAFLOW_", "CELERY_"))},
+        **without_settings(),
         "DATABASE_URL": postgres.create_database(unique_name("onboarding")),
         "BROKER_URL": broker_url,
         "PROVIDER_URL": f"http://127.0.0.1:{server.server_port}",

@@ -10,6 +10,7 @@ from unittest import mock
 
 from sagaflow.testing.processes import wait_until
 from tests.support.database import query, unique_name
+from tests.support.environment import without_settings
 from tests.support.provider import PATIENCE, Provider
 from tests.support.worker import Worker
 
@@ -28,7 +29,7 @@ class Deployment:
         self.provider = Provider()
         self.workers = []
         self.env = {
-            **{name: value for name, value in os.environ.items() if not _is_setting(name)},
+            **without_settings(),
             **{f"SAGAFLOW_{name.upper()}": str(value) for name, value in settings.items()},
             "SAGAFLOW_DATABASE_URL": database_url,
             "TEST_BROKER_URL": broker_url,
@@ -141,8 +142,3 @@ class Deployment:
         """What the run's atomic actions have committed, in order."""
         rows = self.query("SELECT entry FROM journal WHERE run_id = %s ORDER BY id", ledger.run_id)
         return [entry for (entry,) in rows]
-
-
-def _is_setting(name):
-    # A developer's own settings must not point a test at their servers.
-    return name.startswith(("SAGAFLOW_", "CELERY_"))
