@@ -1,23 +1,20 @@
 """A real Flower, watching a benchmark's workers."""
 
 import json
-import socket
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection
 
 from benchmarks.systems import System
+from sagaflow.testing.ports import reserved_port
 from sagaflow.testing.processes import wait_until
 
 
 @contextmanager
 def attach_flower(system: System, tasks: int) -> Iterator[None]:
     """Fails unless Flower has seen at least this many steps succeed by the end."""
-    with socket.create_server(("127.0.0.1", 0)) as placeholder:
-        port = placeholder.getsockname()[1]
     # From the first task on, and not only once Flower has asked for them.
     system.pool = [*system.pool, "--task-events"]
-    system.spawn("celery", "-A", system.app, "flower", "--address=127.0.0.1", f"--port={port}")
 
     def metrics() -> list[str]:
         with suppress(OSError), closing(HTTPConnection("127.0.0.1", port)) as connection:
@@ -30,6 +27,8 @@ def attach_flower(system: System, tasks: int) -> Iterator[None]:
         steps = [line for line in lines if "task-succeeded" in line and ".step." in line]
         return sum(json.loads(line.rpartition(" ")[2]) for line in steps)
 
-    wait_until(metrics, 60, "Flower")
+    with reserved_port() as port:
+        system.spawn("celery", "-A", system.app, "flower", "--address=127.0.0.1", f"--port={port}")
+        wait_until(metrics, 60, "Flower")
     yield
     wait_until(lambda: succeeded() >= tasks, 120, "Flower to have seen every step")

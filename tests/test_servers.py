@@ -2,9 +2,11 @@ import os
 import pwd
 import shutil
 import signal
+import socket
 import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import psycopg
@@ -13,6 +15,7 @@ import redis
 
 import sagaflow.testing
 from sagaflow.testing import binaries
+from sagaflow.testing.ports import reserved_port
 from sagaflow.testing.processes import Process, Scratch, wait_until
 from sagaflow.testing.servers import PgBouncer, Postgres, Redis, ServerUnavailable
 
@@ -83,6 +86,24 @@ def test_redis_comes_back_empty_at_the_same_address(forget):
         redis.Redis.from_url(url).set("key", 1)
         forget(server)
         assert redis.Redis.from_url(url).dbsize() == 0
+
+
+def test_no_port_is_handed_out_twice_before_its_server_has_started():
+    # Enough that ports which were only found free would almost surely collide.
+    with ExitStack() as stack:
+        ports = {stack.enter_context(reserved_port()) for _ in range(500)}
+
+    assert len(ports) == 500
+
+
+def test_a_stopped_redis_refuses_connections_and_keeps_its_port():
+    with Redis() as server, socket.socket() as stranger:
+        server.stop()
+
+        with pytest.raises(ConnectionRefusedError):
+            socket.create_connection(("127.0.0.1", server.port))
+        with pytest.raises(OSError, match="in use"):
+            stranger.bind(("127.0.0.1", server.port))
 
 
 def test_a_frozen_redis_answers_only_once_thawed():

@@ -7,9 +7,8 @@ import os
 import pwd
 import secrets
 import signal
-import socket
 from abc import ABC, abstractmethod
-from contextlib import suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Literal, Self
 from urllib.parse import quote
@@ -20,6 +19,7 @@ from psycopg import sql
 
 from sagaflow.testing import binaries
 from sagaflow.testing.binaries import ServerUnavailable
+from sagaflow.testing.ports import reserved_port
 from sagaflow.testing.processes import Process, Scratch, wait_until
 
 __all__ = ["PgBouncer", "Postgres", "Redis", "ServerUnavailable"]
@@ -37,6 +37,7 @@ class _Server(ABC):
         self._binary = binaries.find(self._program)
         self._scratch: Scratch | None = None
         self._process: Process | None = None
+        self._ports = ExitStack()
 
     @abstractmethod
     def _prepare(self, scratch: Scratch) -> None:
@@ -81,6 +82,10 @@ class _Server(ABC):
         if self._scratch:
             self._scratch.close()
             self._scratch = None
+        self._ports.close()
+
+    def _reserve_port(self) -> int:
+        return self._ports.enter_context(reserved_port())
 
     def _spawn(self, path: Path, *arguments: str) -> Process:
         return Process(
@@ -212,7 +217,7 @@ class Redis(_Server):
 
     def __init__(self) -> None:
         super().__init__()
-        self.port = _free_port()
+        self.port = self._reserve_port()
         self._password = secrets.token_hex(16)
 
     def url(self, db: int = 0) -> str:
@@ -251,13 +256,3 @@ class Redis(_Server):
                 return bool(client.ping())
         except redis.RedisError:
             return False
-
-
-def _free_port() -> int:
-    # Below the ephemeral range, where a client could take the port while its server is down.
-    for _ in range(100):
-        port = 20_000 + secrets.randbelow(12_000)
-        with socket.socket() as probe, suppress(OSError):
-            probe.bind(("127.0.0.1", port))
-            return port
-    raise ServerUnavailable("found no free port on 127.0.0.1")

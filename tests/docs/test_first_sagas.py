@@ -4,8 +4,8 @@ import pytest
 import requests
 from psycopg.conninfo import conninfo_to_dict
 
+from sagaflow.testing.ports import reserved_port
 from sagaflow.testing.processes import wait_until
-from sagaflow.testing.servers import _free_port
 from tests.contrib.stripe_mock import StripeMock
 from tests.docs.manual import block, from_page
 from tests.support.database import query
@@ -154,7 +154,7 @@ def test_the_django_shop(terminal, commands):
 
 @from_page("examples/flask_onboarding/README.md", commands="curl")
 def test_the_flask_example(terminal, commands):
-    app, provider = str(_free_port()), str(_free_port())
+    app, provider = (str(terminal.enter_context(reserved_port())) for _ in range(2))
     terminal.cwd, terminal.env["FLASK_RUN_PORT"] = ROOT, app
     terminal.addresses = {r"\b5000\b": app, r"\b5001\b": provider, **terminal.addresses}
     servers, sign_ups = commands.split("\n\n")

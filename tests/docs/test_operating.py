@@ -8,7 +8,7 @@ import pytest
 import requests
 from prometheus_client import REGISTRY, generate_latest
 
-from sagaflow.testing.servers import _free_port
+from sagaflow.testing.ports import reserved_port
 from tests.docs.manual import block, execute, from_page
 from tests.docs.terminal import Terminal
 from tests.support.endpoint import Endpoint
@@ -106,7 +106,7 @@ def test_alerts(deploy, terminal, commands, receiver, body):
 )
 @from_page("docs/production.md", connections="pg_stat_activity")
 def test_monitoring(shop, terminal, check, metrics, collector, prune, connections):
-    port = str(_free_port())
+    port = str(terminal.enter_context(reserved_port()))
     terminal.addresses["9464"] = port
     shop.worker().wait_for_sweeper()
     shop.finish("orders.pickup", shop.ledger())
@@ -132,7 +132,8 @@ def test_monitoring(shop, terminal, check, metrics, collector, prune, connection
 
 @from_page("docs/console.md", commands="shop:sagas console")
 def test_the_console(terminal, commands):
-    terminal.addresses["sagas console"] = f"sagas console --port={_free_port()}"
+    port = terminal.enter_context(reserved_port())
+    terminal.addresses["sagas console"] = f"sagas console --port={port}"
 
     terminal.paste(commands, serving="sagas console")
 

@@ -9,8 +9,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from sagaflow.testing import binaries
+from sagaflow.testing.ports import reserved_port
 from sagaflow.testing.processes import Process, wait_until
-from sagaflow.testing.servers import _free_port
 from tests.support.provider import PATIENCE
 from tests.support.worker import ROOT
 
@@ -38,7 +38,10 @@ class Stack(ExitStack):
         super().__init__()
         self._services, self._directory = services, directory
         self._redis = binaries.find(binaries.REDIS)
-        self._ports = {port: str(_free_port()) for port in ("6379", "8000", "5555", "5580")}
+        self._ports = {
+            port: str(self.enter_context(reserved_port()))
+            for port in ("6379", "8000", "5555", "5580")
+        }
         self._database_url = database_url
         self.processes = {}
 

@@ -11,7 +11,7 @@ import kombu
 
 from sagaflow.testing.binaries import Program
 from sagaflow.testing.processes import Process, wait_until
-from sagaflow.testing.servers import _free_port, _Server
+from sagaflow.testing.servers import _Server
 
 
 class RabbitMQ(_Server):
@@ -22,7 +22,7 @@ class RabbitMQ(_Server):
 
     def __init__(self):
         super().__init__()
-        self.port, self._epmd_port, self._cluster_port = (_free_port() for _ in range(3))
+        self.port, self._epmd_port, self._cluster_port = (self._reserve_port() for _ in range(3))
         self._password = secrets.token_hex(16)
         self._epmd = None
         self._home = self._binary.path.parents[1]
