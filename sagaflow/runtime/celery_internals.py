@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from functools import wraps
+from functools import lru_cache, wraps
 from typing import Any
 from uuid import uuid4
 
@@ -68,6 +68,11 @@ def _copy_of_queues(celery: Celery) -> Any:
     return celery.amqp.Queues(list(celery.amqp.queues.values()))
 
 
+@lru_cache(maxsize=256)
+def _undeclared_queue(celery: Celery, name: str) -> kombu.Queue:
+    return _copy_of_queues(celery)[name]
+
+
 def send(
     celery: Celery,
     producer: kombu.Producer,
@@ -92,7 +97,7 @@ def send(
         producer,
         task_name,
         message,
-        queue=queue if queue in queues else _copy_of_queues(celery)[queue],
+        queue=queue if queue in queues else _undeclared_queue(celery, queue),
         retry=False,
         serializer=serializer,
         **({} if priority is None else {"priority": priority}),
