@@ -6,7 +6,7 @@ order they were recorded, and the latest is the run's version.
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from sagaflow.core.plan import Plan
@@ -156,6 +156,13 @@ class Log:
     def find(self, attempt: Attempt) -> Attempt | None:
         """This log's own copy of an attempt."""
         return next((a for a in self.attempts_of(attempt.ref) if a.id == attempt.id), None)
+
+    def holds(self, event: Event) -> bool:
+        """Whether this very event is here. The store keeps its time to the microsecond."""
+        return any(
+            replace(mine, at=event.at) == event and abs(mine.at - event.at) < 2e-6
+            for mine in self._events_by_ref.get(event.ref, ())
+        )
 
     def open_letters(self) -> list[Letter]:
         return [letter for letter in self.letters if letter.resolved_at is None]

@@ -10,7 +10,7 @@ from celery import Celery
 
 from sagaflow.core.advance import advance
 from sagaflow.core.catalog import Catalog
-from sagaflow.core.log import Alert, Log
+from sagaflow.core.log import Alert, Event, Log
 from sagaflow.core.text import printable
 from sagaflow.runtime.leases import LeaseKeeper
 from sagaflow.runtime.publisher import COORDINATE, DELIVER, Message, Publisher
@@ -66,16 +66,20 @@ class Engine:
         self.require_schema(joined)
         executor = joined or self.database
         loaded = runs.load(executor, id)
+        written: list[Event] = []
         for lost in count():
             if lost and joined and not joined.is_open():
                 executor = self.database  # A connection in autocommit cannot hold the run's lock.
             with contention.writer(executor, id, lost) as writer:
                 if lost:
                     loaded = runs.reload(writer, loaded)
+                    if any(map(loaded.log.holds, written)):
+                        break  # The winner was our own save, whose reply was lost.
                 log, now = loaded.log, loaded.clock.earliest()
                 move(log, now)
                 if not log.changed:
                     return loaded
+                written = log.changes.events[-1:]
                 decision = advance(log, self.catalog, now)
                 work = [(each.at, self.routes.of_work(log, each)) for each in decision.work]
                 messages = schedule(log, work, now, publish=self.will_publish(joined))

@@ -9,6 +9,7 @@ from sagaflow import InvalidValue, Refused
 from sagaflow.operations import recovery
 from tests.support.on_call import let_pass, park, park_while_search_is_down, safe_moves
 from tests.support.provider import APPLY_THEN_500, BUSY, FAIL_WITH_500, PATIENCE, REFUSE
+from tests.support.proxy import PostgresProxy
 
 
 def test_a_retry_inside_the_window_repeats_the_key_and_is_dropped(shop):
@@ -57,6 +58,22 @@ def test_doubt_with_no_contract_refuses_every_move_that_would_guess(shop, move):
         getattr(run, move)()
 
     assert shop.wait(ledger).history == run.history
+
+
+def test_a_move_whose_commit_reply_is_lost_is_made_once_and_not_called_refused(deploy, postgres):
+    shop = deploy()
+    shop.worker(pool="solo")
+    ledger, _ = park(shop, "payout", "pay_out", APPLY_THEN_500)
+    with PostgresProxy(postgres) as proxy:
+        parked = deploy(database_url=proxy.url(shop.database_url)).app.sagas.get(ledger.run_id)
+        proxy.lose_commit_reply(b"on the statement")
+
+        run = parked.resolve(applied=True, result="po_1", by="ana", note="on the statement")
+        run = run.wait(PATIENCE)
+
+    assert (proxy.replies_lost, run.state) == (1, "completed")
+    assert sum("declared applied" in entry.text for entry in run.history) == 1
+    assert ledger.called == ["charge", "pay_out", "pack"]
 
 
 def test_applied_goes_on_with_the_given_result_and_records_who_said_so(shop):
