@@ -211,7 +211,9 @@ class Run:
     def _move(self, request: Request) -> "Run":
         if request.seen is None:
             request = replace(request, seen=letters_version(self._log))
-        return Run(self._app, recover(self._app._engine, self.id, request))
+        # Outside a framework's open transaction, it might wait for a lock that its caller holds.
+        app, joined = self._app, self._app._transaction(None)
+        return Run(app, recover(app._engine, self.id, request, joined), joined)
 
     def __repr__(self) -> str:
         return f"<Run {self.id!r} of {self.saga!r}: {self.state}>"

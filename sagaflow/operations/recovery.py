@@ -17,6 +17,7 @@ from sagaflow.core.states import EventType, Reason, RunState, Side
 from sagaflow.core.text import brief
 from sagaflow.runtime.engine import Engine
 from sagaflow.store.runs import Loaded
+from sagaflow.store.transactions import CallerTransaction
 
 _EVENTS = {
     Move.VERIFY: EventType.VERIFY,
@@ -55,9 +56,11 @@ def signature(by: str | None, note: str | None) -> dict[str, Any]:
     return {"by": brief(by or _local_user(), 200), **({"note": brief(note)} if note else {})}
 
 
-def recover(engine: Engine, run_id: str, request: Request) -> Loaded:
+def recover(
+    engine: Engine, run_id: str, request: Request, joined: CallerTransaction | None = None
+) -> Loaded:
     """Raises `Refused`, with the reason and the safe alternatives."""
-    return engine.change(run_id, lambda log, now: apply(log, engine.catalog, now, request))
+    return engine.change(run_id, lambda log, now: apply(log, engine.catalog, now, request), joined)
 
 
 def apply(log: Log, catalog: Catalog, now: float, request: Request) -> None:

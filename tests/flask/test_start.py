@@ -4,7 +4,7 @@ from sqlalchemy import make_url
 
 from sagaflow import SagaflowError
 from sagaflow.contrib.flask import NotCommitted
-from tests.apps.flask_shop import Entry, db, noting, sagas
+from tests.apps.flask_shop import Entry, approval, db, noting, sagas
 from tests.support.database import query
 
 
@@ -40,6 +40,19 @@ def test_a_start_ends_as_the_open_transaction_does(make_app, stored, end, runs):
             run.wait(1)
         getattr(db.session, end)()
     assert stored() == runs
+
+
+@pytest.mark.parametrize(("end", "state"), [("commit", "closed"), ("rollback", "parked")])
+def test_a_recovery_move_ends_as_the_open_transaction_does(make_app, end, state):
+    with make_app(eager=True).app_context():
+        parked = approval.start(id="a").wait(1)
+        db.session.add(Entry())
+
+        parked.close()
+
+        assert sagas.get("a").state == "parked"
+        getattr(db.session, end)()
+        assert sagas.get("a").state == state
 
 
 def test_the_same_database_under_another_url_is_joined(make_app, database_url, stored):

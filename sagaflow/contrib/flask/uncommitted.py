@@ -19,14 +19,14 @@ logger = logging.getLogger("sagaflow")
 
 _KEY = "sagaflow.uncommitted"
 _PROBLEM = (
-    "A saga's start, cancel or signal joined db.session's open transaction, which was never "
-    "committed, so it has not happened. Call db.session.commit() after it (a query is enough to "
-    "open a transaction), or db.session.rollback() to drop it on purpose."
+    "A saga's start, cancel, signal or recovery move joined db.session's open transaction, which "
+    "was never committed, so it has not happened. Call db.session.commit() after it (a query is "
+    "enough to open a transaction), or db.session.rollback() to drop it on purpose."
 )
 
 
 class NotCommitted(SagaflowError):
-    """A start, cancel or signal was left in a transaction that nobody ended."""
+    """A write to a run was left in a transaction that nobody ended."""
 
 
 class WatchedTransaction(SqlAlchemyTransaction):
