@@ -8,6 +8,8 @@ from typing import NamedTuple
 from sagaflow.core.envelope import Envelope
 from sagaflow.store.database import Database, Executor
 
+_PUBLISH = "SELECT sagaflow.publish(%s, %s, %s, %s, %s, %s)"
+
 # A replay that races with pruning can leave a row with no envelope, which would fail its batch.
 _TAKE = """
 WITH due AS MATERIALIZED (
@@ -74,11 +76,15 @@ def insert(
     executor: Executor, event: Envelope, text: str, *, relay: bool, known: Mapping[str, str]
 ) -> bool:
     """False if the id belongs to a different event. `known` has each subscriber's queue."""
-    digest: str = executor.scalar(
-        "SELECT sagaflow.publish(%s, %s, %s, %s, %s, %s)",
-        (event.id, event.type, event.digest, text, relay, json.dumps(known)),
+    answer: str = executor.scalar(
+        _PUBLISH, (event.id, event.type, event.digest, text, relay, json.dumps(known))
     )
-    return digest == event.digest
+    return answer != "conflict"
+
+
+def wrote(sql: str, answer: object) -> bool:
+    """Whether this statement, which gave this answer, published an event."""
+    return sql == _PUBLISH and answer == "new"
 
 
 def note_transport(database: Database, source: str) -> None:

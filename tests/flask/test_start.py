@@ -118,6 +118,7 @@ def cancel_after_a_read():
         cancel_after_a_read,
         lambda: noting.start(session=db.session),
         lambda: noting.start_many([None], session=db.session()),
+        lambda: sagas.publish("order.placed", session=db.session),
     ],
 )
 def test_outside_a_request_the_end_of_the_context_raises(make_app, work):
@@ -128,7 +129,9 @@ def test_outside_a_request_the_end_of_the_context_raises(make_app, work):
 def test_what_lost_nothing_is_not_reported(make_app, stored):
     with make_app().app_context():
         noting.start(id="a")
+        sagas.publish("order.placed", id="e")
         read_and_start()
+        sagas.publish("order.placed", id="e")
         noting.start_many({"a": None})
         savepoint = db.session.begin_nested()
         noting.start(id="b")

@@ -12,21 +12,21 @@ from sqlalchemy import event
 from sqlalchemy.orm import Session, SessionTransaction
 
 from sagaflow.core.errors import SagaflowError
-from sagaflow.store import runs
+from sagaflow.store import outbox, runs
 from sagaflow.store.transactions import SqlAlchemyTransaction
 
 logger = logging.getLogger("sagaflow")
 
 _KEY = "sagaflow.uncommitted"
 _PROBLEM = (
-    "A saga's start, cancel, signal or recovery move joined db.session's open transaction, which "
+    "A start, cancel, signal, publish or recovery move joined db.session's open transaction, which "
     "was never committed, so it has not happened. Call db.session.commit() after it (a query is "
     "enough to open a transaction), or db.session.rollback() to drop it on purpose."
 )
 
 
 class NotCommitted(SagaflowError):
-    """A write to a run was left in a transaction that nobody ended."""
+    """A write of sagaflow's was left in a transaction that nobody ended."""
 
 
 class WatchedTransaction(SqlAlchemyTransaction):
@@ -37,7 +37,7 @@ class WatchedTransaction(SqlAlchemyTransaction):
     def scalar(self, sql: str, parameters: Sequence[object] = ()) -> Any:
         answer = super().scalar(sql, parameters)
         # A repeated start or a refused cancel has nothing to lose, nor has an autocommit session.
-        if runs.wrote(sql, answer) and self.is_open():
+        if (runs.wrote(sql, answer) or outbox.wrote(sql, answer)) and self.is_open():
             session = self._session
             if _KEY not in session.info:
                 session.info[_KEY] = set()

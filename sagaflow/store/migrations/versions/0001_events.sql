@@ -92,7 +92,7 @@ BEGIN
     END IF;
 END $$;
 
--- Returns the digest that the id has: another than _digest if a different event took it first.
+-- Returns 'new', 'repeat', or 'conflict' if a different event took the id first.
 CREATE FUNCTION sagaflow.publish(
     _id text, _event text, _digest text, _envelope text, _relay boolean, _known text
 ) RETURNS text LANGUAGE plpgsql AS $$
@@ -100,10 +100,11 @@ BEGIN
     INSERT INTO sagaflow.outbox VALUES (_id, sagaflow.now(), _event, _digest, _envelope)
     ON CONFLICT DO NOTHING;
     IF NOT FOUND THEN
-        RETURN (SELECT digest FROM sagaflow.outbox WHERE id = _id);
+        PERFORM FROM sagaflow.outbox WHERE id = _id AND digest = _digest;
+        RETURN CASE WHEN FOUND THEN 'repeat' ELSE 'conflict' END;
     END IF;
     PERFORM sagaflow.fan_out(_id, _event, _envelope, _relay, _known);
-    RETURN _digest;
+    RETURN 'new';
 END $$;
 
 -- Binds a run's id to one content, and returns the digest that it is bound to. NULL if the event
