@@ -210,7 +210,7 @@ class Run:
 
     def _move(self, request: Request) -> "Run":
         if request.seen is None:
-            request = replace(request, seen=letters_version(self._log))
+            request = replace(request, seen=letters_version(self._log) or 0)
         # Outside a framework's open transaction, it might wait for a lock that its caller holds.
         app, joined = self._app, self._app._transaction(None)
         return Run(app, recover(app._engine, self.id, request, joined), joined)

@@ -222,6 +222,19 @@ def test_a_finding_about_one_parking_does_not_count_for_the_next(shop):
     assert ledger.effects == ["charge", "pay_out"]
 
 
+def test_the_snapshot_that_a_move_returns_cannot_answer_the_next_parking(shop):
+    ledger, run = park(shop, "payout", "pay_out", FAIL_WITH_500)
+    ledger.script("pay_out", APPLY_THEN_500)
+    let_pass(shop, ledger, minutes=5)
+    moved = run.resolve(applied=False)
+    assert shop.wait(ledger).state == "parked"
+
+    with pytest.raises(Refused, match="moved on"):
+        moved.resolve(applied=False)
+
+    assert ledger.effects == ["charge", "pay_out"]
+
+
 def test_a_run_that_is_not_parked_takes_no_move(shop):
     run = shop.finish("parking.parcel", shop.ledger())
 
