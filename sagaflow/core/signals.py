@@ -3,7 +3,7 @@
 from sagaflow.core import plain
 from sagaflow.core.advance import advance
 from sagaflow.core.catalog import Catalog
-from sagaflow.core.errors import SignalRefused
+from sagaflow.core.errors import RunNotFound, SignalRefused
 from sagaflow.core.evidence import Evidence
 from sagaflow.core.log import Event, Log, Ref
 from sagaflow.core.states import FINAL, EventType
@@ -11,6 +11,11 @@ from sagaflow.core.states import FINAL, EventType
 
 def signal(log: Log, catalog: Catalog, now: float, name: str, payload: object) -> None:
     """A signal that the run will never act on is refused, so that its sender knows."""
+    if log.pruned_at is not None:  # Not a refusal, which senders answer with a refund.
+        raise RunNotFound(
+            f"Run {log.id!r} ended {log.state} and was pruned, so whether it had signal {name!r} "
+            "is no longer known. Check your own records."
+        )
     known = [pause.name for pause in log.plan.pauses.values() if pause.for_signal]
     if name not in known:
         raise SignalRefused(

@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 from werkzeug.test import Client
 
-from sagaflow import CannotCancel, NoResult, RunConflict, SagaflowError
+from sagaflow import CannotCancel, NoResult, RunConflict, RunNotFound, SagaflowError
 from sagaflow.console import create_app
 from sagaflow.core import plain
 from sagaflow.store import deliveries
@@ -38,6 +38,8 @@ def test_a_pruned_run_loses_its_data_and_keeps_its_id(deploy):
     assert "4242-private" not in str(shop.query("TABLE sagaflow.run"))
     again = orders.checkout.start({"total": Decimal("9.5"), "card": "4242-private"}, id=id).wait(0)
     assert again.state == "completed"
+    with pytest.raises(RunNotFound, match="was pruned"):  # A refusal would be a cue to refund.
+        again.signal("paid")
     assert again.pruned_at
     assert ledger.called == ["charge", "ship"]
     with pytest.raises(RunConflict, match="another input"):
