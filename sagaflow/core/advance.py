@@ -16,15 +16,17 @@ from sagaflow.core.verdict import Work
 
 def advance(log: Log, catalog: Catalog, now: float) -> Decision:
     """Brings the run's state and dead letters in line with its log."""
-    while isinstance(decision := decide(log, catalog, now), Event):
-        log.add_event(decision, now)
-        _announce(Situation(log, catalog, now), decision)
+    while isinstance(decision := decide(log, catalog, now), list):
+        for event in decision:
+            log.add_event(event, now)
+            _announce(Situation(log, catalog, now), event)
     cause, letter = decision.block, log.parking_letter()
     if letter and any(
         w.ref == letter.ref and w.kind and not catalog.action(w.ref) for w in decision.work
     ):
         # This program cannot judge the parked action, so the run stays parked until one can.
-        return Decision(log.state, [work for work in decision.work if work.ref == letter.ref])
+        kept = (w for w in decision.work if w.ref == letter.ref or w.ref.step in log.plan.hooks)
+        return Decision(log.state, list(kept))
     log.set_state(decision.state)
     log.waiting = decision.waiting
     if letter and cause and (letter.ref, letter.reason) == (cause.ref, cause.reason):

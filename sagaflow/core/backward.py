@@ -12,7 +12,7 @@ from sagaflow.core.decision import (
 )
 from sagaflow.core.log import ROLLBACK_PLACE, Ref
 from sagaflow.core.states import EventType, Reason, RunState
-from sagaflow.core.verdict import Verdict, Work, judge
+from sagaflow.core.verdict import Verdict, Work
 
 
 class _Place(NamedTuple):
@@ -54,7 +54,7 @@ def _survey(run: Situation) -> tuple[_Place, Decision | None]:
             continue
         step = run.evidence(ref)
         terms, success = step.terms, step.success()
-        match judge(step, stopping=True):
+        match run.judge(step, stopping=True):
             case Work() | Verdict.RUNNING as waiting:
                 unresolved.append(waiting)
             case Verdict.IN_DOUBT if terms.safe_if_absent:
@@ -83,7 +83,7 @@ def _compensate(run: Situation, step: Ref) -> Decision | None:
     undo = run.evidence(step.undo)
     if undo.last(EventType.SKIP):
         return None
-    match judge(undo):
+    match run.judge(undo):
         case Work(ref, kind, at):
             if not undo.calls:  # Not before its step has settled, or a slow call could follow it.
                 at = max(at, run.evidence(step).settles_at())

@@ -98,7 +98,7 @@ class Catalog:
         codecs = [codec, *(step.codec for step in compiler.steps)]
         codecs += [wait.codec for wait in compiler.waits.values()]
         for each, steps, names in compiler.eaches:
-            over = Over(names[0], each.over, steps[0], [c.annotation for c in codecs])
+            over = Over(names[0], each.over, steps, [c.annotation for c in codecs])
             self.add_action(over)
             self._overs |= dict.fromkeys(names, over)
         self.sagas[name] = saga

@@ -161,7 +161,7 @@ class Codec:
     def _explain(self, error: ValidationError, text: str) -> str:
         problems = [
             f"{plain.spell((self._subject, *problem['loc']))}: "
-            + without_values(brief(problem["msg"], 200), [text])
+            + without_values(brief(problem["msg"], 200), text)
             for problem in error.errors(include_input=False, include_url=False)[:5]
         ]
         name = getattr(self.annotation, "__name__", self.annotation)

@@ -55,7 +55,7 @@ class Context(Generic[In_co]):
     @property
     def step_key(self) -> str:
         """In a compensation, the key of its step."""
-        return Evidence(self._log, Ref(self._attempt.ref.step), None, 0).key()
+        return Evidence(self._log, Ref(self._attempt.ref.step), None, 0).key_in_use()
 
     @property
     def attempt(self) -> int:

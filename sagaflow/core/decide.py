@@ -12,9 +12,14 @@ from sagaflow.core.verdict import Work
 ABOUT_THE_LOCK = Work(Ref(""), None)
 
 
-def decide(log: Log, catalog: Catalog, now: float) -> Decision | Event:
-    """An event is a turning point: add it to the log, then decide again."""
-    decision = _decide(Situation(log, catalog, now))
+def decide(log: Log, catalog: Catalog, now: float) -> Decision | list[Event]:
+    """Events are turning points: add them to the log, then decide again."""
+    run = Situation(log, catalog, now)
+    decision = _decide(run)
+    if run.findings:
+        return run.findings
+    if isinstance(decision, Event):
+        return [decision]
     if isinstance(decision, Decision) and lock_needs_attention(log, decision.state):
         decision.work.append(ABOUT_THE_LOCK)
     return decision
@@ -29,7 +34,7 @@ def lock_needs_attention(log: Log, state: RunState) -> bool:
     return not (log.first(EventType.LOCK_TAKEN) or log.first(EventType.LOCK_WAIT))
 
 
-def _decide(run: Situation) -> Decision | Event:
+def _decide(run: Situation) -> Decision | Event | list[Event]:
     log = run.log
     if log.state in FINAL:
         owed = log.plan.on_rollback if log.first(EventType.ROLLBACK) else ()  # Even once closed.

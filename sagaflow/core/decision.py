@@ -8,7 +8,7 @@ from sagaflow.core.catalog import Catalog
 from sagaflow.core.evidence import Evidence
 from sagaflow.core.log import Event, Log, Ref
 from sagaflow.core.states import Cause, EventType, Outcome, Reason, RunState, Side
-from sagaflow.core.verdict import Work
+from sagaflow.core.verdict import Verdict, Work, judge
 
 
 class Block(NamedTuple):
@@ -28,10 +28,18 @@ class Decision:
     waiting: bool = False  # For nothing but a timer, a signal or a lock.
 
 
-class Situation(NamedTuple):
+@dataclass(slots=True)
+class Situation:
     log: Log
     catalog: Catalog
     now: float
+    findings: list[Event] = field(default_factory=list)  # What `judge` wants in the log.
+
+    def judge(self, action: Evidence, *, stopping: bool = False) -> Verdict | Work:
+        verdict = judge(action, stopping=stopping)
+        if verdict is Verdict.IN_DOUBT and not action.left_in_doubt():
+            self.findings.append(Event(EventType.LEFT_IN_DOUBT, action.ref))
+        return verdict
 
     def evidence(self, ref: Ref) -> Evidence:
         return Evidence(self.log, ref, self.catalog.action(ref), self.now)

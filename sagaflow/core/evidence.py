@@ -73,6 +73,15 @@ class Evidence:
         last = self.last(*_GIVEN_UP, *TAKEN_UP_AGAIN) if self.events else None
         return last is not None and last.type in _GIVEN_UP
 
+    def left_in_doubt(self) -> bool:
+        """A program with the action found nothing more to try, and there is no news since."""
+        last = self.last(EventType.LEFT_IN_DOUBT, *TAKEN_UP_AGAIN)
+        return (
+            last is not None
+            and last.type is EventType.LEFT_IN_DOUBT
+            and all((attempt.end_seq or attempt.seq) < last.seq for attempt in self.attempts)
+        )
+
     def answer(self) -> Success | None:
         """What a `when` said, if the run went by it."""
         return None if self.given_up() else self.success()
@@ -123,6 +132,13 @@ class Evidence:
             digest_size=16,
         )
         return str(UUID(bytes=digest.digest(), version=4))
+
+    def key_in_use(self) -> str:
+        """The key that the provider has the effect under, though a new one was granted since."""
+        applied = [attempt for attempt in self.attempts if attempt.outcome is Outcome.APPLIED]
+        if applied:
+            return min(applied, key=lambda attempt: attempt.end_seq or 0).key
+        return self.calls[-1].key if self.calls else self.key()
 
     def window(self) -> float:
         """How long the provider drops repeats of what is in doubt."""

@@ -16,7 +16,7 @@ from sagaflow.core.items import stored_items
 from sagaflow.core.log import Event, Ref
 from sagaflow.core.plan import EachNode, Node, Nodes, PauseNode
 from sagaflow.core.states import EventType, Reason, RunState, Side
-from sagaflow.core.verdict import Verdict, Work, judge
+from sagaflow.core.verdict import Verdict, Work
 
 
 def next_action(run: Situation, slot: str) -> Evidence | None:
@@ -41,11 +41,12 @@ class Forward:
         self._events: list[Event] = []
         self._running = False
 
-    def decide(self) -> Decision | Event:
+    def decide(self) -> Decision | list[Event]:
         if self._chain(self._run.log.plan.nodes, ""):
             return Decision(RunState.COMPLETED)
         if self._events:
-            return min(self._events, key=lambda event: event.type is not EventType.ROLLBACK)
+            rollbacks = [event for event in self._events if event.type is EventType.ROLLBACK]
+            return rollbacks[:1] or self._events
         if not self._blocks:
             idle = not (self._work or self._running)
             return Decision(RunState.RUNNING, self._work + self._timers, waiting=idle)
@@ -62,8 +63,15 @@ class Forward:
             (id(nodes), item), len(nodes), 1, lambda index: self._node(nodes[index], item)
         )
 
-    def _in_order(self, key: object, count: int, at_once: int, part: Callable[[int], bool]) -> bool:
-        """Parts start in order, `at_once` at a time.
+    def _in_order(
+        self,
+        key: object,
+        count: int,
+        at_once: int,
+        part: Callable[[int], bool],
+        offer_enough: Callable[[list[int]], bool] | None = None,
+    ) -> bool:
+        """Parts start in order, `at_once` at a time, or until those begun offer enough work.
 
         What is finished stays finished, so the place is remembered, and a step costs the same
         however long the run is.
@@ -72,6 +80,8 @@ class Forward:
         begun, following = places.get(key, ((), 0))
         unfinished = [index for index in begun if not part(index)]
         while following < count and len(unfinished) < at_once:
+            if offer_enough and offer_enough(unfinished):
+                break
             if not part(following):
                 unfinished.append(following)
             following += 1
@@ -99,17 +109,27 @@ class Forward:
         items = stored_items(self._run.log, listing.ref)
         if items is None or listing.given_up():
             return self._action(listing)
+
+        def untouched(index: int) -> bool:
+            slot, log = f"{node.body[0]}{item}[{index}]", self._run.log
+            return not (log.attempts_of(Ref(slot)) or log.attempts_of(Ref(slot, Side.CONDITION)))
+
+        def two_are_on_offer(begun: list[int]) -> bool:
+            # One to claim and one to wake the next worker for. More would only be walked again.
+            return len(begun) >= 2 and all(map(untouched, begun[-2:]))
+
         return self._in_order(
             (id(node), item),
             len(items),
             node.concurrency,
             lambda index: self._chain(node.body, f"{item}[{index}]"),
+            two_are_on_offer if isinstance(node.body[0], str) else None,
         )
 
     def _action(self, action: Evidence) -> bool:
         if action.given_up():
             return True
-        match judge(action):
+        match self._run.judge(action):
             case Work() as work:
                 self._work.append(work)
             case Verdict.RUNNING:

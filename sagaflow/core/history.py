@@ -11,6 +11,7 @@ from sagaflow.core.plan import indexes_of, slot_of
 from sagaflow.core.snapshot import failure_of, moment
 from sagaflow.core.states import FINAL, NO_ANSWER, EventType, Kind, Outcome, Side
 
+_UNTOLD = (EventType.LOCK_RELEASED, EventType.LEFT_IN_DOUBT)
 _EVENT_TEXTS = {
     EventType.PASSED: "failed, but is harmless: the run goes on",
     EventType.DEADLINE_MISSED: "the deadline passed after the point of no return",
@@ -59,7 +60,7 @@ def _entries(log: Log) -> Iterator[tuple[float, Entry]]:
         if attempt.end_seq is not None:
             ended = Entry(moment(attempt.over_at), action, *_ending(log, attempt))
             numbered.append((attempt.end_seq, ended))
-    told = (event for event in log.events if event.type is not EventType.LOCK_RELEASED)
+    told = (event for event in log.events if event.type not in _UNTOLD)
     numbered += [(event.seq, _event_entry(log, event)) for event in told]
     for letter in log.letters:
         word = "parked" if letter.parks else "dead_letter"

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from itertools import islice
 from typing import Any, get_args
 
@@ -14,6 +15,7 @@ from sagaflow.core.definitions import Function, Query, Step
 from sagaflow.core.errors import InvalidValue
 from sagaflow.core.log import Log, Ref
 from sagaflow.core.states import Outcome, Side
+from sagaflow.core.terms import most_cautious
 
 MAX_ITEMS = 10_000
 _ANNOTATE = "Make over= a function with a return annotation, such as list[Line]."
@@ -28,14 +30,17 @@ class Over(Query):
     side = Side.ITEMS
 
     def __init__(
-        self, name: str, function: Function, step: Step[Any, Any], annotations: Iterable[Any]
+        self, name: str, function: Function, steps: list[Step[Any, Any]], annotations: Iterable[Any]
     ) -> None:
         def list_items(ctx: object) -> object:
             # Here, so that a lazy query runs within the timeout and is retried if it fails.
             items = function(ctx)
             return items if is_awaitable(items) else _bounded(items)
 
+        step = steps[0]
         super().__init__(name, list_items, step)
+        # Without the list, none of the steps runs.
+        self.terms = replace(self.terms, if_fails=most_cautious(s.terms.if_fails for s in steps))
         declared = result_type(function, f"The over= of each({step.name})")
         arguments = [each for each in get_args(declared) if each is not ...]
         item_type = arguments[0] if len(arguments) == 1 else Any

@@ -10,7 +10,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from sagaflow.core.plan import Plan
-from sagaflow.core.states import EventType, Kind, Outcome, Reason, RunState, Side
+from sagaflow.core.private_values import PrivateValues
+from sagaflow.core.states import NO_ANSWER, EventType, Kind, Outcome, Reason, RunState, Side
 from sagaflow.core.terms import Terms
 from sagaflow.core.text import ErrorInfo
 
@@ -139,6 +140,8 @@ class Log:
     memo: dict[object, Any] = field(default_factory=dict)
     parsed: dict[str, list[object]] = field(default_factory=dict)
     listed: Counter[str] = field(default_factory=Counter)
+    troubled: set[Ref] = field(default_factory=set)  # Those with an attempt that gave no answer.
+    private: PrivateValues = field(default_factory=PrivateValues)
     _saved_memo: dict[object, Any] = field(default_factory=dict)
     _unreported: dict[int, Attempt] = field(default_factory=dict)
     _events_by_ref: dict[Ref | None, list[Event]] = field(default_factory=dict)
@@ -187,11 +190,17 @@ class Log:
             self.note_news(attempt)
 
     def note_news(self, attempt: Attempt) -> None:
+        if attempt.result:
+            self.private.add(attempt.result)
+        elif attempt.outcome in NO_ANSWER:
+            self.troubled.add(attempt.ref)
         if attempt.ref.side is Side.STEP or attempt.lost_at is not None:
             self.memo.pop(ROLLBACK_PLACE, None)
 
     def index_event(self, event: Event) -> None:
         self.events.append(event)
+        if result := event.data.get("result"):
+            self.private.add(result)
         self._events_by_ref.setdefault(event.ref, []).append(event)
         self._first_events.setdefault(event.type, event)
         self.memo.pop(ROLLBACK_PLACE, None)

@@ -13,6 +13,7 @@ _NO_PROGRESS = (
     EventType.NO_WORKER,
     EventType.DEADLINE_MISSED,
     EventType.SIGNAL,
+    EventType.LEFT_IN_DOUBT,
 )
 
 
@@ -47,5 +48,6 @@ def idleness(log: Log, now: float) -> Idleness:
 
 
 def _settled(log: Log, now: float) -> float:
-    """`settle` is a declared wait too."""
-    return max((Evidence(log, ref, None, now).settles_at() for ref in log.attempts), default=0)
+    """`settle` is a declared wait too. The time that a call hangs past its deadline is not."""
+    calls = (call for ref in log.troubled for call in Evidence(log, ref, None, now).unanswered())
+    return max(((call.ended_at or call.deadline) + call.terms.settle for call in calls), default=0)

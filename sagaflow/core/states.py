@@ -89,6 +89,7 @@ class Reason(_Word):
 class EventType(_Word):
     ROLLBACK = "rollback"
     PASSED = "passed"  # A harmless step failed and the run went on.
+    LEFT_IN_DOUBT = "left_in_doubt"  # For the workers that lack the action, and cannot tell.
     DEADLINE_MISSED = "deadline_missed"
     STEP_MISSING = "step_missing"
     NO_WORKER = "no_worker"

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from functools import cached_property, lru_cache
 from typing import Literal
@@ -10,6 +11,10 @@ MAX_DURATION = 10 * 366 * 86400.0
 
 IfFails = Literal["continue", "rollback", "park"]
 _BY_CAUTION: tuple[IfFails, ...] = ("continue", "rollback", "park")
+
+
+def most_cautious(choices: Iterable[IfFails]) -> IfFails:
+    return max(choices, key=_BY_CAUTION.index)
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,7 @@ class Terms:
             atomic=self.atomic and other.atomic,
             irreversible=self.irreversible or other.irreversible,
             harmless=self.harmless and other.harmless,
-            if_fails=max(self.if_fails, other.if_fails, key=_BY_CAUTION.index),
+            if_fails=most_cautious((self.if_fails, other.if_fails)),
             compensation=self.compensation or other.compensation,
             safe_if_absent=self.safe_if_absent and other.safe_if_absent,
             read_only=self.read_only,

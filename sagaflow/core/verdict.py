@@ -35,11 +35,13 @@ def judge(evidence: Evidence, *, stopping: bool = False) -> Verdict | Work:
     doubts = evidence.doubts()
     if stopping and not doubts:
         return Verdict.FAILED
+    if not doubts and (action or evidence.calls) and not evidence.attempts_remain():
+        return Verdict.FAILED
     if action is None:
+        if doubts and evidence.left_in_doubt():
+            return Verdict.IN_DOUBT
         return Work(ref, Kind.CALL)  # For a worker that has it to judge.
     if not doubts:
-        if not evidence.attempts_remain():
-            return Verdict.FAILED
         return Work(ref, Kind.CALL, _retry_at(evidence, action))
 
     ruling = evidence.last(EventType.RESOLVE_NOT_APPLIED)

@@ -12,7 +12,7 @@ from sagaflow.core.codec import Codec
 from sagaflow.core.decide import ABOUT_THE_LOCK, lock_needs_attention
 from sagaflow.core.definitions import Action
 from sagaflow.core.errors import DatabaseUnavailable, InvalidValue
-from sagaflow.core.log import Attempt, Log, Ref
+from sagaflow.core.log import Alert, Attempt, Log, Ref
 from sagaflow.core.plan import indexes_of, name_of
 from sagaflow.core.reports import Report, record, restore
 from sagaflow.core.results import item_of
@@ -61,6 +61,7 @@ class Turn:
         self._first = True  # Nothing has been saved yet.
         self._readable: Codec | None = None
         self._stale = False  # `loaded` holds changes that may not have been saved.
+        self._unlogged: list[Alert] = []
         # The next claim's id outlives a failed save, so that a lost reply can be looked up.
         self._token = str(uuid4())
 
@@ -138,7 +139,7 @@ class Turn:
                     if report and self.claimed:
                         self._record(log, self.claimed.attempt, report, now, fenced=bool(atomic))
                     claimed, messages = self._plan_next(log, now)
-                    alerts = log.changes.alerts
+                    self._unlogged = self._saved_unawares(log) + log.changes.alerts
                     if not log.changed or runs.save(writer, self.loaded):
                         break
             if atomic:
@@ -148,8 +149,18 @@ class Turn:
             raise
         self._stale = self._first = False
         self.claimed, self._token = claimed, str(uuid4())
-        self.engine.send(messages)
+        alerts, self._unlogged = self._unlogged, []
         log_alerts(alerts)
+        self.engine.send(messages)
+
+    def _saved_unawares(self, log: Log) -> list[Alert]:
+        """The alerts of an earlier save that was committed though its reply was lost."""
+        return [
+            alert
+            for alert in self._unlogged
+            if alert.letter not in log.changes.letters
+            and any(letter.seq == alert.letter for letter in log.letters)
+        ]
 
     def _record(self, log: Log, mine: Attempt, report: Report, now: float, *, fenced: bool) -> None:
         attempt = log.find(mine)
@@ -169,14 +180,18 @@ class Turn:
             return mine, []
         engine, first = self.engine, self._first
         decision = advance(log, engine.catalog, now)
-        sent_here_for_it = first and not log.changed
+        no_news = first and not log.changed
         claimed, rest = None, []
         for work in decision.work:
             at, route = work.at, engine.routes.of_work(log, work)
             if work.kind is not None and at <= now and claimed is None:
                 action = engine.catalog.action(work.ref)
-                if action is None and sent_here_for_it and route.queue not in log.wakes:
-                    route = Route(self._message.queue)  # The sender knew better than our guess.
+                if action is None and no_news and route.queue != self._message.queue:
+                    tried = log.attempts_of(work.ref)
+                    if route.queue not in log.wakes:
+                        route = Route(self._message.queue)  # The sender knew better than our guess.
+                    elif tried and tried[-1].queue == route.queue:
+                        at = log.wakes[route.queue].due_at  # Its own worker knows its backoff.
                 if self._may_take(route, first=first):
                     taken = self._claim(log, work, now)
                     if isinstance(taken, Claim):

@@ -4,12 +4,14 @@ from functools import partial
 
 import pytest
 
-from sagaflow import TryAgain, each
+from sagaflow import Context, TryAgain, each, sleep
 from sagaflow.core.advance import advance, claim
 from sagaflow.core.catalog import Catalog
 from sagaflow.core.definitions import Step
+from sagaflow.core.forward import Forward
 from sagaflow.core.log import Log, Ref
 from sagaflow.core.moves import Move
+from sagaflow.core.progress import idleness
 from sagaflow.core.reports import Report, record
 from sagaflow.core.results import item_of
 from sagaflow.core.snapshot import failure_of
@@ -134,3 +136,62 @@ def test_close_resolves_a_late_letter_before_it_ends_a_parked_run(play):
     assert play.move(Move.CLOSE).state == "parked"
     assert [letter.reason for letter in play.log.open_letters()] == ["indeterminate"]
     assert play.move(Move.CLOSE).state == "closed"
+
+
+@pytest.mark.parametrize(
+    ("second", "state"),
+    [("continue", "completed"), ("rollback", "compensated"), ("park", "parked")],
+)
+def test_a_list_that_fails_is_passed_over_only_if_each_of_its_steps_may_be(play, second, state):
+    harmless = {"irreversible": False, "harmless": True}
+    notify = play.step("notify", if_fails="continue", **harmless)
+    play.start(each(notify | play.step("pay", if_fails=second, **harmless), over=nothing))
+
+    assert play.attempt(Report(Outcome.REJECTED)).state == state
+
+
+def test_a_compensation_gets_the_key_that_was_applied_and_not_a_newer_one(play):
+    hold = play.step("hold", irreversible=False)
+    hold.compensation(name="release", idempotent=True)(nothing)
+    play.start(hold | play.step("ship"))
+    lost = play.claim()
+    lost.outcome, lost.lost_at = Outcome.LOST, play.now
+    assert advance(play.log, play.catalog, play.now).state == "parked"
+    apply(play.log, play.catalog, play.now, Request(Move.NOT_APPLIED, new_key=True))
+    play.report(lost, APPLIED)
+    play.attempt(Report(Outcome.REJECTED))
+
+    assert Context(play.log, play.claim(), play.catalog, None, None).step_key == lost.key
+
+
+def test_asking_about_a_call_that_hangs_is_no_progress(play):
+    ship = play.step("ship", timeout=30, settle=60)
+    ship.verify(nothing)
+    play.start(ship)
+    hung = play.claim()
+    play.log.idle_since = play.now
+    play.now += 3600
+    hung.outcome, hung.lost_at = Outcome.LOST, hung.deadline
+    hung.overdue, hung.lease_until = True, play.now + 8
+    play.log.note_news(hung)
+
+    play.attempt(Report(Outcome.NOT_APPLIED))
+
+    assert idleness(play.log, play.now).since == hung.started_at + 90
+
+
+@pytest.mark.parametrize("first", ["step", "sleep"])
+def test_a_wide_each_is_not_walked_once_for_every_item(play, monkeypatch, first):
+    size, visits, visit = 300, [], Forward._node
+    monkeypatch.setattr(Forward, "_node", lambda *given: visits.append(1) or visit(*given))
+    mail = play.step("mail")
+    play.start(each(mail if first == "step" else sleep(60) | mail, over=nothing, concurrency=size))
+    listing = play.claim()
+    stored = play.catalog.action(listing.ref).store(range(size), play.log)
+
+    decision = play.report(listing, Report(Outcome.APPLIED, stored))
+    while decision.work and decision.work[0].kind:
+        decision = play.attempt(APPLIED)
+
+    assert len(decision.work) == (0 if first == "step" else size)
+    assert len(visits) < 10 * size

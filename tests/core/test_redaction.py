@@ -23,7 +23,7 @@ ADDRESS = "221B Baker Street, Marylebone, London"
     ],
 )
 def test_values_are_hidden_and_the_rest_is_kept(value, text, shown):
-    assert without_values(text, [plain.dump(value, "input")]) == shown
+    assert without_values(text, plain.dump(value, "input")) == shown
 
 
 @pytest.mark.parametrize("user", ["", "shop", "ana@example.com"])

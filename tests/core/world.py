@@ -13,6 +13,7 @@ from functools import partial
 
 from sagaflow import CannotCancel, Refused, SignalRefused
 from sagaflow.core.advance import advance, cancel, claim
+from sagaflow.core.catalog import Catalog
 from sagaflow.core.decide import decide
 from sagaflow.core.log import Log
 from sagaflow.core.moves import Move, target
@@ -124,6 +125,7 @@ class World:
                 self.after(self.random.expovariate(1 / 100), self._operate)
             self.log.mark_saved()
             self._check_memo()
+            self._check_split_code(work)
             ready = [each for each in work if each.kind and each.at <= self.now]
             if not ready or self.random.random() < 0.1:
                 break
@@ -137,6 +139,22 @@ class World:
         memo, self.log.memo = self.log.memo, {}
         assert decide(self.log, self.catalog, self.now) == remembered
         self.log.memo = memo
+
+    def _check_split_code(self, work):
+        """A worker with one step alone comes to the same, or workers would pass the run around."""
+        letter = self.log.parking_letter()
+        for ref in [each.ref for each in work if each.kind][:1] or [letter and letter.ref]:
+            if ref is None or self.catalog.step(ref.step) is None:
+                continue
+            alone = Catalog()
+            alone.add_action(self.catalog.step(ref.step))
+            memo, self.log.memo = self.log.memo, {}
+            theirs = decide(self.log, alone, self.now)
+            self.log.memo = memo
+            if any(each.kind for each in work):
+                assert ref in [each.ref for each in theirs.work], "it waits for another worker"
+            else:
+                assert (theirs.state, theirs.work) == (self.log.state, work)
 
     def _start(self, work):
         action = self.catalog.action(work.ref)

@@ -4,7 +4,7 @@ import psycopg
 import pytest
 
 from sagaflow.testing.processes import wait_until
-from tests.support.provider import PATIENCE
+from tests.support.provider import APPLY_THEN_500, PATIENCE
 from tests.support.proxy import PostgresProxy
 
 
@@ -71,6 +71,21 @@ def test_nothing_is_repeated_when_the_reply_to_a_commit_is_lost(deploy, postgres
     assert shop.journal(ledger) == ["reserve"]
     assert ledger.called == ["charge", "ship"]
     assert [step.attempts for step in run.steps.values()] == [1, 1, 1]
+
+
+def test_a_dead_letter_is_logged_when_the_reply_to_its_commit_is_lost(deploy, postgres):
+    shop = deploy()
+    ledger = shop.ledger()
+    ledger.script("ship", APPLY_THEN_500)
+    with PostgresProxy(postgres) as proxy:
+        worker = shop.worker(env={"SAGAFLOW_DATABASE_URL": proxy.url(shop.database_url)})
+        proxy.lose_commit_reply(b"dead_letter.opened")
+
+        assert shop.finish("orders.checkout", ledger).state == "parked"
+
+        line = f"dead_letter.opened: run {ledger.run_id}"
+        wait_until(lambda: line in worker.output(), PATIENCE, "the log line")
+    assert (proxy.replies_lost, worker.output().count(line)) == (1, 1)
 
 
 def lose_the_claim(shop, ledger):

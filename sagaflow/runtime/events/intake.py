@@ -132,7 +132,7 @@ def _new_run(
             stored = saga.codec.encode(plain.load(event.payload))
             return NewRun(id, stored, saga.lock_key(stored))
     except InvalidValue as error:
-        why = without_values(str(error), [event.payload])
+        why = without_values(str(error), event.payload)
     except Exception as error:
         why = f"the saga's lock= raised {type(error).__name__}"
     raise InvalidValue(f"{subject}: {why}")

@@ -1,0 +1,41 @@
+"""A shop whose workers each have the steps of one queue only: the one in TEST_PART."""
+
+import os
+
+from sagaflow import Context, Sagaflow, parallel
+from tests.support.host import ProviderClient, make_celery
+
+celery = make_celery("split")
+sagas = Sagaflow(celery)
+provider = ProviderClient()
+part = os.environ.get("TEST_PART")
+AN_HOUR = {"backoff": 3600, "backoff_max": 3600}
+
+
+def calling(operation):
+    def action(ctx: Context[int]) -> None:
+        provider.call(ctx, operation)
+
+    return action
+
+
+def step(name, queue, **options):
+    return sagas.step(name=name, queue=queue, **options)(calling(name))
+
+
+if part != "mail":
+    charge = step("charge", "pay", idempotent=False)
+    charge.compensation(name="refund", queue="pay", idempotent=False)(calling("refund"))
+    book = step("book", "pay", idempotent=True, harmless=True, **AN_HOUR)
+
+if part != "pay":
+    email = step("email", "mail", idempotent=False, harmless=True)
+    ship = step("ship", "mail", idempotent=False, irreversible=True, settle=3, backoff=0)
+    tell = step("tell", "mail", idempotent=True, harmless=True, backoff=1)
+    ask = step("ask", "mail", idempotent=True, harmless=True, **AN_HOUR)
+
+if part is None:
+    mailing = sagas.saga("mailing", charge | email)
+    shipping = sagas.saga("shipping", charge | ship)
+    booking = sagas.saga("booking", charge | book, on_rollback=tell)
+    both = sagas.saga("both", parallel(book, ask))
