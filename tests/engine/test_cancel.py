@@ -89,12 +89,25 @@ def test_cancel_is_refused_while_an_irreversible_step_is_claimed(shop):
     assert ledger.effects == ["charge", "ship"]
 
 
+def reach_the_deadline(shop, ledger):
+    shop.query(
+        "WITH run AS (UPDATE sagaflow.run SET deadline = now() WHERE id = %s) "
+        "UPDATE sagaflow.wake SET due_at = now() WHERE run_id = %s",
+        ledger.run_id,
+        ledger.run_id,
+    )
+
+
 def test_a_deadline_rolls_back_a_waiting_run(shop):
     ledger = shop.ledger()
     ledger.script("ask_supplier", BUSY)
 
-    run = shop.finish("orders.rushed_back_order", ledger)
+    shop.start("orders.rushed_back_order", ledger)
+    shop.wait_for(ledger, lambda run: run.steps["ask_supplier"].error, "the backoff")
 
+    reach_the_deadline(shop, ledger)
+
+    run = shop.wait(ledger)
     assert (run.state, run.failure.cause) == ("compensated", "deadline")
     assert ledger.effects == ["charge", "refund"]
 
@@ -103,6 +116,9 @@ def test_a_deadline_only_alerts_while_an_irreversible_step_is_claimed(shop):
     ledger = shop.ledger()
     hold = ledger.hold("ship")
     shop.start("orders.rushed_checkout", ledger)
+    hold.wait()
+
+    reach_the_deadline(shop, ledger)
 
     shop.wait_for_alert(ledger, "run.deadline")
     hold.release()

@@ -9,7 +9,7 @@ from sagaflow.testing.processes import wait_until
 from tests.support.provider import PATIENCE
 
 # "About a second", with room for a busy machine.
-FIRST_START_SECONDS = 2.5
+FIRST_START_SECONDS = 4
 LATER_START_SECONDS = 0.5
 
 

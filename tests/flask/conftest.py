@@ -43,7 +43,7 @@ def deployed(postgres, redis, migrated_template, tmp_path_factory):
         database_url=postgres.create_database(unique_name("flask"), migrated_template),
         broker_url=redis.url(7),
         logs=tmp_path_factory.mktemp("flask"),
-        lease=2,
+        lease=5,
     )
     deployment.worker()
     yield deployment

@@ -2,6 +2,7 @@
 
 import json
 import time
+from types import SimpleNamespace
 
 import pytest
 from kombu import Connection
@@ -9,6 +10,7 @@ from standardwebhooks import Webhook
 
 from sagaflow import ConfigurationError
 from sagaflow.settings import load_settings
+from sagaflow.testing.ports import reserved_port
 from sagaflow.testing.processes import wait_until
 from tests.operations.upkeep import (
     EAGER,
@@ -208,13 +210,13 @@ def test_alerts_test_reaches_each_sink_and_leaves_no_incident_open(deploy):
 
 
 def test_alerts_test_names_each_failure_without_a_secret(deploy):
-    with Endpoint() as gone:
-        pass
     with (
+        reserved_port() as nobody_listens,
         Endpoint() as elsewhere,
         Endpoint(answer=(302, {"Location": elsewhere.url})) as hook,
         Endpoint(answer=TRICKLE) as slack,
     ):
+        gone = SimpleNamespace(url=f"http://127.0.0.1:{nobody_listens}{SECRET_PATH}")
         sinks = {**webhook(hook), **pagerduty(gone), "alert_slack_url": slack.url}
         shop = deploy(**sinks, alert_queue="celery", alert_timeout="2s")
         result = cli(shop, "alerts", "test", "--json")

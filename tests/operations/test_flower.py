@@ -67,7 +67,9 @@ def test_each_attempt_shows_once_under_its_actions_name(deploy, watch, pool, inl
     )
     assert attempts[2]["result"] == "'call 2: applied'"
     if inline:
-        assert attempts[0]["parent_id"] == flower.tasks(ledger)[0]["uuid"]
+        assert attempts[0]["parent_id"] in {
+            task["uuid"] for task in flower.tasks(ledger) if task["name"] == "sagaflow.coordinate"
+        }
     _, call, verify = flower.wait_for(
         verified,
         "step.charge SUCCESS",

@@ -250,6 +250,7 @@ def test_a_move_meant_for_a_compensation_does_not_fall_on_a_failed_hook(shop):
     ledger.script("apologise", BUSY, REFUSE)
     shop.start("parking.regretful", ledger)
     shop.wait(ledger)
+    shop.wait_for(ledger, lambda run: run.steps["apologise"].error, "the hook's backoff")
     let_pass(shop, ledger, hours=2)  # The hook fails last, so its dead letter is the newest.
     run = shop.wait_for(ledger, lambda run: len(run.dead_letters) == 2, "the hook to fail")
     assert run.resolve(applied=True, by="ana").wait(PATIENCE).state == "compensated"

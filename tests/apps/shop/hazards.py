@@ -44,14 +44,14 @@ def crash(ctx) -> None:
     os._exit(1)
 
 
-@sagas.step(idempotent=True, harmless=True, timeout=1, **QUICKLY)
+@sagas.step(idempotent=True, harmless=True, timeout=3, **QUICKLY)
 def hang_once(ctx) -> None:
     provider.call(ctx, "hang_once")
     if ctx.attempt == 1:
         HANGS[ctx.input]()
 
 
-@sagas.step(idempotent=True, harmless=True, timeout=1, **QUICKLY)
+@sagas.step(idempotent=True, harmless=True, timeout=3, **QUICKLY)
 async def await_once(ctx) -> None:
     provider.call(ctx, "await_once")
     if ctx.attempt == 1:

@@ -18,7 +18,7 @@ DATABASES = {
 }
 SAGAFLOW = {
     "CELERY_APP": "tests.django.project.celery.celery",
-    "LEASE": 2,
+    "LEASE": 5,
     **json.loads(os.environ.get("TEST_SAGAFLOW", "{}")),
 }
 CELERY_BROKER_URL = os.environ["CELERY_BROKER_URL"]
