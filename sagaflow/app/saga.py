@@ -87,7 +87,7 @@ class Saga(Generic[In]):
         if source is None:
             engine = self._app._engine
             source = source_of(engine, engine.database)
-        return envelope.run_id(self.name, source, event_id)
+        return envelope.run_id(self.name, source, check_id(event_id, "An event's id"))
 
     def _new_run(self, input: object, id: str | None) -> NewRun:
         id = str(uuid4()) if id is None else check_id(id)

@@ -62,6 +62,7 @@ class Action(Generic[In, Result]):
         self.rejected_on = self._options.rejected_on()
         self.queue = self._options.queue()
         self.verifier: Function | None = None
+        self.runs_with: Action[Any, Any] = self  # The action whose queue it takes.
 
     def verify(self, function: "Verifier[In, Result]") -> "Verifier[In, Result]":
         """Declares the function that asks the provider whether this action was applied."""
@@ -73,6 +74,10 @@ class Action(Generic[In, Result]):
             raise DefinitionError(f"{self}: it already has a verify. Keep one.")
         self.verifier = checked(function, f"The verify of {self.name!r}")
         return function
+
+    @property
+    def is_async(self) -> bool:
+        return any(map(inspect.iscoroutinefunction, (self.function, self.verifier)))
 
     def store(self, value: object, log: Log) -> str:
         """What the function returned, as the log keeps it. Raises `InvalidValue`."""
@@ -113,6 +118,7 @@ class Query(Action[Any, Any]):
         self.rejected_on = ()
         self.queue = step.queue
         self.verifier = None
+        self.runs_with = step
 
 
 class Condition(Query):

@@ -1,5 +1,6 @@
 """The function that lists the items of an `each`, and how its items are stored."""
 
+import inspect
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -39,6 +40,7 @@ class Over(Query):
 
         step = steps[0]
         super().__init__(name, list_items, step)
+        self._over = function
         # Without the list, none of the steps runs.
         self.terms = replace(self.terms, if_fails=most_cautious(s.terms.if_fails for s in steps))
         declared = result_type(function, f"The over= of each({step.name})")
@@ -47,6 +49,10 @@ class Over(Query):
         self._codec = Codec(
             item_type, "item", str(self), mentioned=[declared, *annotations], if_untyped=_ANNOTATE
         )
+
+    @property
+    def is_async(self) -> bool:
+        return inspect.iscoroutinefunction(self._over)
 
     def store(self, value: object, log: Log) -> str:
         items = _bounded(value)

@@ -9,6 +9,7 @@ from sagaflow.core.text import HIDDEN, printable
 
 _SHORTEST = 4  # Anything shorter turns up in every message by chance.
 _RECOGNISABLE = 16  # This much of a value's start is the value, cut short.
+_DATA_AS_KEY = re.compile(r"\d{4}|[^\w-]")  # An account or an address, and no field's name.
 
 
 class PrivateValues:
@@ -60,7 +61,8 @@ def _leaves(node: object) -> Iterator[str]:
     if isinstance(node, str):
         yield node
     elif isinstance(node, dict):
-        # Keys are field names, and "$" holds the name of a stored type.
+        yield from (key for key in node if _DATA_AS_KEY.search(key))
+        # "$" holds the name of a stored type.
         yield from _leaves([child for key, child in node.items() if key != "$"])
     elif isinstance(node, list):
         for child in node:

@@ -2,6 +2,8 @@
 
 import logging
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from sagaflow.core.context import Context
 from sagaflow.core.log import Log
@@ -11,8 +13,11 @@ from sagaflow.core.states import NO_ANSWER, Kind, Outcome
 from sagaflow.core.text import ErrorInfo, describe, printable
 from sagaflow.runtime.calls import call, timed_out
 from sagaflow.runtime.events.publishing import AttemptPublisher
+from sagaflow.runtime.timeouts import TimeLimit
 from sagaflow.runtime.tracing import in_attempt_span
 from sagaflow.runtime.turn import Claim, Turn
+from sagaflow.store import contention
+from sagaflow.store.database import lost_a_race
 from sagaflow.store.transactions import AtomicTransaction
 
 logger = logging.getLogger("sagaflow")
@@ -75,7 +80,11 @@ def _call(
     limit = attempt.deadline if transaction else min(attempt.lease_until, attempt.deadline)
     if attempt.outcome is not None or clock.latest() >= limit:
         return _TOO_LATE, None
-    return call(claim.action, attempt.kind, context, turn.loaded.log, interrupt=not turn.eager)
+    if turn.eager:  # The signals, threads and connections are the caller's.
+        time_limit = TimeLimit(context.time_left, interrupt=False)
+    else:
+        time_limit = TimeLimit(context.time_left, interrupt=True, prelude=engine.before_async)
+    return call(claim.action, attempt.kind, context, log, time_limit)
 
 
 def _call_outside(turn: Turn, claim: Claim) -> tuple[Report, BaseException | None]:
@@ -92,10 +101,7 @@ def _call_atomically(turn: Turn, claim: Claim) -> tuple[Report, BaseException | 
     deadline, clock = claim.attempt.deadline, turn.loaded.clock
     outcome: tuple[Report, BaseException | None] | None = None
     try:
-        with (
-            turn.engine.surround(),
-            turn.engine.atomic(max(deadline - clock.latest(), 0)) as transaction,
-        ):
+        with turn.engine.surround(), _transaction(turn, deadline) as transaction:
             outcome = _call(turn, claim, transaction)
             if outcome[0].outcome is Outcome.APPLIED:
                 if clock.earliest() > deadline:
@@ -108,6 +114,23 @@ def _call_atomically(turn: Turn, claim: Claim) -> tuple[Report, BaseException | 
             return outcome  # Only the tidying up failed.
         rejected = outcome is not None and isinstance(error, claim.action.rejected_on)
         return Report(Outcome.REJECTED if rejected else Outcome.ERROR, error=describe(error)), error
+
+
+@contextmanager
+def _transaction(turn: Turn, deadline: float) -> Iterator[AtomicTransaction]:
+    """One that the run's other actions cannot make fail by writing to its log."""
+    clock = turn.loaded.clock
+    while True:
+        with turn.engine.atomic(max(deadline - clock.latest(), 0)) as transaction:
+            try:
+                if turn.loaded.log.plan.overlaps:
+                    contention.keep_writable(transaction, turn.run_id)
+            except Exception as error:
+                if lost_a_race(error) and clock.latest() < deadline:
+                    continue
+                raise
+            yield transaction
+            return
 
 
 def _log_failure(log: Log, claim: Claim, report: Report, error: BaseException | None) -> None:

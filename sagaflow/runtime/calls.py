@@ -15,12 +15,11 @@ from sagaflow.runtime.timeouts import TimeLimit
 
 
 def call(
-    action: Action[Any, Any], kind: Kind, context: Context[Any], log: Log, *, interrupt: bool
+    action: Action[Any, Any], kind: Kind, context: Context[Any], log: Log, limit: TimeLimit
 ) -> tuple[Report, BaseException | None]:
     """Never raises: it returns the exception, if there was one, beside the report."""
     function = action.verifier if kind is Kind.VERIFY else action.function
     assert function is not None
-    limit = TimeLimit(context.time_left, interrupt=interrupt)
     value, error = None, None
     try:
         value = limit.call(partial(function, context))

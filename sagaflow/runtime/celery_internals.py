@@ -184,6 +184,10 @@ def index_in_pool() -> int | None:
     return getattr(billiard.current_process(), "index", None)
 
 
+def has_green_pool(worker: Any) -> bool:
+    return bool(worker.pool_cls.is_green)
+
+
 def pool_children(worker: Any) -> list[int]:
     return list(worker.pool.info.get("processes", ()))
 

@@ -7,7 +7,7 @@ from celery.exceptions import QueueNotFound
 from celery.utils.time import rate
 
 from sagaflow.core.catalog import Catalog
-from sagaflow.core.definitions import Action, Query
+from sagaflow.core.definitions import Action
 from sagaflow.core.errors import ConfigurationError
 from sagaflow.core.log import Log, Ref
 from sagaflow.core.plan import Plan, name_of
@@ -58,8 +58,7 @@ class Routes:
     def _of_action(self, action: Action[Any, Any]) -> Route:
         if action.name not in self._known:
             name = task_name(action.side, action.name)
-            # A `when` or an `over` runs where its step does.
-            owner = action.step if isinstance(action, Query) else action
+            owner = action.runs_with
             queue = self._queue_of(task_name(owner.side, owner.name), owner.queue)
             if queue == self._settings.alert_queue:
                 raise ConfigurationError(

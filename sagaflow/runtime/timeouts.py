@@ -11,6 +11,8 @@ from types import FrameType
 from sagaflow.core.annotations import is_awaitable
 from sagaflow.runtime import celery_internals, coroutines, watchdog
 
+Prelude = Callable[[], Awaitable[None]]
+
 _CANCEL_TIME = 0.4  # What a coroutine gets to unwind in before the signal comes.
 
 
@@ -21,9 +23,10 @@ class AttemptTimeout(BaseException):
 class TimeLimit:
     """For one call. `expired` stays true whatever the call does with the interruption."""
 
-    def __init__(self, seconds: float, *, interrupt: bool) -> None:
+    def __init__(self, seconds: float, *, interrupt: bool, prelude: Prelude | None = None) -> None:
         """Signals are for a worker's own processes, and only the main thread receives them."""
         self.expired = False
+        self._prelude = prelude
         self._deadline = monotonic() + seconds
         self._alarm = interrupt and threading.current_thread() is threading.main_thread()
 
@@ -68,6 +71,8 @@ class TimeLimit:
         limit = asyncio.timeout(self._left())
         try:
             async with limit:
+                if self._prelude:
+                    await self._prelude()
                 return await awaitable
         finally:
             self.expired |= limit.expired()

@@ -237,6 +237,8 @@ class Turn:
         if action is None:
             what = "step" if ref.side is Side.STEP else f"{ref.side} for"
             return f"its code has no {what} {name_of(ref.step)!r}"
+        if self.engine.on_greenlets and action.is_async:  # They would share one event loop.
+            return f"{action.name!r} is async, which its gevent or eventlet pool cannot run"
         codec = catalog.input_codec(log.saga, ref)
         if codec is None:
             return f"its code has no saga {log.saga!r}"

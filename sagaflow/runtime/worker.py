@@ -32,6 +32,7 @@ def add_worker_step(engine: Engine) -> None:
             celery_internals.guard_torn_down_redis_channel()
             celery_internals.note_task_events_on(COORDINATE)
             engine.routes.check()
+            engine.on_greenlets = celery_internals.has_green_pool(worker)
             _lift_host_limits(engine, worker)
             watchdog.watch(partial(celery_internals.pool_children, worker))
 

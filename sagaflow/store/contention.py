@@ -11,6 +11,10 @@ from sagaflow.store.transactions import OnConnection
 
 _TRIES_WITHOUT_THE_LOCK = 3
 _LOCK = "SELECT 1 FROM sagaflow.run WHERE id = %s FOR UPDATE"
+_LOCK_IF_STRICT = """
+SELECT 1 FROM sagaflow.run
+WHERE id = %s AND current_setting('transaction_isolation') <> 'read committed' FOR UPDATE
+"""
 # Frees the run if this process freezes.
 _TIMEOUT = "SELECT set_config('idle_in_transaction_session_timeout', '5s', true)"
 
@@ -21,6 +25,11 @@ def writer(executor: Executor, run_id: str, lost: int) -> AbstractContextManager
     Each loss leaves more news to read, so without the lock a slow writer might never catch up.
     """
     return nullcontext(executor) if lost < _TRIES_WITHOUT_THE_LOCK else _locking(executor, run_id)
+
+
+def keep_writable(transaction: Executor, run_id: str) -> None:
+    """Above READ COMMITTED, a transaction cannot save a run that another has saved meanwhile."""
+    transaction.scalar(_LOCK_IF_STRICT, (run_id,))
 
 
 @contextmanager

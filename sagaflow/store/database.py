@@ -1,9 +1,9 @@
 """sagaflow's own connections. They need no session state, so any pooler may sit in between."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, Protocol, cast
+from typing import Any, Protocol, TypeVar, cast
 
 import psycopg
 import sqlalchemy
@@ -16,6 +16,7 @@ from sagaflow.store.hot import Hot, HotConnection
 from sagaflow.store.per_process import PerProcess
 from sagaflow.store.pool import Pool
 
+T = TypeVar("T")
 Parameters = Sequence[object] | Mapping[str, object]
 
 # Without these a server that vanishes is waited for until the kernel gives up.
@@ -28,6 +29,7 @@ _CONNECTION_DEFAULTS = {
     "tcp_user_timeout": 25_000,
 }
 _SCHEMA_FAULTS = (errors.InvalidSchemaName, errors.UndefinedTable, errors.UndefinedFunction)
+_MOST_RACES = 20
 MIGRATE = "Run `sagaflow migrate`."
 
 
@@ -54,9 +56,9 @@ class Database:
         """Commits one statement. It must be safe to run twice: a dead connection is retried."""
         try:
             try:
-                return self._execute(sql, parameters)
+                return again_if_outraced(self._execute, sql, parameters)
             except _Disconnected:
-                return self._execute(sql, parameters)
+                return again_if_outraced(self._execute, sql, parameters)
         except (psycopg.Error, sqlalchemy.exc.SQLAlchemyError, _Disconnected) as error:
             raise translate(error) from None
 
@@ -101,8 +103,19 @@ class _Disconnected(Exception):
 
 def lost_a_race(error: Exception) -> bool:
     """A serialization failure or a deadlock, from any driver, under Django or SQLAlchemy."""
-    cause = error.__cause__
+    cause = error if isinstance(error, psycopg.Error) else error.__cause__
     return getattr(cause, "sqlstate", getattr(cause, "pgcode", None)) in ("40001", "40P01")
+
+
+def again_if_outraced(commit: Callable[..., T], *arguments: object) -> T:
+    """For a statement that commits by itself. Above READ COMMITTED, it can lose a race."""
+    for _ in range(_MOST_RACES):
+        try:
+            return commit(*arguments)
+        except Exception as error:
+            if not lost_a_race(error):
+                raise
+    return commit(*arguments)
 
 
 def translate(error: Exception) -> SagaflowError:

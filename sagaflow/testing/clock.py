@@ -34,12 +34,14 @@ class MovableClock:
         self.shift = 0.0
 
     @contextmanager
-    def installed(self) -> Iterator[None]:
+    def installed(self, *, remove: bool) -> Iterator[None]:
+        """Removing it waits for every transaction that has read it."""
         self._database.rows(_INSTALL)
         try:
             yield
         finally:
-            self._database.rows(_REMOVE)
+            if remove:
+                self._database.rows(_REMOVE)
 
     def now(self) -> float:
         return float(self._database.scalar("SELECT date_part('epoch', sagaflow.now())"))

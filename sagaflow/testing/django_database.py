@@ -9,7 +9,7 @@ from django.db.backends.base.creation import TEST_DATABASE_PREFIX
 from django.test.utils import _TestState
 
 from sagaflow.contrib.django import conf
-from sagaflow.contrib.django.connection_state import in_test_case
+from sagaflow.contrib.django.connection_state import in_test_case, will_roll_back
 from sagaflow.contrib.django.joining import ProjectDatabase
 from sagaflow.core.errors import ConfigurationError
 from sagaflow.store.database import Database, Parameters
@@ -37,6 +37,11 @@ class _InTestTransaction:
         with block:
             yield
             transaction.set_rollback(True, self._alias)
+
+
+def is_spoilt() -> bool:
+    connection = connections[conf.alias()]
+    return in_test_case(connection) and will_roll_back(connection)
 
 
 @contextmanager

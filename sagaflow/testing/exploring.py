@@ -146,9 +146,17 @@ class _Explorer:
 
     def _play(self, schedule: Schedule, advice: str) -> list[Visit]:
         kit, worker = self.kit, self.kit._worker
-        with self._checkpoint.restoring(), scene.playing(kit._clock) as played, _same_jitter():
+        # Under Flask, a new session: a start or a cancel would join one that has made a query.
+        afresh = self.saga._app._bound()._engine.surround
+        with (
+            self._checkpoint.restoring(),
+            scene.playing(kit._clock) as played,
+            _same_jitter(),
+            afresh(),
+        ):
             if self.reset:
-                self.reset()
+                with afresh():
+                    self.reset()
             run = self.saga.start(self.input, id=self.id)
             if run._log.attempts:
                 raise ConfigurationError(

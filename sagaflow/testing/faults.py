@@ -22,11 +22,12 @@ class Fault(StrEnum):
     LAPSED_WINDOW = "lapsed-window"
     DOWN = "down"
     NO_REPLIES = "no-replies"
+    OUTAGE = "outage"
     CANCEL = "cancel"
     NO_SIGNAL = "no-signal"
 
 
-LASTING = (Fault.DOWN, Fault.NO_REPLIES)  # They strike every later attempt too.
+LASTING = (Fault.DOWN, Fault.NO_REPLIES, Fault.OUTAGE)  # They strike every later attempt too.
 _WORDS = {
     Fault.REJECT: "{} is rejected",
     Fault.LOST_REPLY: "{} goes through, but its reply is lost",
@@ -40,6 +41,7 @@ _WORDS = {
     Fault.LAPSED_WINDOW: "the worker dies after it calls {}, and none is back within its window",
     Fault.DOWN: "no call of {} gets through, or gets a reply",
     Fault.NO_REPLIES: "every call of {} goes through, but no reply comes back",
+    Fault.OUTAGE: "no call of {}, or of its verify, gets through",
     Fault.CANCEL: "the run is cancelled during {}",
     Fault.NO_SIGNAL: "the signal {} never comes",
 }
@@ -86,7 +88,10 @@ def faults_of(action: Action[Any, Any], kind: Kind, *, calls_a_fake: bool) -> li
     if 0 < terms.window < math.inf:
         faults.append(Fault.LAPSED_WINDOW)
     if terms.window and (action.verifier or terms.safe_if_absent):
-        faults += LASTING  # One fault would be repeated away, and that code would never run.
+        # One fault would be repeated away, and that code would never run.
+        faults += (Fault.DOWN, Fault.NO_REPLIES)
+    if action.verifier and terms.safe_if_absent:  # Only then is it compensated in doubt.
+        faults.append(Fault.OUTAGE)
     return faults
 
 

@@ -23,6 +23,20 @@ def require_reach(engine: Engine, database: str) -> None:
     _require_flask_on(database)
 
 
+def explain_breakdown(action: str, error: Exception) -> Exception:
+    """For an attempt that could not be recorded."""
+    if uses_django():
+        from sagaflow.testing.django_database import is_spoilt
+
+        if is_spoilt():
+            return ConfigurationError(
+                f"{action} met a database error, which has spoilt the test's transaction. A worker "
+                "would have none open. Test it with django_db(transaction=True), or in a "
+                "TransactionTestCase."
+            )
+    return error
+
+
 def _require_flask_on(name: str) -> None:
     """Under Flask, atomic actions write through the app's own engine, which the kit cannot turn."""
     flask = sys.modules.get("flask")

@@ -23,6 +23,7 @@ from sagaflow.core.states import EventType, Kind, Outcome, StepState
 from sagaflow.runtime import attempts
 from sagaflow.runtime.calls import call
 from sagaflow.runtime.duties import BATCH
+from sagaflow.runtime.timeouts import TimeLimit
 from sagaflow.runtime.turn import Turn
 from sagaflow.store import leases, runs
 from sagaflow.store.database import Database
@@ -84,6 +85,8 @@ class Injector:
         self.visits.append(visit)
         if visit.fault in LASTING:
             self._lasting[site.name] = visit.fault
+        if visit.fault is Fault.OUTAGE:
+            self._lasting[f"{site.name}.verify"] = Fault.DOWN
         self._offer_cancel(visit, log)
         with ExitStack() as stack:
             stack.enter_context(
@@ -114,8 +117,10 @@ class Injector:
                 self._offer_cancel(visit, run._log)
                 if slot in self._signals and visit.fault is None:
                     payload = self._signals[slot]
+                    with run._app._engine.surround():
+                        payload = payload(run) if callable(payload) else payload
                     with suppress(SignalRefused):  # Another branch has begun the rollback.
-                        run.signal(slot, payload(run) if callable(payload) else payload)
+                        run.signal(slot, payload)
                 return True
         return False
 
@@ -136,8 +141,7 @@ class Injector:
         kind: Kind,
         context: Context[Any],
         log: Log,
-        *,
-        interrupt: bool,
+        limit: TimeLimit,
     ) -> Called:
         """Takes the place of `call`, which is where the engine enters the action's code."""
         fault, terms, attempt = visit.fault, action.terms, visit.attempt
@@ -146,13 +150,13 @@ class Injector:
         def raising(error: Exception) -> Called:
             stand_in = copy.copy(action)  # So that the engine says what the error means.
             stand_in.function = stand_in.verifier = partial(_raise, error)
-            return call(stand_in, kind, context, log, interrupt=interrupt)
+            return call(stand_in, kind, context, log, TimeLimit(context.time_left, interrupt=False))
 
         trap = Trap(_mishap(fault, action) if kind is Kind.CALL else None)
         called = None
-        if fault not in (Fault.REJECT, Fault.CRASH_BEFORE, Fault.DOWN):
+        if fault not in (Fault.REJECT, Fault.CRASH_BEFORE, Fault.DOWN, Fault.OUTAGE):
             token = scene.trap.set(trap)
-            called = call(action, kind, context, log, interrupt=interrupt)
+            called = call(action, kind, context, log, limit)
             scene.trap.reset(token)
             visit.report, visit.error = called
         visit.possible[:0] = faults_of(action, kind, calls_a_fake=trap.sprung)

@@ -37,7 +37,8 @@ class Kit:
             self._store = stack.enter_context(_database())
             self._clock = MovableClock(self._store.database)
             self._worker = Worker(self._store.database, self._clock)
-            stack.enter_context(self._clock.installed())
+            # Django keeps its database. Our own is dropped, with any session left open on it.
+            stack.enter_context(self._clock.installed(remove=uses_django()))
             stack.enter_context(scene.playing(self._clock))
             stack.enter_context(redirected(self._store.database, self._worker))
             stack.enter_context(patch.object(Kit, "_open", self))

@@ -18,6 +18,7 @@ from sagaflow.runtime.turn import Turn
 from sagaflow.store import leases, runs, wakes
 from sagaflow.store.database import Database
 from sagaflow.testing.clock import MovableClock
+from sagaflow.testing.frameworks import explain_breakdown
 
 if TYPE_CHECKING:
     from sagaflow.testing.injecting import Injector
@@ -56,12 +57,13 @@ class Worker:
     def attempt(self, turn: Turn) -> Report:
         """Takes the place of `run_attempt` in each action's task."""
         assert turn.claimed
+        name = name_of_attempt(turn.claimed.attempt)
         if not turn.claimed.attempt.terms.read_only:
-            self.calls.append(name_of_attempt(turn.claimed.attempt))
+            self.calls.append(name)
         try:
             return self.injector.attempt(turn) if self.injector else run_attempt(turn)
         except Exception as error:  # Not an action's, and Celery's tracer would only log it.
-            self._broken = error
+            self._broken = explain_breakdown(name, error)
             raise
 
     def run_due(self) -> float:

@@ -19,6 +19,8 @@ ADDRESS = "221B Baker Street, Marylebone, London"
         (ADDRESS, f"({ADDRESS[:20]}...) or {ADDRESS}", "([redacted]...) or [redacted]"),
         ("a\\b'\"c", repr("a\\b'\"c"), "'[redacted]'"),
         ("ship", "shipment failed: ship", "shipment failed: [redacted]"),
+        ({"cards": {"4242424242": 1}}, "input.cards.4242424242: no", "input.cards.[redacted]: no"),
+        ({"ada@example.com": 1}, "KeyError: 'ada@example.com'", "KeyError: '[redacted]'"),
         ({"amount": 500}, "HTTP 500 for amount", "HTTP 500 for amount"),
     ],
 )

@@ -107,3 +107,13 @@ def test_postgresql_restarts_in_mid_run(site, site_postgres, ledger):
     pause.release()
     assert site.wait(ledger).state == "completed"
     assert (site.journal(ledger), ledger.effects) == (["shipped"], ["pause", "ship"])
+
+
+def test_the_async_orm_gets_a_working_connection_after_a_restart(site, site_postgres):
+    def states():  # Enough to reach both of the worker's children.
+        ledgers = [site.provider.ledger() for _ in range(6)]
+        return {site.finish("async", ledger).state for ledger in ledgers}
+
+    assert states() == {"completed"}
+    site_postgres.restart()
+    assert states() == {"completed"}

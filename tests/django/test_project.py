@@ -61,6 +61,7 @@ def test_the_schemas_revision_has_a_django_migration():
 
 def test_the_command_and_a_post_migrate_outside_tests(project):
     project.manage("migrate")
+    assert project.query("SELECT saga FROM sagaflow.subscription") == [("hearing",)]
     settings = project.env.pop("DJANGO_SETTINGS_MODULE")
     started = project.manage("sagaflow", "start", "local", "--id=a/b", "--settings", settings)
     assert started == "a/b\n"

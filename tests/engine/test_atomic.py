@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from sagaflow.testing.processes import wait_until
-from tests.support.database import DEADLOCK, DROP_CONNECTION, failing_reports, query
+from tests.support.database import DEADLOCK, DROP_CONNECTION, failing_reports, set_isolation
 from tests.support.provider import FAIL_WITH_500, PATIENCE, REFUSE
 
 
@@ -72,8 +72,7 @@ def test_a_result_that_cannot_be_stored_undoes_the_write_and_fails_the_step(shop
 
 @pytest.mark.parametrize("isolation", ["repeatable read", "serializable"])
 def test_a_slow_action_commits_at_any_isolation_level(deploy, database_url, isolation):
-    [(name,)] = query(database_url, "SELECT current_database()")
-    query(database_url, f"ALTER DATABASE {name} SET default_transaction_isolation = '{isolation}'")
+    set_isolation(database_url, isolation)
     shop = deploy(lease=2)
     shop.worker()
     ledger = shop.ledger()
@@ -86,3 +85,14 @@ def test_a_slow_action_commits_at_any_isolation_level(deploy, database_url, isol
 
     assert shop.wait(ledger).state == "completed"
     assert shop.journal(ledger) == ["attempt 1"]
+
+
+@pytest.mark.parametrize("isolation", ["repeatable read", "serializable"])
+def test_actions_of_one_run_do_not_fail_each_other(deploy, database_url, isolation):
+    set_isolation(database_url, isolation)
+    shop = deploy()
+    shop.worker(concurrency=4)
+    ledger = shop.ledger()
+
+    assert shop.finish("stock.shelving", ledger).state == "completed"
+    assert sorted(shop.journal(ledger)) == sorted(f"shelf {item}" for item in range(12))

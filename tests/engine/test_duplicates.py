@@ -4,8 +4,11 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from sqlalchemy.orm import Session
 
 from sagaflow import RunConflict
+from sagaflow.testing.processes import wait_until
+from tests.support.database import make_engine, set_isolation
 from tests.support.provider import PATIENCE
 
 
@@ -65,3 +68,18 @@ def test_an_id_stays_bound_to_its_saga_and_input_after_the_run_has_ended(shop):
     with pytest.raises(RunConflict):
         shop.start("orders.checkout", ledger, {"sku": "a"})
     assert ledger.called == ["charge", "pack"]
+
+
+def test_a_start_that_loses_to_its_repeat_gets_the_run_at_any_isolation_level(deploy, database_url):
+    set_isolation(database_url, "serializable")
+    shop = deploy()
+    ledger = shop.ledger()
+    with ThreadPoolExecutor() as background, Session(make_engine(database_url)) as session:
+        shop.start("orders.pickup", ledger, session=session)
+        repeat = background.submit(shop.start, "orders.pickup", ledger)
+        blocked = "SELECT FROM pg_stat_activity WHERE wait_event_type = 'Lock' "
+        blocked += "AND datname = current_database()"
+        wait_until(lambda: shop.query(blocked), PATIENCE, "the repeat to wait")
+        session.commit()
+
+        assert repeat.result().id == ledger.run_id

@@ -89,3 +89,18 @@ def test_a_step_obeys_its_rate_limit(deploy):
     # Four seconds, less whatever held up the first call after it was let through.
     times = [ledger.effect("pack").at for ledger in ledgers]
     assert max(times) - min(times) > 2.5
+
+
+def test_gevent_runs_plain_actions_and_leaves_async_ones_to_another_worker(deploy):
+    shop = deploy(missing_step_after=1)
+    green = shop.worker(pool="gevent", concurrency=10)
+    check_runs_complete_and_roll_back(shop, count=6)
+    ledger = shop.ledger()
+
+    shop.start("orders.loyalty", ledger)
+
+    green.wait_for_output("'add_points' is async, which its gevent or eventlet pool cannot run")
+    other = shop.worker()
+    assert shop.wait(ledger).state == "completed"
+    first = ledger.calls("add_points")[0]
+    assert (first.worker, first.attempt) == (other.name, 1)

@@ -86,6 +86,8 @@ def test_mistakes_are_named(eager):
     ):
         with pytest.raises(InvalidValue, match=message):
             sagas.publish(*arguments, **options)
+    with pytest.raises(InvalidValue, match="must be a str"):
+        eager.app.booking.run_id_for(7)
     with pytest.raises(DefinitionError, match="cannot name an event"):
         sagas.saga("all", eager.app.book, on="#")
     assert "atomic=True" in eager.app.careless.start().wait(30).failure.reason
@@ -118,6 +120,15 @@ def test_an_invalid_event_waits_for_fixed_code_unless_it_was_closed(deploy):
     assert cli_json(service, "dlq", "list") == []
 
 
+def test_an_invalid_event_parks_on_the_queue_that_its_subscriber_is_routed_to(deploy):
+    service = deploy(APP, celery={"task_routes": {"sagaflow.step.book": {"queue": "books"}}})
+    service.worker(pool="solo", queues=["books"])
+
+    service.app.sagas.publish("paid", {"amount": "much"})
+
+    assert [letter["saga"] for letter in letters(service, 1)] == ["booking.event"]
+
+
 def test_old_code_keeps_events_for_a_subscription_that_it_lacks(deploy):
     service, new = deploy(APP), {"TEST_RELEASE": "new"}
     service.worker(pool="solo", env=new).stop()
@@ -127,7 +138,7 @@ def test_old_code_keeps_events_for_a_subscription_that_it_lacks(deploy):
     until(lambda: old.received().count("sagaflow.deliver_events") > 3, "it to be asked again")
     [finding] = cli_json(service, "check", "events", "--max-wait", "0s", code=1)["checks"]
     assert "sagaflow events unsubscribe audit paid" in finding["detail"]
-    service.worker(pool="solo", env=new)
+    service.worker(pool="solo", env=new).wait_for_sweeper()  # Which subscribes as it starts.
     settle(service)
     assert entries(service, "audit") == ["audit {'amount': 5}"]
 

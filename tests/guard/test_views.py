@@ -132,6 +132,13 @@ def test_a_failure_stores_nothing_and_rolls_back(service):
     assert service.effects() == ["book", "recovered"]
 
 
+def test_a_flask_view_cannot_commit_around_its_guard(postgres, tmp_path):
+    with running("flask", postgres.create_database(unique_name("around")), tmp_path) as service:
+        assert service.call(fault="second session").status_code == 500
+        assert service.call(fault="second session reads").status_code == 201
+        assert service.effects() == ["book"]
+
+
 def test_a_step_after_its_compensation_is_a_410(service):
     for _ in range(2):
         assert service.call("/cancellations", key="c", step="k").status_code == 204

@@ -1,11 +1,12 @@
 """Run by test_django.py, with the example shop's settings."""
 
+from contextlib import suppress
 from datetime import timedelta
 
 import psycopg
 import pytest
 from celery import Celery
-from django.db import connection, transaction
+from django.db import IntegrityError, connection, transaction
 from django.test import TestCase
 from shop.models import Product
 
@@ -75,3 +76,28 @@ def test_a_database_that_is_not_for_tests_is_refused(monkeypatch):
         patch.setitem(connection.settings_dict, "NAME", "shop")
         with pytest.raises(ConfigurationError, match="not its test database"):
             explore(buggy, check=lambda run: True)
+
+
+@pytest.mark.django_db
+def test_an_atomic_action_that_could_never_commit_is_found():
+    @sagas.step(atomic=True, harmless=True, attempts=1)
+    def add_orphan(ctx):
+        connection.cursor().execute("INSERT INTO child VALUES (7)")
+
+    connection.cursor().execute(
+        "CREATE TABLE parent (id int PRIMARY KEY);"
+        "CREATE TABLE child (parent int REFERENCES parent DEFERRABLE INITIALLY DEFERRED)"
+    )
+    with pytest.raises(ExplorationFailed, match="no fault at all"):
+        explore(sagas.saga("orphan", add_orphan), check=lambda run: True)
+
+
+@pytest.mark.django_db
+def test_an_action_that_spoils_the_tests_transaction_is_named():
+    @sagas.step(idempotent=True, harmless=True)
+    def add_once(ctx):
+        with suppress(IntegrityError):
+            Product.objects.create(sku="x", name="x", price=1, stock=0)
+
+    with pytest.raises(ConfigurationError, match=r"add_once .*transaction=True"):
+        explore(sagas.saga("once", add_once), check=lambda run: True)

@@ -110,8 +110,7 @@ def test_flask_onboarding(saga_kit, flask_app, monkeypatch):
 
     def check(run):
         made, removed, charged, refunded, emails = map(provider.count, kinds)
-        with app.app_context():
-            projects, accounts = Project.query.count(), Account.query.count()
+        projects, accounts = Project.query.count(), Account.query.count()
         assert_all_or_nothing(run, made - removed, charged - refunded, projects)
         assert emails <= 1
         assert accounts == (run.state != "compensated") or run.dead_letters
@@ -120,9 +119,9 @@ def test_flask_onboarding(saga_kit, flask_app, monkeypatch):
     app = flask_app(saga_kit.database_url)
     with app.app_context():
         db.create_all()
-        db.session.add(Account(id="a1", email="ada@example.com"))
+        db.session.add(account := Account(id="a1", email="ada@example.com"))
         db.session.commit()
-        sign_up = onboarding.SignUp("a1", "ada@example.com", "good")
+        sign_up = onboarding.SignUp(account.id, account.email, "good")  # Opens a transaction.
         assert explore(onboarding.onboard, sign_up, check=check).unreached == []
 
 

@@ -237,3 +237,13 @@ class TestFakeProvider:
             FakeProvider("charge").count("charges")
         with pytest.raises(AttributeError, match="no 'refund'"):
             FakeProvider("charge").refund()
+
+
+def test_a_session_left_open_does_not_keep_the_kit_from_closing(sagas):
+    with Kit() as kit:
+        forgotten = Session(kit.engine)
+        sagas.saga("nap", sleep(1)).start(session=forgotten)
+
+    forgotten.invalidate()
+    with pytest.raises(psycopg.OperationalError, match="does not exist"):
+        psycopg.connect(kit.database_url)

@@ -1,6 +1,9 @@
+import math
+
 import pytest
 
-from sagaflow.testing import ExplorationFailed, explore
+from sagaflow import Applied, NotApplied
+from sagaflow.testing import ExplorationFailed, FakeProvider, explore
 from tests.kit.trip import declare
 
 
@@ -51,3 +54,28 @@ def test_an_action_that_is_meant_to_fail_may(sagas, saga_kit):
     found = explore(trip.saga, check=trip.check, may_fail=[trip.cancel], replay=schedule)
 
     assert found.ends == {"parked": 1}
+
+
+@pytest.mark.parametrize("idempotent", [True, False])
+def test_a_verify_does_not_hide_a_compensation_that_is_not_safe_if_absent(sagas, idempotent):
+    gateway = FakeProvider("charge", "credit", window=math.inf)
+
+    @sagas.step(idempotent=idempotent)
+    def charge(ctx):
+        gateway.charge(idempotency_key=ctx.key)
+
+    @charge.verify
+    def find(ctx):
+        return Applied(None) if gateway.find("charge", ctx.key) else NotApplied()
+
+    @charge.compensation(idempotent=True, safe_if_absent=True)
+    def credit(ctx):
+        gateway.credit(idempotency_key=ctx.key)
+
+    with pytest.raises(ExplorationFailed) as caught:
+        explore(
+            sagas.saga("pay", charge),
+            check=lambda run: gateway.count("credit") <= gateway.count("charge"),
+        )
+
+    assert caught.value.schedule == "charge:outage"

@@ -90,3 +90,8 @@ def held_claims(database_url, action):
         holder.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [name])
         waiting = "SELECT FROM pg_stat_activity WHERE %s = ANY(pg_blocking_pids(pid))"
         yield lambda: bool(query(database_url, waiting, holder.info.backend_pid))
+
+
+def set_isolation(url, level):
+    [(name,)] = query(url, "SELECT current_database()")
+    query(url, f"ALTER DATABASE {name} SET default_transaction_isolation = '{level}'")

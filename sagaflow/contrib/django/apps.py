@@ -19,6 +19,7 @@ class SagaflowConfig(AppConfig):
     def ready(self) -> None:
         checks.register(check_project, "sagaflow")
         pre_migrate.connect(schema.upgrade, sender=self)
+        post_migrate.connect(schema.register_subscriptions, sender=self)
         post_migrate.connect(schema.erase_between_tests, sender=self)
         connection_created.connect(other_databases.watch)
         connection_created.connect(sagas._on_connection)

@@ -73,7 +73,8 @@ class _OrmTransaction:
             fetch(self._connection, forbid_commit(seconds))
 
     def scalar(self, sql: str, parameters: Sequence[object] = ()) -> Any:
-        return fetch(self._connection, sql, parameters)[0][0]
+        rows = fetch(self._connection, sql, parameters)
+        return rows[0][0] if rows else None
 
     def end_action(self) -> None:
         if self._confinement.refusal:
@@ -86,7 +87,9 @@ class _OrmTransaction:
             )
         if state.depth(self._connection) != self._depth + 1:
             raise NotAtomic("The action returned without leaving each atomic() that it entered.")
-        if not self._in_test:
+        if self._in_test:
+            self._connection.check_constraints()  # Foreign keys wait for a real commit.
+        else:
             fetch(self._connection, ALLOW_COMMIT)
 
     def commit(self) -> None:

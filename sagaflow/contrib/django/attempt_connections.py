@@ -7,6 +7,7 @@ connection would cost an attempt, and would leave an action that is not atomic i
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from asgiref.sync import sync_to_async
 from django.db import connections
 
 from sagaflow.contrib.django import connection_state as state
@@ -28,3 +29,10 @@ def working_connections() -> Iterator[None]:
             unfinished = state.in_mid_query(connection) or state.in_transaction(connection)
             if unfinished and connection.alias not in callers:
                 state.discard(connection)
+
+
+@sync_to_async
+def working_async_connections() -> None:
+    """The async ORM has a thread and connections of its own, which Celery never closes."""
+    with working_connections():
+        pass

@@ -9,7 +9,10 @@ from django.db import connections
 
 from sagaflow.contrib.django import conf
 from sagaflow.contrib.django.atomic import atomic_transaction
-from sagaflow.contrib.django.attempt_connections import working_connections
+from sagaflow.contrib.django.attempt_connections import (
+    working_async_connections,
+    working_connections,
+)
 from sagaflow.contrib.django.connection_state import on_event_loop
 from sagaflow.contrib.django.joining import JoinedConnection, ProjectDatabase, joined_connection
 from sagaflow.core.catalog import Catalog
@@ -75,4 +78,5 @@ class DjangoEngine(Engine):
         self.leases = PerProcess(partial(LeaseKeeper, self._renewals, settings.lease))
         self.atomic = partial(atomic_transaction, alias)
         self.surround = working_connections
+        self.before_async = working_async_connections
         self._configured_by = (alias, arguments)

@@ -8,7 +8,7 @@ from django.db import InterfaceError, OperationalError, connections
 from sagaflow.contrib.django import connection_state as state
 from sagaflow.contrib.django import other_databases
 from sagaflow.contrib.django.connection_state import Connection
-from sagaflow.store.database import Database, Parameters, translate
+from sagaflow.store.database import Database, Parameters, again_if_outraced, translate
 
 
 def fetch(connection: Connection, sql: str, parameters: Parameters = ()) -> list[tuple[Any, ...]]:
@@ -69,11 +69,11 @@ def _fetch_again_if_dropped(
     borrowed = connection.connection is None and connection.settings_dict["OPTIONS"].get("pool")
     try:
         try:
-            return fetch(connection, sql, parameters)
+            return again_if_outraced(fetch, connection, sql, parameters)
         except (OperationalError, InterfaceError):
             if not state.discard_if_dead(connection):
                 raise
-            return fetch(connection, sql, parameters)
+            return again_if_outraced(fetch, connection, sql, parameters)
     except (OperationalError, InterfaceError) as error:
         raise translate(error) from None
     finally:

@@ -7,7 +7,7 @@ from typing import TextIO
 from django.core.management import CommandError
 from django.db import connections
 
-from sagaflow.contrib.django import conf
+from sagaflow.contrib.django import conf, sagas
 from sagaflow.contrib.django.joining import JoinedConnection
 from sagaflow.core.errors import SagaflowError
 from sagaflow.store import schema
@@ -28,16 +28,31 @@ def upgrade(using: str, verbosity: int, stdout: TextIO = sys.stdout, **_: object
         stdout.write(f"Upgraded the sagaflow schema to {schema.REVISION}.\n")
 
 
+def register_subscriptions(using: str, **details: object) -> None:
+    """As `sagaflow migrate` does, so that events are kept before the first new worker starts."""
+    migrating = "plan" in details and _holds_the_log(using)
+    if migrating and sagas._catalog.subscriptions and not _in_a_test_run():
+        try:
+            sagas.migrate()
+        except SagaflowError as error:
+            raise CommandError(f"The event subscriptions could not be recorded. {error}") from error
+        finally:
+            sagas.close()
+
+
 def erase_between_tests(using: str, **details: object) -> None:
     """A TransactionTestCase's flush knows only Django's tables, and the next test reuses ids.
 
     A flush sends post_migrate without a plan. So do data migrations that want their permissions
     early, which is why this must never act outside a test run.
     """
-    utilities = sys.modules.get("django.test.utils")
-    testing = utilities is not None and hasattr(utilities._TestState, "saved_data")
-    if testing and "plan" not in details and _holds_the_log(using):
+    if _in_a_test_run() and "plan" not in details and _holds_the_log(using):
         erase_runs(JoinedConnection(using, eager=False))
+
+
+def _in_a_test_run() -> bool:
+    utilities = sys.modules.get("django.test.utils")
+    return utilities is not None and hasattr(utilities._TestState, "saved_data")
 
 
 def _holds_the_log(alias: str) -> bool:

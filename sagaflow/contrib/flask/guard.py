@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session, scoped_session
 from werkzeug import Response
 from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
 
+from sagaflow.contrib.flask import sole_commit
 from sagaflow.core.errors import DefinitionError, SagaflowError
 from sagaflow.guard.exchange import Caller, Exchange, Unstored
 from sagaflow.guard.requests import FORM_TYPES, Form, Request
@@ -61,7 +62,8 @@ class _FlaskExchange(Exchange[Response]):
         savepoint = _ViewSavepoint(self._session)
         response = None
         try:
-            response = _respond(view)
+            with sole_commit.only_on(self._session.connection()):
+                response = _respond(view)
             return response
         finally:
             savepoint.end(keep=response is not None and response.status_code < 400)

@@ -55,7 +55,9 @@ def subscribe(
         "attempts": 3,
         "queue": saga.plan.queues.get(saga.plan.first_step),
     }
-    catalog.add_saga(_holder(saga), Step(receive, options, catalog.add_action))
+    step: Step[Any, None] = Step(receive, options, catalog.add_action)
+    step.runs_with = catalog.step(saga.plan.first_step) or step
+    catalog.add_saga(_holder(saga), step)
     catalog.subscriptions[saga.name] = event
 
 

@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from sqlalchemy import text
 
+from sagaflow import each
 from tests.apps.shop.app import QUICKLY, provider, sagas
 from tests.support.host import write_journal
 
@@ -35,6 +36,13 @@ def count_stock(ctx):
     return object()
 
 
+@sagas.step(atomic=True, irreversible=True, attempts=1)
+def shelve(ctx) -> None:
+    write_journal(ctx, f"shelf {ctx.item}")
+    ctx.db.execute(text("SELECT pg_sleep(0.05)"))  # Long enough for the items to overlap.
+
+
+shelving = sagas.saga("shelving", each(shelve, over=lambda ctx: range(12), concurrency=4))
 stock_take = sagas.saga("stock_take", take_stock)
 early_commit = sagas.saga("early_commit", commit_early)
 stock_count = sagas.saga("stock_count", count_stock)

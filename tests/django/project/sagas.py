@@ -101,7 +101,7 @@ MISBEHAVIOURS = {
 }
 
 
-@sagas.step(atomic=True, harmless=True, timeout=1, backoff=0.01)
+@sagas.step(atomic=True, harmless=True, timeout=3, backoff=0.01)
 def slow_atomic(ctx):
     write(ctx, "atomic")
     if ctx.attempt == 1:
@@ -109,7 +109,7 @@ def slow_atomic(ctx):
             sql("SELECT pg_sleep(600)")
 
 
-@sagas.step(idempotent=True, harmless=True, timeout=1, settle=0, backoff=0.01)
+@sagas.step(idempotent=True, harmless=True, timeout=3, settle=0, backoff=0.01)
 def slow_ordinary(ctx):
     if ctx.attempt == 1:
         sql("SELECT pg_sleep(600)")
@@ -150,12 +150,24 @@ def second_backend(ctx) -> int:
     return sql("SELECT pg_backend_pid()")
 
 
+@sagas.step(idempotent=False, irreversible=True)
+async def write_async(ctx):
+    await Entry.objects.acreate(run_id=ctx.run_id, text="async")
+
+
+@sagas.step(idempotent=True, harmless=True)
+def hear(ctx):
+    pass
+
+
+sagas.saga("hearing", hear, on="order.placed")
 SAGAS = {
     name: sagas.saga(name, steps)
     for name, steps in {
         "checkout": reserve | charge,
         "local": reserve | misbehave,
         "atomic": misbehave,
+        "async": write_async,
         "approval": reserve | wait_for("approved", timeout=600),
         "slow": slow_atomic | slow_ordinary,
         "queries": reserve | each(note_backend, over=entries),

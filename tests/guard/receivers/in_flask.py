@@ -45,6 +45,13 @@ def create_app(database_url):
                 return iter([b"a"])
             case "huge":
                 return b"x" * (2 << 20)
+            case "second session":
+                with app.app_context():
+                    db.session.add(Effect(what="escaped"))
+                    db.session.commit()
+            case "second session reads":
+                with app.app_context():
+                    db.session.scalar(db.select(Effect))
             case "sql":
                 db.session.execute(text(request.headers["X-Sql"]))
             case "swallow" | "recover" as fault:
