@@ -96,3 +96,4 @@ def test_actions_of_one_run_do_not_fail_each_other(deploy, database_url, isolati
 
     assert shop.finish("stock.shelving", ledger).state == "completed"
     assert sorted(shop.journal(ledger)) == sorted(f"shelf {item}" for item in range(12))
+    assert shop.outcomes(ledger, "shelve").count("error") <= 2  # A sweep may still get in the way.

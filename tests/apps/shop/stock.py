@@ -36,7 +36,7 @@ def count_stock(ctx):
     return object()
 
 
-@sagas.step(atomic=True, irreversible=True, attempts=1)
+@sagas.step(atomic=True, irreversible=True, **QUICKLY)
 def shelve(ctx) -> None:
     write_journal(ctx, f"shelf {ctx.item}")
     ctx.db.execute(text("SELECT pg_sleep(0.05)"))  # Long enough for the items to overlap.
