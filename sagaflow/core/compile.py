@@ -44,7 +44,9 @@ class Compiler:
                     "irreversible=True or harmless=True."
                 )
         hooks = self._hook(on_rollback, "on_rollback"), self._hook(on_compensated, "on_compensated")
-        return Plan(nodes, {step.name: step.queue for step in self.steps if step.queue}, *hooks)
+        queues = {step.name: step.queue for step in self.steps}
+        queues |= {names[0]: steps[0].queue for _, steps, names in self.eaches}
+        return Plan(nodes, {name: queue for name, queue in queues.items() if queue}, *hooks)
 
     def _hook(self, flow: object, option: str) -> tuple[str, ...]:
         if flow is None:

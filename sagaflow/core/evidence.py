@@ -162,8 +162,8 @@ class Evidence:
     def attempts_remain(self) -> bool:
         calls = self.round()
         rejected = any(call.outcome is Outcome.REJECTED for call in calls)
-        uncalled = sum(1 for call in calls if call.outcome is Outcome.NOT_STARTED)
-        used = len(calls) - min(uncalled, _FREE_FALSE_STARTS)
+        blameless = sum(1 for call in calls if call.outcome is Outcome.NOT_STARTED or call.outraced)
+        used = len(calls) - min(blameless, _FREE_FALSE_STARTS)
         return not rejected and used < self._strictest(calls).attempts
 
     def last_words(self) -> str:

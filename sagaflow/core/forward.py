@@ -27,6 +27,8 @@ def next_action(run: Situation, slot: str) -> Evidence | None:
     when = run.evidence(Ref(slot, Side.CONDITION))
     if answer := when.answer():
         return step if answer.result == "true" else None
+    if when.calls and step.action is None:
+        return when
     return when if when.action or when.running or when.given_up() else step
 
 

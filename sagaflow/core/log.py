@@ -11,7 +11,16 @@ from typing import Any, NamedTuple
 
 from sagaflow.core.plan import Plan
 from sagaflow.core.private_values import PrivateValues
-from sagaflow.core.states import NO_ANSWER, EventType, Kind, Outcome, Reason, RunState, Side
+from sagaflow.core.states import (
+    NO_ANSWER,
+    OUTRACED,
+    EventType,
+    Kind,
+    Outcome,
+    Reason,
+    RunState,
+    Side,
+)
 from sagaflow.core.terms import Terms
 from sagaflow.core.text import ErrorInfo
 
@@ -56,6 +65,11 @@ class Attempt:
     @property
     def deadline(self) -> float:
         return self.started_at + self.terms.timeout
+
+    @property
+    def outraced(self) -> bool:
+        error = self.error
+        return self.outcome is Outcome.TRY_AGAIN and error is not None and error.type == OUTRACED
 
     @property
     def over_at(self) -> float:
@@ -141,6 +155,7 @@ class Log:
     parsed: dict[str, list[object]] = field(default_factory=dict)
     listed: Counter[str] = field(default_factory=Counter)
     troubled: set[Ref] = field(default_factory=set)  # Those with an attempt that gave no answer.
+    contended: bool = False  # One of its attempts was outraced.
     private: PrivateValues = field(default_factory=PrivateValues)
     _saved_memo: dict[object, Any] = field(default_factory=dict)
     _unreported: dict[int, Attempt] = field(default_factory=dict)
@@ -194,6 +209,8 @@ class Log:
             self.private.add(attempt.result)
         elif attempt.outcome in NO_ANSWER:
             self.troubled.add(attempt.ref)
+        elif attempt.error and attempt.outraced:
+            self.contended = True
         if attempt.ref.side is Side.STEP or attempt.lost_at is not None:
             self.memo.pop(ROLLBACK_PLACE, None)
 

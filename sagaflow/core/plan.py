@@ -75,11 +75,6 @@ class Plan:
         return {_name(node): scope for node, scope in _walk(self.nodes)}
 
     @cached_property
-    def overlaps(self) -> bool:
-        """Whether two of a run's actions can be under way at once."""
-        return bool(self.on_rollback) or _overlaps(self.nodes)
-
-    @cached_property
     def first_step(self) -> str:
         return next((name for name in self.steps if name not in self.pauses), self.steps[0])
 
@@ -122,14 +117,6 @@ def _walk(
         yield node, scope
         if isinstance(node, EachNode):
             yield from _walk(node.body, (*scope, node.over))
-
-
-def _overlaps(nodes: Nodes) -> bool:
-    return any(
-        isinstance(node, ParallelNode)
-        or (isinstance(node, EachNode) and (node.concurrency > 1 or _overlaps(node.body)))
-        for node in nodes
-    )
 
 
 def _dump(nodes: Nodes) -> list[object]:

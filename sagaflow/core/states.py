@@ -59,6 +59,8 @@ class Outcome(_Word):
 
 
 NO_ANSWER = frozenset({Outcome.ERROR, Outcome.TIMEOUT, Outcome.LOST})
+# The error's type when an atomic attempt could not commit because the run's log had moved on.
+OUTRACED = "Outraced"
 
 
 class Cause(_Word):

@@ -9,7 +9,7 @@ from sagaflow.core.context import Context
 from sagaflow.core.log import Log
 from sagaflow.core.redaction import public_error
 from sagaflow.core.reports import Report
-from sagaflow.core.states import NO_ANSWER, Kind, Outcome
+from sagaflow.core.states import NO_ANSWER, OUTRACED, Kind, Outcome
 from sagaflow.core.text import ErrorInfo, describe, printable
 from sagaflow.runtime.calls import call, timed_out
 from sagaflow.runtime.events.publishing import AttemptPublisher
@@ -26,6 +26,9 @@ _STOPS = (SystemExit, KeyboardInterrupt)
 _TOO_LATE = Report(
     Outcome.NOT_STARTED,
     error=ErrorInfo("LeaseLapsed", "the worker was held up between its claim and its call"),
+)
+_OUTRACED = Report(
+    Outcome.TRY_AGAIN, error=ErrorInfo(OUTRACED, "another transaction came first at its commit")
 )
 
 
@@ -83,7 +86,7 @@ def _call(
     if turn.eager:  # The signals, threads and connections are the caller's.
         time_limit = TimeLimit(context.time_left, interrupt=False)
     else:
-        time_limit = TimeLimit(context.time_left, interrupt=True, prelude=engine.before_async)
+        time_limit = TimeLimit(context.time_left, interrupt=True, before_async=engine.before_async)
     return call(claim.action, attempt.kind, context, log, time_limit)
 
 
@@ -112,18 +115,20 @@ def _call_atomically(turn: Turn, claim: Claim) -> tuple[Report, BaseException | 
     except Exception as error:
         if outcome and (outcome[0].outcome is not Outcome.APPLIED or turn.claimed is not claim):
             return outcome  # Only the tidying up failed.
+        if outcome and lost_a_race(error):
+            return _OUTRACED, None
         rejected = outcome is not None and isinstance(error, claim.action.rejected_on)
         return Report(Outcome.REJECTED if rejected else Outcome.ERROR, error=describe(error)), error
 
 
 @contextmanager
 def _transaction(turn: Turn, deadline: float) -> Iterator[AtomicTransaction]:
-    """One that the run's other actions cannot make fail by writing to its log."""
+    """Once an attempt has been outraced, the run's other writers wait for this one."""
     clock = turn.loaded.clock
     while True:
         with turn.engine.atomic(max(deadline - clock.latest(), 0)) as transaction:
             try:
-                if turn.loaded.log.plan.overlaps:
+                if turn.loaded.log.contended:
                     contention.keep_writable(transaction, turn.run_id)
             except Exception as error:
                 if lost_a_race(error) and clock.latest() < deadline:

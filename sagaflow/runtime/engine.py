@@ -17,7 +17,6 @@ from sagaflow.runtime.publisher import COORDINATE, DELIVER, Message, Publisher
 from sagaflow.runtime.recent_logs import RecentLogs
 from sagaflow.runtime.routes import Routes
 from sagaflow.runtime.schedule import schedule
-from sagaflow.runtime.timeouts import Prelude
 from sagaflow.settings import Settings
 from sagaflow.store import contention, runs
 from sagaflow.store.database import Database
@@ -44,7 +43,7 @@ class Engine:
         )
         # What a framework puts around each attempt: its call, and an atomic one's commit.
         self.surround: Callable[[], AbstractContextManager[object]] = nullcontext
-        self.before_async: Prelude | None = None  # What it has awaited before an async action.
+        self.before_async: Callable[[], None] | None = None
         self.on_greenlets = False
         self.recent_logs = RecentLogs()
         self._checked: set[object] = set()

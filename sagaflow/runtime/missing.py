@@ -3,13 +3,28 @@
 from sagaflow.core.letters import add_alert
 from sagaflow.core.log import Event, Log, Ref
 from sagaflow.core.states import EventType
+from sagaflow.runtime.routes import Route
+
+
+def offer(log: Log, ref: Ref, guess: Route, here: str) -> tuple[float, list[Route]]:
+    """When and where, for a worker that was woken only to find an action that it lacks."""
+    if guess.queue == here:
+        return 0, [guess]
+    if guess.queue not in log.wakes or EventType.STEP_MISSING in _since_last_attempt(log, ref):
+        # The sender may have known better than our guess, or have woken us for something else.
+        return 0, [Route(here), guess]
+    # After an attempt, its own worker has set that wake by a backoff that we do not know.
+    return log.wakes[guess.queue].due_at if log.attempts_of(ref) else 0, [guess]
+
+
+def others_wakes(log: Log, here: str) -> list[tuple[float, Route]]:
+    """Such a worker must leave them as they are: any of them may be for that action."""
+    return [(wake.due_at, Route(queue)) for queue, wake in log.wakes.items() if queue != here]
 
 
 def postpone(log: Log, ref: Ref, why: str, now: float, alert_after: float) -> float:
     """Uses no attempt, and alerts once if nobody takes it. Returns when to offer it again."""
-    attempts = log.attempts_of(ref)
-    since = attempts[-1].seq if attempts else 0
-    seen = {event.type: event for event in log.events_of(ref) if event.seq > since}
+    seen = _since_last_attempt(log, ref)
     first = seen.get(EventType.STEP_MISSING)
     if first is None:
         first = Event(EventType.STEP_MISSING, ref, {"note": why})
@@ -19,3 +34,9 @@ def postpone(log: Log, ref: Ref, why: str, now: float, alert_after: float) -> fl
         log.add_event(Event(EventType.NO_WORKER, ref), now)
         add_alert(log, "step.missing", ref.step, "missing", f"no worker can go on: {why}")
     return now + min(max(waited / 4, 0.5), 15)
+
+
+def _since_last_attempt(log: Log, ref: Ref) -> dict[EventType, Event]:
+    attempts = log.attempts_of(ref)
+    since = attempts[-1].seq if attempts else 0
+    return {event.type: event for event in log.events_of(ref) if event.seq > since}

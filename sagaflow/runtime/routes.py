@@ -44,10 +44,13 @@ class Routes:
         return Route(plan.queues.get(name) or self._queue_of(task_name(Side.STEP, name)))
 
     def of_work(self, log: Log, work: Work) -> Route:
+        tried = log.attempts_of(work.ref)
+        if tried and self._catalog.action(work.ref) is None:
+            return Route(tried[-1].queue)
         if work.kind is not None:
             return self.of(log.plan, work.ref)
         # Any worker can end a pause or pass a lock. To go on after settling takes the action.
-        return Route(self.of(log.plan, work.ref).queue if work.ref in log.attempts else log.queue)
+        return Route(self.of(log.plan, work.ref).queue if tried else log.queue)
 
     def check(self) -> None:
         """Finds a routing mistake now, and not between an effect and its report."""

@@ -11,8 +11,6 @@ from types import FrameType
 from sagaflow.core.annotations import is_awaitable
 from sagaflow.runtime import celery_internals, coroutines, watchdog
 
-Prelude = Callable[[], Awaitable[None]]
-
 _CANCEL_TIME = 0.4  # What a coroutine gets to unwind in before the signal comes.
 
 
@@ -23,10 +21,12 @@ class AttemptTimeout(BaseException):
 class TimeLimit:
     """For one call. `expired` stays true whatever the call does with the interruption."""
 
-    def __init__(self, seconds: float, *, interrupt: bool, prelude: Prelude | None = None) -> None:
+    def __init__(
+        self, seconds: float, *, interrupt: bool, before_async: Callable[[], None] | None = None
+    ) -> None:
         """Signals are for a worker's own processes, and only the main thread receives them."""
         self.expired = False
-        self._prelude = prelude
+        self._before_async = before_async
         self._deadline = monotonic() + seconds
         self._alarm = interrupt and threading.current_thread() is threading.main_thread()
 
@@ -63,6 +63,8 @@ class TimeLimit:
     def _finish(self, value: object) -> object:
         if not is_awaitable(value):
             return value
+        if self._before_async:
+            self._before_async()
         if self._alarm:
             signal.setitimer(signal.ITIMER_REAL, self._left() + _CANCEL_TIME)
         return coroutines.run(self._within_time(value))
@@ -71,8 +73,6 @@ class TimeLimit:
         limit = asyncio.timeout(self._left())
         try:
             async with limit:
-                if self._prelude:
-                    await self._prelude()
                 return await awaitable
         finally:
             self.expired |= limit.expired()

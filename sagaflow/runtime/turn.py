@@ -19,8 +19,8 @@ from sagaflow.core.results import item_of
 from sagaflow.core.states import NO_ANSWER, RunState, Side
 from sagaflow.core.text import printable
 from sagaflow.core.verdict import Work
+from sagaflow.runtime import missing
 from sagaflow.runtime.engine import Engine, log_alerts
-from sagaflow.runtime.missing import postpone
 from sagaflow.runtime.publisher import COORDINATE, Message
 from sagaflow.runtime.routes import Route
 from sagaflow.runtime.schedule import schedule
@@ -183,22 +183,19 @@ class Turn:
         no_news = first and not log.changed
         claimed, rest = None, []
         for work in decision.work:
-            at, route = work.at, engine.routes.of_work(log, work)
+            at, routes = work.at, [engine.routes.of_work(log, work)]
             if work.kind is not None and at <= now and claimed is None:
-                action = engine.catalog.action(work.ref)
-                if action is None and no_news and route.queue != self._message.queue:
-                    tried = log.attempts_of(work.ref)
-                    if route.queue not in log.wakes:
-                        route = Route(self._message.queue)  # The sender knew better than our guess.
-                    elif tried and tried[-1].queue == route.queue:
-                        at = log.wakes[route.queue].due_at  # Its own worker knows its backoff.
-                if self._may_take(route, first=first):
+                if no_news and engine.catalog.action(work.ref) is None:
+                    at, routes = missing.offer(log, work.ref, routes[0], self._message.queue)
+                    rest += missing.others_wakes(log, self._message.queue)
+                if self._may_take(routes[0], first=first):
                     taken = self._claim(log, work, now)
                     if isinstance(taken, Claim):
                         claimed = taken
                         continue
-                    at = postpone(log, work.ref, taken, now, engine.settings.missing_step_after)
-            rest.append((at, route))
+                    patience = engine.settings.missing_step_after
+                    at = missing.postpone(log, work.ref, taken, now, patience)
+            rest += [(at, route) for route in routes]
         consumed = self._message.queue if first else None
         publish = engine.publisher.get().available and not self.eager
         messages = schedule(log, rest, now, consumed=consumed, publish=publish)

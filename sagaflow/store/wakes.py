@@ -28,6 +28,7 @@ WHERE ctid = ANY (ARRAY(
 """
 
 # The pause after a probe's arrival lets the runs of the messages just ahead of it be claimed.
+# While a transaction holds a run, its worker is waiting, and each repeat would tie up another.
 _RELEASE_LOST = """
 UPDATE sagaflow.wake SET sent_at = NULL
 WHERE (run_id, queue) IN (
@@ -38,6 +39,7 @@ WHERE (run_id, queue) IN (
         FOR UPDATE SKIP LOCKED
     ) lost
     WHERE p.arrived_at < (SELECT sagaflow.now()) - interval '1.25 s'
+    AND EXISTS (SELECT FROM sagaflow.run WHERE id = lost.run_id FOR SHARE SKIP LOCKED)
 )
 RETURNING run_id, queue
 """

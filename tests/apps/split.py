@@ -23,19 +23,34 @@ def step(name, queue, **options):
     return sagas.step(name=name, queue=queue, **options)(calling(name))
 
 
+def undecided(ctx):
+    provider.call(ctx, "when")
+
+
 if part != "mail":
     charge = step("charge", "pay", idempotent=False)
     charge.compensation(name="refund", queue="pay", idempotent=False)(calling("refund"))
     book = step("book", "pay", idempotent=True, harmless=True, **AN_HOUR)
+    tip = step("tip", "pay", idempotent=True, harmless=True, when=undecided, **AN_HOUR)
+    reserve = step("reserve", "pay", idempotent=False)
+    reserve.compensation(name="release", queue="stock", idempotent=True, **AN_HOUR)(
+        calling("release")
+    )
 
 if part != "pay":
     email = step("email", "mail", idempotent=False, harmless=True)
     ship = step("ship", "mail", idempotent=False, irreversible=True, settle=3, backoff=0)
     tell = step("tell", "mail", idempotent=True, harmless=True, backoff=1)
     ask = step("ask", "mail", idempotent=True, harmless=True, **AN_HOUR)
+    thank = step("thank", "mail", idempotent=True, harmless=True, when=undecided, **AN_HOUR)
+    wrap = step("wrap", "mail", idempotent=False, settle=3)
+    wrap.compensation(name="unwrap", queue="mail", idempotent=True)(calling("unwrap"))
 
 if part is None:
     mailing = sagas.saga("mailing", charge | email)
     shipping = sagas.saga("shipping", charge | ship)
     booking = sagas.saga("booking", charge | book, on_rollback=tell)
     both = sagas.saga("both", parallel(book, ask))
+    perhaps = sagas.saga("perhaps", parallel(tip, thank))
+    wrapping = sagas.saga("wrapping", charge | wrap)
+    reserving = sagas.saga("reserving", reserve | email)

@@ -96,4 +96,20 @@ def test_actions_of_one_run_do_not_fail_each_other(deploy, database_url, isolati
 
     assert shop.finish("stock.shelving", ledger).state == "completed"
     assert sorted(shop.journal(ledger)) == sorted(f"shelf {item}" for item in range(12))
-    assert shop.outcomes(ledger, "shelve").count("error") <= 2  # A sweep may still get in the way.
+    assert len(shop.outcomes(ledger, "shelve")) <= 12 + 6  # Only the first few are outraced.
+
+
+def test_a_signal_during_an_action_costs_it_no_attempt(deploy, database_url):
+    set_isolation(database_url, "repeatable read")
+    shop = deploy()
+    shop.worker()
+    ledger = shop.ledger()
+    hold = ledger.hold("pause")
+    run = shop.start("stock.prepayment", ledger)
+    hold.wait()
+
+    run.signal("paid")
+    hold.release()
+
+    assert shop.wait(ledger).state == "completed"
+    assert shop.journal(ledger) == ["invoiced"]

@@ -5,12 +5,14 @@ import pytest
 from sagaflow.testing.processes import wait_until
 from tests.support.provider import APPLY_THEN_500, BUSY, FAIL_WITH_500, PATIENCE, REFUSE
 
+IN_BACKOFF = "SELECT queue FROM sagaflow.wake WHERE due_at > now() + interval '30 min'"
+
 
 @pytest.fixture
 def split(deploy):
     shop = deploy("tests.apps.split")
-    for part in ("pay", "mail"):
-        shop.worker(env={"TEST_PART": part}, queues=[part], pool="solo", wait=False)
+    for part, queues in {"pay": ["pay", "stock"], "mail": ["mail"]}.items():
+        shop.worker(env={"TEST_PART": part}, queues=queues, pool="solo", wait=False)
     return shop
 
 
@@ -44,13 +46,39 @@ def test_a_hook_runs_while_the_run_is_parked_on_another_queue(split):
     assert split.alerts(ledger) == ["dead_letter.opened"]
 
 
-def test_branches_in_backoff_are_not_passed_to_and_fro(split):
+def test_a_rollback_that_goes_on_by_the_clock_alone_finds_its_queue(split):
     ledger = split.ledger()
-    ledger.script("book", BUSY)
-    ledger.script("ask", BUSY)
+    ledger.script("wrap", FAIL_WITH_500)
+    split.finish("wrapping", ledger, 1).cancel()
 
-    split.start("both", ledger, 1)
+    run = split.wait(ledger).resolve(applied=False)
 
-    later = "SELECT FROM sagaflow.wake WHERE due_at > now() + interval '30 min'"
-    wait_until(lambda: len(split.query(later)) == 2, PATIENCE, "both queues to come to rest")
-    assert sorted(ledger.called) == ["ask", "book"]
+    assert run.wait(PATIENCE).state == "compensated"
+    assert ledger.effects == ["charge", "refund"]
+
+
+@pytest.mark.parametrize(
+    ("saga", "called"), [("both", ["ask", "book"]), ("perhaps", ["when", "when"])]
+)
+def test_branches_in_backoff_are_not_passed_to_and_fro(split, saga, called):
+    ledger = split.ledger()
+    for operation in called:
+        ledger.script(operation, BUSY)
+
+    split.start(saga, ledger, 1)
+
+    wait_until(lambda: len(split.query(IN_BACKOFF)) == 2, PATIENCE, "both queues to come to rest")
+    assert sorted(ledger.called) == called
+
+
+def test_a_stray_message_leaves_another_queues_wake_alone(split):
+    ledger = split.ledger()
+    ledger.script("email", REFUSE)
+    ledger.script("release", BUSY)
+    split.start("reserving", ledger, 1)
+    wait_until(lambda: split.query(IN_BACKOFF), PATIENCE, "the compensation's backoff")
+
+    stray = split.wake(ledger, "mail")
+
+    split.workers[1].wait_for_output(f"[{stray.id}] succeeded")
+    assert split.query("SELECT queue FROM sagaflow.wake") == split.query(IN_BACKOFF) == [("stock",)]

@@ -4,6 +4,7 @@ import os
 import signal
 from contextlib import closing
 
+import psycopg
 import pytest
 
 from sagaflow.store import wakes
@@ -56,3 +57,21 @@ def test_due_runs_are_woken_oldest_first(database_url):
         woken = [int(run_id) for run_id, _ in wakes.take_due(database, 150)]
 
     assert woken == list(range(200, 50, -1))
+
+
+def test_a_wake_up_is_not_taken_for_lost_while_a_transaction_holds_its_run(deploy):
+    shop = deploy()
+    held, free = shop.ledger(), shop.ledger()
+    for ledger in (held, free):
+        shop.start("orders.pickup", ledger)
+    shop.query(
+        "INSERT INTO sagaflow.probe (queue, sent_at, drained_to, arrived_at) "
+        "VALUES ('celery', now(), now(), now() - interval '5 s')"
+    )
+    database = shop.app.sagas._engine.database
+
+    with psycopg.connect(shop.database_url) as caller:
+        caller.execute("UPDATE sagaflow.run SET stuck = stuck WHERE id = %s", [held.run_id])
+        assert wakes.release_lost(database, 10) == [(free.run_id, "celery")]
+
+    assert wakes.release_lost(database, 10) == [(held.run_id, "celery")]

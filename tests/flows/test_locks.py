@@ -1,8 +1,11 @@
 from concurrent.futures import ThreadPoolExecutor
 
+import psycopg
 from sqlalchemy.orm import Session
 
-from tests.support.database import make_engine, unique_name
+from sagaflow.testing.processes import wait_until
+from tests.flows.conftest import FLOWS
+from tests.support.database import make_engine, set_isolation, unique_name
 from tests.support.provider import APPLY_THEN_500, PATIENCE
 
 
@@ -76,3 +79,27 @@ def test_start_many_lines_up_in_the_order_given(flows):
     assert runs[-1].wait(PATIENCE).state == "completed"
     moments = [ledger.effect("charge").at for ledger in ledgers]
     assert moments == sorted(moments)
+
+
+def test_a_run_that_leaves_sees_the_one_that_has_just_come(deploy, database_url):
+    set_isolation(database_url, "repeatable read")
+    flows = deploy(FLOWS)
+    flows.worker()
+    leaving, coming = flows.ledger(), flows.ledger()
+    pack = leaving.hold("pack")
+    flows.start("withdrawal", leaving, "ada")
+    pack.wait()
+
+    def wait_until_asking(count):
+        asking = "SELECT FROM pg_stat_activity WHERE wait_event = 'advisory' "
+        asking += "AND datname = current_database()"
+        wait_until(lambda: len(flows.query(asking)) == count, PATIENCE, "a call of pass_lock")
+
+    with psycopg.connect(database_url) as slow:  # Both take their snapshots, and then wait.
+        slow.execute("SELECT pg_advisory_xact_lock(hashtext('sagaflow.lock'), hashtext('ada'))")
+        pack.release()
+        wait_until_asking(1)
+        flows.start("withdrawal", coming, "ada")
+        wait_until_asking(2)
+
+    assert flows.wait(coming).state == "completed"

@@ -113,7 +113,7 @@ class Deployment:
 
     def wake(self, ledger, queue="celery"):
         """Deliver one more wake-up for the run."""
-        self.app.celery.send_task("sagaflow.coordinate", [ledger.run_id, queue], queue=queue)
+        return self.app.celery.send_task("sagaflow.coordinate", [ledger.run_id, queue], queue=queue)
 
     def drain(self):
         """Wait until the workers have dealt with what is on the default queue now."""

@@ -7,7 +7,7 @@ connection would cost an attempt, and would leave an action that is not atomic i
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from asgiref.sync import sync_to_async
+from asgiref.sync import SyncToAsync
 from django.db import connections
 
 from sagaflow.contrib.django import connection_state as state
@@ -31,8 +31,14 @@ def working_connections() -> Iterator[None]:
                 state.discard(connection)
 
 
-@sync_to_async
 def working_async_connections() -> None:
-    """The async ORM has a thread and connections of its own, which Celery never closes."""
+    """The async ORM has a thread and connections of its own, which Celery never closes.
+
+    The check goes ahead of the action's queries. It is not awaited, since that thread may be busy.
+    """
+    SyncToAsync.single_thread_executor.submit(_check)
+
+
+def _check() -> None:
     with working_connections():
         pass

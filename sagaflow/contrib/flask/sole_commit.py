@@ -25,7 +25,7 @@ def only_on(connection: Connection) -> Iterator[None]:
 
 def _refuse(connection: Connection) -> None:
     guards = _guards.get()
-    if guards is not None and guards is not connection and guards.engine is connection.engine:
+    if guards and guards is not connection and guards.engine.pool is connection.engine.pool:
         connection.connection.rollback()  # SQLAlchemy takes the transaction for ended.
         raise SagaflowError(
             "A guarded view tried to commit on a second connection, so a retry would repeat that "

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from sqlalchemy import text
 
-from sagaflow import each
+from sagaflow import each, wait_for
 from tests.apps.shop.app import QUICKLY, provider, sagas
 from tests.support.host import write_journal
 
@@ -36,12 +36,19 @@ def count_stock(ctx):
     return object()
 
 
-@sagas.step(atomic=True, irreversible=True, **QUICKLY)
+@sagas.step(atomic=True, irreversible=True, attempts=3, **QUICKLY)
 def shelve(ctx) -> None:
     write_journal(ctx, f"shelf {ctx.item}")
     ctx.db.execute(text("SELECT pg_sleep(0.05)"))  # Long enough for the items to overlap.
 
 
+@sagas.step(atomic=True, harmless=True, attempts=1, **QUICKLY)
+def request_payment(ctx) -> None:
+    write_journal(ctx, "invoiced")
+    provider.call(ctx, "pause")
+
+
+prepayment = sagas.saga("prepayment", request_payment | wait_for("paid", timeout=600))
 shelving = sagas.saga("shelving", each(shelve, over=lambda ctx: range(12), concurrency=4))
 stock_take = sagas.saga("stock_take", take_stock)
 early_commit = sagas.saga("early_commit", commit_early)

@@ -257,6 +257,11 @@ BEGIN
     PERFORM pg_advisory_xact_lock(hashtext('sagaflow.lock'), hashtext(_key));
     SELECT state IN ('completed', 'compensated', 'closed') INTO _ended
     FROM sagaflow.run WHERE id = _run_id;
+    -- Above this level our snapshot is older than that lock. Writing the holder's row makes one of
+    -- two calls fail and start afresh, or a run could leave without seeing the one that waits.
+    IF current_setting('transaction_isolation') <> 'read committed' THEN
+        UPDATE sagaflow.lock SET held = true WHERE key = _key AND held;
+    END IF;
     IF _ended THEN
         DELETE FROM sagaflow.lock WHERE run_id = _run_id;
         IF FOUND THEN
