@@ -47,17 +47,18 @@ _KAFKA_OURS = (
 def _to_seconds(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("it must be a duration, such as 90s, 45m or 30d")
-    if isinstance(value, str) and value.strip()[-1:].isalpha():
+    if isinstance(value, str) and value[-1:].isalpha():
         value = read_duration(value)
     return value.total_seconds() if isinstance(value, timedelta) else value
 
 
-def _strip(value: object) -> object:
-    return value.strip() if isinstance(value, str) else value
-
-
-def _none_if_blank(value: object) -> object:
-    return (value.strip() or None) if isinstance(value, str) else value
+def _as_meant(value: object) -> object:
+    """`docker run --env-file` passes a file's quotes and carriage returns on."""
+    if not isinstance(value, str):
+        return value
+    text = value.strip()
+    quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "\"'"
+    return text[1:-1].strip() if quoted else text
 
 
 def _retention(value: object) -> object:
@@ -66,7 +67,7 @@ def _retention(value: object) -> object:
         value = str(value)
     if not isinstance(value, str):
         return value
-    return None if value.strip().lower() in ("", "off", "never") else read_duration(value)
+    return None if value.lower() in ("off", "never") else read_duration(value)
 
 
 def _check_http_url(url: SecretStr) -> SecretStr:
@@ -149,12 +150,10 @@ Seconds = Annotated[
 ]
 Url = Annotated[SecretStr, AfterValidator(_check_http_url)]
 SigningSecret = Annotated[SecretStr, AfterValidator(_check_secret)]
-_Blank = BeforeValidator(_none_if_blank)
-EventName = Annotated[str, AfterValidator(_check_event_name), BeforeValidator(_strip)]
+EventName = Annotated[str, AfterValidator(_check_event_name)]
 KafkaConfig = Annotated[
     dict[str, str | bool | int | float], AfterValidator(_check_kafka), BeforeValidator(_read_json)
 ]
-Switch = Annotated[bool, BeforeValidator(_strip)]
 
 
 class SettingArguments(TypedDict, total=False):
@@ -180,32 +179,33 @@ class SettingArguments(TypedDict, total=False):
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
-        env_prefix="SAGAFLOW_", env_ignore_empty=True, frozen=True, hide_input_in_errors=True
+        env_prefix="SAGAFLOW_", frozen=True, hide_input_in_errors=True
     )
 
     database_url: SecretStr
-    inline: Switch = True
+    inline: bool = True
     lease: Annotated[Seconds, Field(ge=0.5)] = 8
-    sweeper: Switch = True
+    sweeper: bool = True
     pool_size: Annotated[int, Field(ge=1)] = 10
     missing_step_after: Seconds = 60
     stuck_after: Seconds = 45 * 60
     retention: Annotated[Seconds | None, BeforeValidator(_retention)] = None
-    alert_webhook_url: Annotated[Url | None, _Blank] = None
-    alert_webhook_secret: Annotated[SigningSecret | None, _Blank] = None
-    alert_slack_url: Annotated[Url | None, _Blank] = None
-    alert_pagerduty_key: Annotated[SecretStr | None, _Blank] = None
-    alert_pagerduty_url: Annotated[Url, BeforeValidator(_strip)] = SecretStr(
-        "https://events.pagerduty.com/v2/enqueue"
-    )
-    alert_queue: Annotated[str | None, _Blank] = None
+    alert_webhook_url: Url | None = None
+    alert_webhook_secret: SigningSecret | None = None
+    alert_slack_url: Url | None = None
+    alert_pagerduty_key: SecretStr | None = None
+    alert_pagerduty_url: Url = SecretStr("https://events.pagerduty.com/v2/enqueue")
+    alert_queue: str | None = None
     alert_timeout: Annotated[Seconds, Field(le=300)] = 10
-    event_url: Annotated[Annotated[SecretStr, AfterValidator(_check_event_url)] | None, _Blank] = (
-        None
-    )
-    event_source: Annotated[EventName | None, _Blank] = None
+    event_url: Annotated[SecretStr, AfterValidator(_check_event_url)] | None = None
+    event_source: EventName | None = None
     event_exchange: EventName = "sagaflow.events"
     event_kafka: Annotated[KafkaConfig, NoDecode, Field(repr=False)] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _blank_is_unset(cls, given: dict[str, object]) -> dict[str, object]:
+        return {name: meant for name, value in given.items() if (meant := _as_meant(value)) != ""}
 
     @model_validator(mode="after")
     def _events_have_a_source(self) -> Self:

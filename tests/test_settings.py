@@ -62,3 +62,17 @@ def test_missing_and_unknown_settings_are_named(monkeypatch):
         load_settings()
     with pytest.raises(ConfigurationError, match="no setting leese"):
         load_settings(database_url=URL, leese=3)
+
+
+@pytest.mark.parametrize("saved", ['"{}"', "'{}'", " {}\r", '"{}"\r'])
+def test_variables_as_an_env_file_leaves_them(monkeypatch, saved):
+    given = {"DATABASE_URL": URL, "ALERT_QUEUE": "alerts", "SWEEPER": "false", "LEASE": "9s"}
+    blank = ("STUCK_AFTER", "INLINE", "ALERT_PAGERDUTY_URL", "EVENT_KAFKA", "RETENTION")
+    for name, value in (given | dict.fromkeys(blank, "")).items():
+        monkeypatch.setenv(f"SAGAFLOW_{name}", saved.format(value))
+
+    settings = load_settings()
+
+    assert settings.database_url.get_secret_value() == URL
+    assert (settings.alert_queue, settings.sweeper, settings.lease) == ("alerts", False, 9)
+    assert (settings.stuck_after, settings.inline, settings.event_kafka) == (2700, True, {})
