@@ -61,8 +61,8 @@ def _listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         return socket.create_server((host, port), family=family)
-    except OSError as error:
+    except (OSError, UnicodeError) as error:
+        reason = getattr(error, "strerror", "that is no host name")
         raise click.ClickException(
-            f"Cannot listen on {host!r}, port {port}: {error.strerror}. "
-            "Choose another --host or --port."
+            f"Cannot listen on {host!r}, port {port}: {reason}. Choose another --host or --port."
         ) from None

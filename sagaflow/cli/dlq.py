@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 from rich.console import Console
+from rich.padding import Padding
 from rich.progress import track
 
 from sagaflow.cli import render
@@ -16,6 +17,7 @@ from sagaflow.operations.dead_letters import retry_all
 from sagaflow.store import queries
 
 _REFUSALS_SHOWN = 10
+_WIDE_ENOUGH_FOR_A_TABLE = 150
 
 
 @click.group()
@@ -35,6 +37,10 @@ def _filters(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
+def _say_none(filters: dict[str, Any]) -> None:
+    click.echo("No open dead letters" + (" match." if any(filters.values()) else "."))
+
+
 @dlq.command("list")
 @_filters
 @json_option
@@ -44,11 +50,17 @@ def list_letters(as_json: bool, **filters: Any) -> None:
     if as_json:
         render.print_json(letters)
     elif not letters:
-        click.echo("No open dead letters" + (" match." if any(filters.values()) else "."))
+        _say_none(filters)
+    elif (console := render.console()).width < _WIDE_ENOUGH_FOR_A_TABLE:
+        for d in letters:
+            console.print(render.text(d.run_id), style="bold", soft_wrap=True)
+            about = f"{d.action}, {d.reason}, opened {d.opened_at:%Y-%m-%d %H:%M:%S} UTC"
+            for line in (about, d.detail):
+                console.print(Padding.indent(render.text(line), 2))
     else:
         rows = ((d.run_id, d.action, d.reason, d.opened_at, d.detail) for d in letters)
         headers = ("Run", "Action", "Reason", "Opened (UTC)", "Detail")
-        render.console().print(render.table(headers, rows))
+        console.print(render.table(headers, rows))
 
 
 @dlq.command()
@@ -74,6 +86,9 @@ def retry(dry_run: bool, note: str | None, as_json: bool, **filters: Any) -> Non
     left = [{"run_id": run_id, "reason": refusal} for run_id, refusal in outcomes if refusal]
     if as_json:
         render.print_json({"dry_run": dry_run, "retried": retried, "left": left})
+        return
+    if not letters:
+        _say_none(filters)
         return
     verb = "Would retry" if dry_run else "Retried"
     click.echo(f"{verb} {len(retried)}. Left {len(left)}, where a retry is not safe.")

@@ -67,9 +67,10 @@ def metrics(port: int | None, host: str, as_json: bool) -> None:
     if port is not None:
         try:
             server, thread = start_http_server(port, host, registry)
-        except OSError as error:
+        except (OSError, UnicodeError) as error:
+            reason = getattr(error, "strerror", "that is no host name")
             raise click.ClickException(
-                f"Cannot listen on {host} port {port}: {error.strerror}. Choose another."
+                f"Cannot listen on {host} port {port}: {reason}. Choose another."
             ) from None
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:

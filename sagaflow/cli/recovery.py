@@ -82,7 +82,10 @@ def resolve(
     after = run._move(Request(move, note=note, result=value, new_key=new_key, seen=seen))
     _say("Resolved.", after)
     if not_applied and (wait := settles_in(run._log, run._app._catalog, run._now)):
-        click.echo(f"A slow call could still be applied, so the run waits {span(wait)} first.")
+        click.echo(
+            f"A slow call could still be applied, so the run waits {span(wait)} first. "
+            "If it shows up by then, resolve it again with --applied."
+        )
 
 
 @_move

@@ -26,6 +26,7 @@ _COLOURS = {
     "bold red": "parked dead_letter",
     "dim": "attempt verify pending skipped started",
 }
+_UUID_LENGTH = 36
 _STYLES = {word: style for style, words in _COLOURS.items() for word in words.split()}
 
 
@@ -46,6 +47,10 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     grid = Table(*columns, box=None, pad_edge=False, show_header=any(headers))
     for row in rows:
         grid.add_row(*(cell if isinstance(cell, Text) else text(cell) for cell in row))
+    for column in grid.columns:
+        if column.header in ("Run", "Key"):  # Unfolded, so that a UUID can be copied.
+            longest = max((len(str(cell)) for cell in column.cells), default=0)
+            column.no_wrap = longest <= _UUID_LENGTH
     return grid
 
 

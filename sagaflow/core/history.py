@@ -72,8 +72,10 @@ def _entries(log: Log) -> Iterator[tuple[float, Entry]]:
     if log.state in FINAL:
         timed.append(Entry(moment(log.updated_at), None, log.state, f"{log.saga} {log.state}"))
     yield from numbered
+    later, before = sorted(numbered, key=lambda each: each[1].at, reverse=True), 0.0
     for entry in sorted(timed, key=lambda entry: entry.at):
-        before = max((seq for seq, other in numbered if other.at <= entry.at), default=0)
+        while later and later[-1][1].at <= entry.at:
+            before = max(before, later.pop()[0])
         yield before + 0.5, entry
 
 

@@ -7,9 +7,11 @@ from sagaflow.core.catalog import Catalog
 from sagaflow.core.commands import command
 from sagaflow.core.evidence import Evidence
 from sagaflow.core.log import Letter, Log, Ref
+from sagaflow.core.plan import name_of
 from sagaflow.core.standing import Standing, standing
 from sagaflow.core.states import FINAL, EventType, Reason, RunState, Side
 from sagaflow.core.text import span
+from sagaflow.core.verdict import Verdict, judge
 
 
 class Move(StrEnum):
@@ -46,6 +48,34 @@ def target(log: Log) -> Ref | None:
     return letter.ref if letter else None
 
 
+def retractable(log: Log, catalog: Catalog, now: float) -> Ref | None:
+    """The action that was declared not applied, while the run waits for it to settle."""
+    rulings = (e for e in reversed(log.events) if e.type is EventType.RESOLVE_NOT_APPLIED)
+    ruling = next(rulings, None)
+    if ruling is None or ruling.ref is None or log.state is RunState.CLOSED:
+        return None
+    action = Evidence(log, ruling.ref, catalog.action(ruling.ref), now)
+    waits = not action.success() and now < action.settles_at(ruling.seq)
+    return ruling.ref if waits else None
+
+
+def stopped_alike(log: Log, catalog: Catalog, now: float, ref: Ref) -> list[Ref]:
+    """The other items on which this action has run out of attempts, where a retry is safe."""
+    name = name_of(ref.step)
+    others = (
+        Evidence(log, other, catalog.action(other), now)
+        for other in log.attempts
+        if other != ref and other.side is ref.side and name_of(other.step) == name
+    )
+    rolling_back = log.first(EventType.ROLLBACK)  # Which has no more use for a step that failed.
+    stopped = (Verdict.IN_DOUBT,) if rolling_back else (Verdict.IN_DOUBT, Verdict.FAILED)
+    return [
+        each.ref
+        for each in others
+        if not each.given_up() and judge(each) in stopped and _Guard(each, catalog).retry()[0]
+    ]
+
+
 def letters_version(log: Log) -> int | None:
     """Rises whenever a dead letter is opened or resolved. None while none is open."""
     still_open = len(log.open_letters())
@@ -65,6 +95,9 @@ def advise(log: Log, catalog: Catalog, now: float) -> list[Advice]:
         why = f"The run is {log.state}, not parked."
         verdicts = {**dict.fromkeys(Move, (False, why)), Move.CLOSE: _close(log, now, why)}
         needs_result = False
+        if ruled := retractable(log, catalog, now):
+            guard = _Guard(Evidence(log, ruled, catalog.action(ruled), now), catalog)
+            verdicts[Move.APPLIED], needs_result = guard.applied(), guard.needs_result()
     else:
         guard = _Guard(Evidence(log, ref, catalog.action(ref), now), catalog)
         verdicts = {
@@ -197,7 +230,12 @@ class _Guard:
         if self.success:
             return False, f"{self.name} was applied: the log holds its answer."
         wait = self.evidence.settles_at() - self.evidence.now
-        when = f" It could still be applied for {span(wait)}; the run waits." if wait > 0 else ""
+        when = (
+            f" It could still be applied for {span(wait)}, unseen by a look now. The run waits "
+            "that long, and does not look again: you are safest if you look after it."
+            if wait > 0
+            else ""
+        )
         then = (
             "the rollback goes on"
             if self.rolling_back and self.is_step and self.parked

@@ -38,7 +38,7 @@ def read_duration(text: str) -> timedelta:
 
 def read_json(text: str) -> Any:
     try:
-        return json.loads(text, parse_float=_number)
+        return json.loads(text.removeprefix("\ufeff"), parse_float=_number)
     except RecursionError:
         raise InvalidValue("The JSON is nested too deep.") from None
     except (ValueError, ArithmeticError) as error:

@@ -12,7 +12,15 @@ from sagaflow.core.errors import InvalidValue, Refused
 from sagaflow.core.evidence import Evidence
 from sagaflow.core.letters import resolve_letter
 from sagaflow.core.log import Event, Log, Ref
-from sagaflow.core.moves import Move, advise, letters_version, side_letters, target
+from sagaflow.core.moves import (
+    Move,
+    advise,
+    letters_version,
+    retractable,
+    side_letters,
+    stopped_alike,
+    target,
+)
 from sagaflow.core.states import EventType, Reason, RunState, Side
 from sagaflow.core.text import brief
 from sagaflow.runtime.engine import Engine
@@ -67,6 +75,8 @@ def apply(log: Log, catalog: Catalog, now: float, request: Request) -> None:
     """Records the move in a log in memory."""
     _guard(log, catalog, now, request)
     move, ref = request.move, target(log)
+    if move is Move.APPLIED:
+        ref = ref or retractable(log, catalog, now)
     data = signature(request.by, request.note)
     if move is Move.APPLIED and ref:
         data["result"] = _stored_result(catalog, ref, request.result)
@@ -75,6 +85,9 @@ def apply(log: Log, catalog: Catalog, now: float, request: Request) -> None:
     aside = side_letters(log) if move is Move.CLOSE else []
     log.add_event(Event(_EVENTS[move], aside[0].ref if aside else ref, data), now)
 
+    if move is Move.RETRY and ref:  # Or one outage would park the run once for each item.
+        for other in stopped_alike(log, catalog, now, ref):
+            log.add_event(Event(EventType.RETRY, other, data), now)
     if move is Move.COMPENSATE and ref and not log.first(EventType.ROLLBACK):
         step = Evidence(log, ref, catalog.action(ref), now)
         log.add_event(rollback(cause_of(step), step.last_words(), ref), now)

@@ -70,8 +70,8 @@ def _blocks(book: Runbook) -> Iterator[str]:
     yield (
         "A worker that was given up for lost can still report a success. If its effect may then "
         "stand, or stand twice, a dead letter says so, even after the run has ended. Put it "
-        "right at the provider, then run `sagaflow close RUN`. That would also end a parked run, "
-        "so recover such a run first."
+        "right at the provider, then run `sagaflow close RUN`. That resolves this dead letter "
+        "alone: a parked run stays parked."
     )
 
 

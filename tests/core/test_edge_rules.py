@@ -1,5 +1,6 @@
 """Single rules, played by hand on a log in memory."""
 
+from datetime import timedelta
 from functools import partial
 
 import pytest
@@ -195,3 +196,17 @@ def test_a_wide_each_is_not_walked_once_for_every_item(play, monkeypatch, first)
 
     assert len(decision.work) == (0 if first == "step" else size)
     assert len(visits) < 10 * size
+
+
+def test_one_retry_takes_up_every_item_that_an_outage_stopped_if_that_is_safe(play):
+    options = {"idempotent": timedelta(hours=1), "attempts": 1}
+    play.start(each(play.step("wire", **options), over=nothing, concurrency=3))
+    listing = play.claim()
+    stored = play.catalog.action(listing.ref).store(range(3), play.log)
+    play.report(listing, Report(Outcome.APPLIED, stored))
+    *recent, too_old = (play.claim() for _ in range(3))
+    too_old.started_at -= 3600
+    for attempt in (*recent, too_old):
+        play.report(attempt, ERROR)
+
+    assert [work.ref for work in play.move(Move.RETRY).work] == [one.ref for one in recent]

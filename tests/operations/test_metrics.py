@@ -124,6 +124,7 @@ def test_the_command_serves_on_loopback(deploy, tmp_path):
             connection.request("GET", "/metrics")
             assert b"sagaflow_up 1.0" in connection.getresponse().read()
         assert "Cannot listen" in cli(shop, "metrics", "--port", port).output
+        assert "no host name" in cli(shop, "metrics", "--port=0", "--host=127.0.0..1").output
         server.signal(signal.SIGTERM)
         assert server.wait(PATIENCE) == 0
 

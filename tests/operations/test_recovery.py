@@ -124,6 +124,18 @@ def test_not_applied_waits_until_the_action_has_settled(shop, new_key):
     assert ledger.effects == ["pay_slowly"]
 
 
+def test_not_applied_can_be_taken_back_until_the_action_has_settled(shop):
+    ledger = shop.ledger()
+    ledger.script("ship", APPLY_THEN_500)
+    waiting = shop.finish("orders.checkout", ledger).resolve(applied=False)
+    assert safe_moves(waiting) == ["resolve --applied"]
+
+    run = waiting.resolve(applied=True, result="label-1").wait(PATIENCE)
+
+    assert (run.state, safe_moves(run)) == ("completed", [])
+    assert ledger.called == ["charge", "ship"]
+
+
 def test_verify_asks_again_and_goes_on_from_the_answer(shop):
     ledger, run = park_while_search_is_down(shop)
 

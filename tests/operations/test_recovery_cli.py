@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+import uuid
 from pathlib import Path
 
 import pytest
@@ -205,7 +206,7 @@ def test_dlq_retry_takes_the_safe_ones_and_counts_the_rest(deploy):
         return command_line(shop, "dlq", *arguments).stdout
 
     assert dlq("retry", "--dry-run").startswith("Would retry 4. Left 2")
-    assert dlq("retry", "--older-than", "1h").startswith("Retried 0. Left 0")
+    assert dlq("retry", "--older-than", "1h") == "No open dead letters match.\n"
     assert len(json.loads(dlq("list", "--json"))) == 6
     assert len(json.loads(dlq("list", "--json", "--reason", "failed"))) == 3
     assert dlq("retry", "--action", "send_invoice").startswith("Retried 3. Left 0")
@@ -216,3 +217,23 @@ def test_dlq_retry_takes_the_safe_ones_and_counts_the_rest(deploy):
     assert {shop.wait(ledger).state for ledger in (*invoices, fresh)} == {"completed"}
     assert fresh.effects == stale.called == ["charge", "post_parcel"]
     assert payout.called == ["charge", "pay_out"]
+
+
+@pytest.mark.parametrize("command", [("dlq", "list"), ("list",), ("show",)])
+def test_ids_and_keys_can_be_copied_from_a_narrow_terminal(deploy, command):
+    shop = deploy(celery={"task_always_eager": True})
+    ledger, run = park(shop, "payout", "pay_out", APPLY_THEN_500, id=str(uuid.uuid4()))
+    wanted = ledger.calls("pay_out")[0].key if command == ("show",) else run.id
+    arguments = (*command, run.id) if command == ("show",) else command
+
+    shown = command_line(shop, *arguments, env={"TTY_COMPATIBLE": "1", "COLUMNS": "70"}).output
+
+    assert wanted in shown.partition("Safe moves")[0]
+
+
+def test_a_result_saved_with_a_byte_order_mark_is_read(shop):
+    ledger, run = park(shop, "payout", "pay_out", APPLY_THEN_500)
+
+    command_line(shop, "resolve", run.id, "--applied", '--result=\ufeff"po_1"\r\n')
+
+    assert shop.wait(ledger).result(shop.app.parking.pay_out) == "po_1"
