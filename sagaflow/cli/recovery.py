@@ -9,7 +9,7 @@ from sagaflow.app.run import Run
 from sagaflow.cli import render
 from sagaflow.cli.parameters import parse_json
 from sagaflow.cli.root import current_app
-from sagaflow.core.moves import Move, settles_in
+from sagaflow.core.moves import Move, settles_in, target
 from sagaflow.core.text import printable, span
 from sagaflow.operations.recovery import Request
 
@@ -82,10 +82,9 @@ def resolve(
     after = run._move(Request(move, note=note, result=value, new_key=new_key, seen=seen))
     _say("Resolved.", after)
     if not_applied and (wait := settles_in(run._log, run._app._catalog, run._now)):
-        click.echo(
-            f"A slow call could still be applied, so the run waits {span(wait)} first. "
-            "If it shows up by then, resolve it again with --applied."
-        )
+        click.echo(f"A slow call could still be applied, so the run waits {span(wait)} first.")
+        if target(after._log) is None:  # Or the next move would be about another dead letter.
+            click.echo("If it shows up by then, resolve it again with --applied.")
 
 
 @_move
