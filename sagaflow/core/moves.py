@@ -231,8 +231,8 @@ class _Guard:
             return False, f"{self.name} was applied: the log holds its answer."
         wait = self.evidence.settles_at() - self.evidence.now
         when = (
-            f" It could still be applied for {span(wait)}, unseen by a look now. The run waits "
-            "that long, and does not look again: you are safest if you look after it."
+            f" It could still be applied for {span(wait)}, so it is safest to look once that has "
+            "passed. Until then the run waits, but it does not look again."
             if wait > 0
             else ""
         )
