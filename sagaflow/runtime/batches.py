@@ -19,10 +19,13 @@ def batched(
         by_queue[queue].append(run_id)
     for queue, ids in by_queue.items():
         ahead = waiting(queue, BACKLOG + len(ids)) - len(ids) if len(ids) > 1 else 0
-        alone = BACKLOG // 2 - ahead  # Less, so that a backlog at the threshold is still batched.
-        position = 0
-        while position < len(ids):
-            size = 1 if position < alone else RUNS_PER_MESSAGE
-            first, *more = ids[position : position + size]
-            yield Message(COORDINATE, first, queue, tuple(more))
-            position += size
+        # Half, so that a backlog at the threshold is still batched.
+        alone = max(BACKLOG // 2 - ahead, 0)
+        yield from in_groups(ids[:alone], queue, 1)
+        yield from in_groups(ids[alone:], queue, RUNS_PER_MESSAGE)
+
+
+def in_groups(run_ids: list[str], queue: str, size: int) -> Iterator[Message]:
+    for position in range(0, len(run_ids), size):
+        first, *more = run_ids[position : position + size]
+        yield Message(COORDINATE, first, queue, tuple(more))

@@ -18,6 +18,7 @@ from sagaflow.core.states import Outcome
 from sagaflow.core.text import ErrorInfo, describe, printable
 from sagaflow.runtime import celery_internals
 from sagaflow.runtime.attempts import run_attempt
+from sagaflow.runtime.batches import in_groups
 from sagaflow.runtime.engine import Engine
 from sagaflow.runtime.events import intake
 from sagaflow.runtime.log_context import logging_about
@@ -114,8 +115,8 @@ class Tasks:
                 turn.leave()
 
     def _take_turns(self, task: Task, run_ids: list[str], queue: str) -> None:
-        """If the runs turn out to be slow, those not reached get a message each."""
-        engine, ends_at = self._engine, monotonic() + TURN_SECONDS
+        """If the runs are slow, the rest go back in groups of as many as were reached."""
+        engine, ends_at, given = self._engine, monotonic() + TURN_SECONDS, len(run_ids)
         try:
             logs = runs.load_many(engine.database, run_ids)
             while run_ids and monotonic() < ends_at:
@@ -123,7 +124,7 @@ class Tasks:
                 self._take_turn(task, run_id, queue, logs.pop(run_id, None))
             if run_ids:
                 wakes.note_sent_again(engine.database, run_ids, queue)
-                engine.send([Message(COORDINATE, run_id, queue) for run_id in run_ids])
+                engine.send(list(in_groups(run_ids, queue, max(given - len(run_ids), 1))))
         except (DatabaseUnavailable, SchemaError) as error:
             logger.error("%d runs will be woken again. %s", len(run_ids), error)
 

@@ -3,10 +3,12 @@
 from contextlib import closing
 from unittest.mock import Mock
 
+import pytest
 from sqlalchemy import text
 
 from sagaflow.runtime.batches import BACKLOG, batched
 from sagaflow.runtime.sweeper import Sweeper
+from sagaflow.runtime.turn import TURN_SECONDS
 from tests.support.database import make_engine
 from tests.support.provider import PATIENCE
 
@@ -34,6 +36,28 @@ def test_a_run_that_hangs_does_not_hold_up_those_in_its_message(shop):
     assert first.wait(PATIENCE).state == "completed"
     shop.drain()
     assert [ledger.called for ledger in ledgers] == [["charge", "pack"]] * 3
+
+
+@pytest.mark.parametrize(("reached", "sizes"), [(0, [1] * 7), (1, [1] * 6), (3, [3, 1]), (7, [])])
+def test_slow_runs_go_back_in_groups_that_fit_a_turn(deploy, monkeypatch, reached, sizes):
+    shop = deploy()
+    ledgers = [shop.ledger() for _ in range(7)]
+    ids = [ledger.run_id for ledger in ledgers]
+    runs = shop.app.orders.pickup.start_many(dict.fromkeys(ids))
+    engine, sent = shop.app.sagas._engine, []
+
+    with monkeypatch.context() as patch:
+        readings = iter([0] * (1 + reached))  # Then the turn is over.
+        patch.setattr("sagaflow.runtime.tasks.monotonic", lambda: next(readings, TURN_SECONDS))
+        patch.setattr(engine, "send", sent.extend)
+        shop.app.celery.tasks["sagaflow.coordinate"].apply([ids[0], "celery", ids[1:]]).get()
+
+    assert [1 + len(each.more) for each in sent] == sizes
+    assert [id for each in sent for id in (each.subject, *each.more)] == ids[reached:]
+    engine.send(sent)
+    shop.worker()
+    assert {run.wait(PATIENCE).state for run in runs} == {"completed"}
+    assert [ledger.called for ledger in ledgers] == [["charge", "pack"]] * 7
 
 
 def test_lost_wake_ups_are_sent_again_one_by_one(deploy):
