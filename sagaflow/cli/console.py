@@ -11,7 +11,7 @@ from contextlib import ExitStack
 
 import click
 
-from sagaflow.cli.parameters import name
+from sagaflow.cli.parameters import listening_on, name
 from sagaflow.cli.root import current_app
 from sagaflow.console import create_app, require_extra
 
@@ -36,9 +36,8 @@ def console(host: str, port: int, prefix: str, behind_https: bool) -> None:
     application = create_app(current_app(), token=token)
     prefix = f"/{prefix.strip().strip('/')}".rstrip("/")
     logging.basicConfig(format="[%(asctime)s: %(levelname)s] %(message)s")
-    signal.signal(
-        signal.SIGTERM, signal.default_int_handler
-    )  # So that the token's file is removed.
+    # So that the token's file is removed.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(host, port))
         address, port = listener.getsockname()[:2]
@@ -59,10 +58,5 @@ def console(host: str, port: int, prefix: str, behind_https: bool) -> None:
 
 def _listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
+    with listening_on(host, port):
         return socket.create_server((host, port), family=family)
-    except (OSError, UnicodeError) as error:
-        reason = getattr(error, "strerror", "that is no host name")
-        raise click.ClickException(
-            f"Cannot listen on {host!r}, port {port}: {reason}. Choose another --host or --port."
-        ) from None

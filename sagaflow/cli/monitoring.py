@@ -8,7 +8,7 @@ import click
 from rich.console import Console
 
 from sagaflow.cli import render
-from sagaflow.cli.parameters import duration
+from sagaflow.cli.parameters import duration, listening_on
 from sagaflow.cli.root import current_app, json_option
 from sagaflow.operations import check as checks
 from sagaflow.operations.prune import prune as prune_runs
@@ -65,13 +65,8 @@ def metrics(port: int | None, host: str, as_json: bool) -> None:
     registry = CollectorRegistry()
     registry.register(MetricsCollector(current_app()._engine.database, strict=port is None))
     if port is not None:
-        try:
+        with listening_on(host, port):
             server, thread = start_http_server(port, host, registry)
-        except (OSError, UnicodeError) as error:
-            reason = getattr(error, "strerror", "that is no host name")
-            raise click.ClickException(
-                f"Cannot listen on {host} port {port}: {reason}. Choose another."
-            ) from None
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             click.echo(f"Serving metrics on {host} port {server.server_port}.", err=True)

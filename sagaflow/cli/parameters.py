@@ -1,7 +1,8 @@
 """Values as people type them on a command line."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from functools import wraps
 from typing import Any, TypeVar
@@ -21,6 +22,18 @@ def parse_json(text: str, option: str) -> Any:
     except InvalidValue as error:
         example = json.dumps({"sku": "A1"})
         raise click.BadParameter(f"{error} Quote it like '{example}'.", param_hint=option) from None
+
+
+@contextmanager
+def listening_on(host: str, port: int) -> Iterator[None]:
+    """Blames --host and --port if the socket cannot be bound."""
+    try:
+        yield
+    except (OSError, UnicodeError) as error:
+        reason = getattr(error, "strerror", "that is no host name")
+        raise click.ClickException(
+            f"Cannot listen on {host!r}, port {port}: {reason}. Choose another --host or --port."
+        ) from None
 
 
 def click_type(read: Callable[[str], T]) -> Callable[[str], T]:
