@@ -5,10 +5,11 @@ from enum import StrEnum
 
 from sagaflow.core.catalog import Catalog
 from sagaflow.core.commands import command
+from sagaflow.core.decision import lacks_result
 from sagaflow.core.evidence import Evidence
 from sagaflow.core.log import Letter, Log, Ref
 from sagaflow.core.plan import name_of
-from sagaflow.core.standing import Standing, standing
+from sagaflow.core.standing import Standing, condensed, standing
 from sagaflow.core.states import FINAL, EventType, Reason, RunState, Side
 from sagaflow.core.text import span
 from sagaflow.core.verdict import Verdict, judge
@@ -161,6 +162,20 @@ def _close(log: Log, now: float, why_not: str) -> _Verdict:
     )
 
 
+def _obstacle_to_rollback(step: Evidence) -> str | None:
+    terms = step.terms
+    if terms.safe_if_absent:
+        return None
+    if step.doubts() and not step.success() and not terms.harmless:
+        return (
+            f"{step.name} may have been applied. A rollback now could leave it standing "
+            "with everything else undone."
+        )
+    if lacks_result(step) and terms.compensation:
+        return f"{terms.compensation} would have no result of {step.name} to work from."
+    return None
+
+
 class _Guard:
     def __init__(self, evidence: Evidence, catalog: Catalog) -> None:
         self.evidence = evidence
@@ -265,29 +280,25 @@ class _Guard:
             return False, f"The run is {evidence.log.state}, not parked."
         if not self.is_step:
             return False, f"The run is already rolling back, and {self.name} holds it up."
-        if not self.has_effect:
-            return self._roll_back()
-        terms = evidence.terms
-        if self.in_doubt and not self.success and not (terms.harmless or terms.safe_if_absent):
-            return False, (
-                f"{self.name} may have been applied. A rollback now could leave it standing "
-                "with everything else undone."
-            )
-        lacks_result = self.success and self.success.result is None
-        if lacks_result and terms.compensation and not terms.safe_if_absent:
-            return False, f"{terms.compensation} would have no result of {self.name} to work from."
-        return self._roll_back()
+        if self.has_effect and (obstacle := _obstacle_to_rollback(evidence)):
+            return False, obstacle
+        return True, self._rollback_outlook()
 
-    def _roll_back(self) -> _Verdict:
+    def _rollback_outlook(self) -> str:
         log, now = self.evidence.log, self.evidence.now
+        before = standing(log, now)
+        steps = {
+            name: Evidence(log, Ref(name), self.catalog.action(Ref(name)), now)
+            for name in (*before.applied, *before.in_doubt)
+        }
 
         def stays(name: str) -> bool:
-            step = Evidence(log, Ref(name), self.catalog.action(Ref(name)), now)
-            return not step.terms.compensation
+            return not steps[name].terms.compensation
 
-        before = standing(log, now)
         left = Standing(tuple(filter(stays, before.applied)), tuple(filter(stays, before.in_doubt)))
-        return True, f"Rolls back what can be. Left standing: {left}."
+        others = ", ".join(condensed(name for name in steps if _obstacle_to_rollback(steps[name])))
+        first = f" Before that, the run may park again over {others}." if others else ""
+        return f"Rolls back what can be.{first} Left standing: {left}."
 
     def _no_effect(self) -> _Verdict:
         hint = "" if self.evidence.calls else " Sending the signal would resume the run."

@@ -1,6 +1,6 @@
 """Which of a run's effects have not been undone."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from sagaflow.core.decision import started_steps
@@ -17,11 +17,11 @@ class Standing:
     in_doubt: tuple[str, ...]
 
     def __str__(self) -> str:
-        doubtful = [f"possibly {name}" for name in _condensed(self.in_doubt)]
-        return ", ".join([*_condensed(self.applied), *doubtful]) or "nothing"
+        doubtful = [f"possibly {name}" for name in condensed(self.in_doubt)]
+        return ", ".join([*condensed(self.applied), *doubtful]) or "nothing"
 
 
-def _condensed(slots: tuple[str, ...]) -> Iterator[str]:
+def condensed(slots: Iterable[str]) -> Iterator[str]:
     """Many items of one step are counted, so that they cannot hide another step."""
     by_step: dict[str, list[str]] = {}
     for slot in slots:

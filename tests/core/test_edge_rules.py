@@ -5,13 +5,13 @@ from functools import partial
 
 import pytest
 
-from sagaflow import Context, TryAgain, each, sleep
+from sagaflow import Context, TryAgain, each, parallel, sleep
 from sagaflow.core.advance import advance, claim
 from sagaflow.core.catalog import Catalog
 from sagaflow.core.definitions import Step
 from sagaflow.core.forward import Forward
 from sagaflow.core.log import Log, Ref
-from sagaflow.core.moves import Move
+from sagaflow.core.moves import Move, advise
 from sagaflow.core.progress import idleness
 from sagaflow.core.reports import Report, record
 from sagaflow.core.results import item_of
@@ -103,6 +103,29 @@ def test_closing_a_run_does_not_abandon_its_hook(play):
 
     closed = play.move(Move.CLOSE)
     assert (closed.state, closed.work) == ("closed", [tell])
+
+
+@pytest.mark.parametrize(
+    ("report", "safe_if_absent", "parks"),
+    [
+        (ERROR, False, True),
+        (Report(Outcome.APPLIED, error=ErrorInfo("InvalidValue", "too large")), False, True),
+        (ERROR, True, False),
+        (APPLIED, False, False),
+    ],
+)
+def test_compensate_says_if_another_branch_will_hold_it_up(play, report, safe_if_absent, parks):
+    hotel = play.step("hotel", if_fails="park")
+    visa = play.step("visa", irreversible=False, if_fails="park")
+    visa.compensation(name="unvisa", idempotent=True, safe_if_absent=safe_if_absent)(nothing)
+    play.start(parallel(hotel, visa))
+    first, second = play.claim(), play.claim()
+    play.report(first, Report(Outcome.REJECTED))
+    play.report(second, report)
+    reasons = {each.move: each.reason for each in advise(play.log, play.catalog, play.now)}
+
+    assert ("park again over visa" in reasons[Move.COMPENSATE]) == parks
+    assert (play.move(Move.COMPENSATE).state == "parked") == parks
 
 
 def test_items_outlive_a_step_inserted_before_theirs(play):
