@@ -20,6 +20,7 @@ class Fault(StrEnum):
     LATE_EFFECT = "late-effect"
     LATE_REPEAT = "late-repeat"
     LAPSED_WINDOW = "lapsed-window"
+    UNREACHABLE = "unreachable"
     DOWN = "down"
     NO_REPLIES = "no-replies"
     OUTAGE = "outage"
@@ -27,7 +28,8 @@ class Fault(StrEnum):
     NO_SIGNAL = "no-signal"
 
 
-LASTING = (Fault.DOWN, Fault.NO_REPLIES, Fault.OUTAGE)  # They strike every later attempt too.
+# They strike every later attempt too.
+LASTING = (Fault.UNREACHABLE, Fault.DOWN, Fault.NO_REPLIES, Fault.OUTAGE)
 _WORDS = {
     Fault.REJECT: "{} is rejected",
     Fault.LOST_REPLY: "{} goes through, but its reply is lost",
@@ -39,6 +41,7 @@ _WORDS = {
         "the worker dies after it calls {}, and the repeat comes as late as idempotent= allows"
     ),
     Fault.LAPSED_WINDOW: "the worker dies after it calls {}, and none is back within its window",
+    Fault.UNREACHABLE: "{} cannot reach its provider, and gets a ConnectionError on every attempt",
     Fault.DOWN: "no call of {} gets through, or gets a reply",
     Fault.NO_REPLIES: "every call of {} goes through, but no reply comes back",
     Fault.OUTAGE: "no call of {}, or of its verify, gets through",
@@ -73,8 +76,9 @@ def faults_of(action: Action[Any, Any], kind: Kind, *, calls_a_fake: bool) -> li
     terms = action.terms
     if terms.read_only:
         return [Fault.CRASH_AFTER]
+    at_a_fake = [Fault.UNREACHABLE] if calls_a_fake else []
     if kind is Kind.VERIFY:
-        return [Fault.LOST_REPLY, Fault.CRASH_BEFORE]
+        return [Fault.LOST_REPLY, Fault.CRASH_BEFORE, *at_a_fake]
     faults = [
         *(Fault.REJECT, Fault.LOST_REPLY),
         *(Fault.CRASH_BEFORE, Fault.CRASH_AFTER, Fault.FAILED_WRITE),
@@ -92,7 +96,7 @@ def faults_of(action: Action[Any, Any], kind: Kind, *, calls_a_fake: bool) -> li
         faults += (Fault.DOWN, Fault.NO_REPLIES)
     if action.verifier and terms.safe_if_absent:  # Only then is it compensated in doubt.
         faults.append(Fault.OUTAGE)
-    return faults
+    return faults + at_a_fake
 
 
 def write(schedule: Schedule) -> str:

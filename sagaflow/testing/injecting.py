@@ -15,11 +15,11 @@ from sagaflow.core.decision import Situation
 from sagaflow.core.definitions import Action
 from sagaflow.core.errors import CannotCancel, DatabaseUnavailable, SignalRefused
 from sagaflow.core.evidence import Evidence
-from sagaflow.core.log import Attempt, Log
+from sagaflow.core.log import Attempt, Log, Ref
 from sagaflow.core.outcomes import Rejected
 from sagaflow.core.plan import name_of
 from sagaflow.core.reports import Report
-from sagaflow.core.states import EventType, Kind, Outcome, StepState
+from sagaflow.core.states import EventType, Kind, Outcome, Side, StepState
 from sagaflow.runtime import attempts
 from sagaflow.runtime.calls import call
 from sagaflow.runtime.duties import BATCH
@@ -51,6 +51,8 @@ class Visit:
     # What its own code came to, whatever the engine was then told. None if that never ran.
     report: Report | None = None
     error: BaseException | None = None
+    after_effect: bool = False  # What it checks, undoes or reports on has really happened.
+    operations: set[str] = field(default_factory=set)  # What it called at fake providers.
 
 
 class Injector:
@@ -82,6 +84,7 @@ class Injector:
         attempt, log = turn.claimed.attempt, turn.loaded.log
         site = Site(name_of_attempt(attempt), attempt.number)
         visit = Visit(site, self._faults.get(site) or self._lasting.get(site.name), [], attempt)
+        visit.after_effect = self._follows_an_effect(attempt, log)
         self.visits.append(visit)
         if visit.fault in LASTING:
             self._lasting[site.name] = visit.fault
@@ -124,6 +127,19 @@ class Injector:
                 return True
         return False
 
+    def _follows_an_effect(self, attempt: Attempt, log: Log) -> bool:
+        ref = attempt.ref
+        went_through = {
+            each.attempt.ref
+            for each in self.visits
+            if each.attempt and each.report and each.report.outcome is Outcome.APPLIED
+        }
+        if attempt.kind is Kind.VERIFY:
+            return ref in went_through
+        if ref.side is Side.COMPENSATION:
+            return Ref(ref.step) in went_through
+        return ref.step in log.plan.hooks and any(each.side is Side.STEP for each in went_through)
+
     def _offer_cancel(self, visit: Visit, log: Log) -> None:
         situation = Situation(log, self._run._app._catalog, log.updated_at)
         if not (log.first(EventType.ROLLBACK) or situation.point_of_no_return()):
@@ -152,17 +168,19 @@ class Injector:
             stand_in.function = stand_in.verifier = partial(_raise, error)
             return call(stand_in, kind, context, log, TimeLimit(context.time_left, interrupt=False))
 
-        trap = Trap(_mishap(fault, action) if kind is Kind.CALL else None)
+        trap = Trap(_mishap(fault, action, kind), catches_lookups=kind is Kind.VERIFY)
         called = None
         if fault not in (Fault.REJECT, Fault.CRASH_BEFORE, Fault.DOWN, Fault.OUTAGE):
             token = scene.trap.set(trap)
             called = call(action, kind, context, log, limit)
             scene.trap.reset(token)
             visit.report, visit.error = called
+            visit.operations = trap.operations
         visit.possible[:0] = faults_of(action, kind, calls_a_fake=trap.sprung)
 
         if trap.sprung and trap.mishap and called:  # The action's own code has met the fault.
-            visit.report, visit.error = Report(Outcome.APPLIED), None
+            outcome = Outcome.ERROR if trap.mishap.applies_after is None else Outcome.APPLIED
+            visit.report, visit.error = Report(outcome), None
             return called
         if fault in (Fault.LATE_REPEAT, Fault.LAPSED_WINDOW):
             first_use = Evidence(log, attempt.ref, action, attempt.started_at).first_use()
@@ -171,7 +189,7 @@ class Injector:
             raise Crash
         if fault is Fault.REJECT:
             return raising(Rejected("rejected by explore"))
-        if called is None or (fault in (Fault.LOST_REPLY, *LASTING) and not terms.atomic):
+        if called is None or (fault in (Fault.LOST_REPLY, Fault.NO_REPLIES) and not terms.atomic):
             return raising(ReplyLost("no reply came"))
         if fault is Fault.LOST_REPLY:
             vars(turn)["commit"] = partial(_commit_unanswered, turn)
@@ -181,9 +199,11 @@ class Injector:
         return called
 
 
-def _mishap(fault: Fault | None, action: Action[Any, Any]) -> Mishap | None:
+def _mishap(fault: Fault | None, action: Action[Any, Any], kind: Kind) -> Mishap | None:
     """At a fake provider the fault passes through the action's own error handling."""
-    if fault is Fault.LOST_REPLY and not action.terms.atomic:
+    if fault is Fault.UNREACHABLE:
+        return Mishap(ReplyLost("the provider could not be reached"), None)
+    if fault is Fault.LOST_REPLY and kind is Kind.CALL and not action.terms.atomic:
         return Mishap(ReplyLost("the reply was lost"), 0)
     if fault is Fault.LATE_EFFECT:
         return Mishap(ReplyLost("no reply came in time"), action.terms.settle * 0.95)

@@ -77,7 +77,9 @@ class FakeProvider:
 
     def find(self, operation: str, key: object) -> str | None:
         """The id of the effect with this key, however old it is: what a `verify` asks."""
-        wanted = self._known(operation), key
+        wanted, trap = (self._known(operation), key), scene.trap.get()
+        if trap and trap.catches_lookups and (mishap := trap.spring()):
+            raise mishap.error
         return next((e.id for e in self.ledger if (e.operation, e.key) == wanted), None)
 
     def lose_reply(self, operation: str, *, times: float = 1) -> None:
@@ -120,15 +122,13 @@ class FakeProvider:
             self._scripts.append((self._known(operation), mishap, times))
 
     def _next_mishap(self, operation: str) -> Mishap | None:
+        if trap := scene.trap.get():
+            trap.operations.add(operation)
         for index, (scripted, mishap, times) in enumerate(self._scripts):
             if scripted == operation and times:
                 self._scripts[index] = scripted, mishap, times - 1
                 return mishap
-        trap = scene.trap.get()
-        if trap is None or trap.sprung:
-            return None
-        trap.sprung = True
-        return trap.mishap
+        return trap.spring() if trap else None
 
     def _join_scene(self) -> None:
         playing = scene.current()

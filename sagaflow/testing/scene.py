@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from sagaflow.testing.clock import MovableClock
@@ -29,7 +29,13 @@ class Trap:
     """Set for one attempt. The first call of a fake provider springs it."""
 
     mishap: Mishap | None = None
+    catches_lookups: bool = False  # In a verify, `find` is the call.
     sprung: bool = False
+    operations: set[str] = field(default_factory=set)  # All that the attempt called.
+
+    def spring(self) -> Mishap | None:
+        first, self.sprung = not self.sprung, True
+        return self.mishap if first else None
 
 
 trap: ContextVar[Trap | None] = ContextVar("sagaflow_trap", default=None)

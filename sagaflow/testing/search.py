@@ -10,11 +10,11 @@ from sagaflow.testing.injecting import Visit
 def search(play: Callable[[Schedule], list[Visit]], depth: int) -> None:
     """Breadth first, so the first schedule that fails is a shortest one.
 
-    A compensation, a hook or a verify runs only after some fault. The first way found to each is
-    free, or depth 1 would never test a refund.
+    A compensation, a hook or a verify runs only after some fault. The first way found to each of
+    its cases is free, or depth 1 would never test a refund, or only one with nothing to pay back.
     """
     waiting: deque[tuple[Schedule, int]] = deque([((), 0)])
-    reached: set[str] = set()
+    reached: set[object] = set()
     while waiting:
         schedule, cost = waiting.popleft()
         visits = play(schedule)
@@ -23,7 +23,9 @@ def search(play: Callable[[Schedule], list[Visit]], depth: int) -> None:
         for visit in visits[last + 1 :]:
             if visit.fault:  # One that lasts.
                 continue
-            further = cost + 1 if visit.site.name in reached else 1
-            reached.add(visit.site.name)
+            case = visit.site.name, visit.after_effect, frozenset(visit.operations)
+            further = 1 if visit.site.number == 1 and case not in reached else cost + 1
+            if visit.site.number == 1:
+                reached.add(case)
             if further <= depth:
                 waiting += [((*schedule, Strike(visit.site, f)), further) for f in visit.possible]

@@ -31,6 +31,8 @@ def test_the_correct_saga_passes(sagas, saga_kit):
         ("atomic on another connection", "reserve:cancel,release:crash-after", "[-1, 0, 0, 0, 0]"),
         ("timeout taken for a no", "charge:lost-reply", "[0, 1, 0, 0, 0]"),
         ("blind verify", "ship:lost-reply", "ship, ship"),
+        ("error swallowed", "charge:cancel,refund:unreachable", "[0, 1, 0, 0, 0]"),
+        ("no answer taken for a no", "ship:lost-reply,ship.verify:unreachable", "ship, ship"),
     ],
 )
 def test_a_planted_bug_is_caught_by_its_shortest_schedule(sagas, saga_kit, bug, schedule, words):
@@ -79,3 +81,48 @@ def test_a_verify_does_not_hide_a_compensation_that_is_not_safe_if_absent(sagas,
         )
 
     assert caught.value.schedule == "charge:outage"
+
+
+@pytest.mark.parametrize("place", ["compensation", "hook"])
+def test_a_refund_is_struck_where_it_has_something_to_pay_back(sagas, place):
+    keys, refunds = set(), []  # No FakeProvider, whose calls would tell the two cases apart.
+
+    @sagas.step(idempotent=True, harmless=place == "hook")
+    def charge(ctx):
+        keys.add(ctx.key)
+
+    def refund(ctx):
+        refunds.extend(keys)
+
+    if place == "hook":
+        saga = sagas.saga("pay", charge, on_compensated=sagas.step(idempotent=True)(refund))
+    else:
+        charge.compensation(idempotent=True, safe_if_absent=True)(refund)
+        saga = sagas.saga("pay", charge)
+
+    with pytest.raises(ExplorationFailed, match="refund goes through, but its reply is lost"):
+        explore(
+            saga, check=lambda r: len(refunds) <= 1, reset=lambda: (keys.clear(), refunds.clear())
+        )
+
+
+def test_each_call_that_a_compensation_may_make_is_struck(sagas):
+    gateway = FakeProvider("hold", "capture", "void", "refund", window=math.inf)
+
+    @sagas.step(idempotent=True)
+    def hold(ctx):
+        gateway.hold(idempotency_key=ctx.key)
+
+    @hold.compensation(idempotent=True)
+    def give_back(ctx):
+        if gateway.count("capture"):
+            gateway.refund()
+        else:
+            gateway.void(idempotency_key=ctx.key)
+
+    @sagas.step(idempotent=True, harmless=True)
+    def capture(ctx):
+        gateway.capture(idempotency_key=ctx.key)
+
+    with pytest.raises(ExplorationFailed, match="capture, refund, refund"):
+        explore(sagas.saga("pay", hold | capture), check=lambda run: gateway.count("refund") <= 1)

@@ -1,5 +1,6 @@
 """A correct five-step saga, in which one bug at a time can be planted."""
 
+from contextlib import suppress
 from datetime import timedelta
 from types import SimpleNamespace
 from uuid import uuid4
@@ -53,7 +54,9 @@ def declare(sagas, kit, bug=None):
 
     @charge.compensation(idempotent=DAY)
     def refund(ctx):
-        gateway.refund(ctx.result(charge), idempotency_key=None if bug == "no key" else ctx.key)
+        key = None if bug == "no key" else ctx.key
+        with suppress(*[ConnectionError] if bug == "error swallowed" else []):
+            gateway.refund(ctx.result(charge), idempotency_key=key)
 
     @sagas.step(idempotent=DAY)
     async def book(ctx):
@@ -84,7 +87,9 @@ def declare(sagas, kit, bug=None):
 
     @ship.verify
     def find_label(ctx):
-        label = carrier.find("ship", ctx.run_id if bug == "blind verify" else ctx.key)
+        label = None
+        with suppress(*[ConnectionError] if bug == "no answer taken for a no" else []):
+            label = carrier.find("ship", ctx.run_id if bug == "blind verify" else ctx.key)
         return Applied(label) if label else NotApplied()
 
     def check(run):
