@@ -16,6 +16,7 @@ from sagaflow.core.envelope import check_event_name
 from sagaflow.core.errors import ConfigurationError, DefinitionError, InvalidValue, RunNotFound
 from sagaflow.core.ids import check_id
 from sagaflow.core.options import StepOptions
+from sagaflow.runtime import open_action
 from sagaflow.runtime.binding import bind
 from sagaflow.runtime.engine import Engine
 from sagaflow.runtime.events import intake, publishing, subscriptions
@@ -153,4 +154,6 @@ class Sagaflow:
 
     def _transaction(self, session: SessionLike | None) -> CallerTransaction | None:
         """The caller's transaction that a write should join."""
+        if session is None:
+            session = open_action.session_of(self._engine)
         return None if session is None else SqlAlchemyTransaction(session)

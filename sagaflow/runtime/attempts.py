@@ -11,6 +11,7 @@ from sagaflow.core.redaction import public_error
 from sagaflow.core.reports import Report
 from sagaflow.core.states import NO_ANSWER, OUTRACED, Kind, Outcome
 from sagaflow.core.text import ErrorInfo, describe, printable
+from sagaflow.runtime import open_action
 from sagaflow.runtime.calls import call, timed_out
 from sagaflow.runtime.events.publishing import AttemptPublisher
 from sagaflow.runtime.timeouts import TimeLimit
@@ -105,7 +106,8 @@ def _call_atomically(turn: Turn, claim: Claim) -> tuple[Report, BaseException | 
     outcome: tuple[Report, BaseException | None] | None = None
     try:
         with turn.engine.surround(), _transaction(turn, deadline) as transaction:
-            outcome = _call(turn, claim, transaction)
+            with open_action.running(turn.engine, transaction.session):
+                outcome = _call(turn, claim, transaction)
             if outcome[0].outcome is Outcome.APPLIED:
                 if clock.earliest() > deadline:
                     return timed_out(claim.action), None

@@ -58,3 +58,14 @@ def publish_outside(ctx: Context) -> None:
 
 
 careless = sagas.saga("careless", publish_outside)
+
+
+@sagas.step(atomic=True, harmless=True, backoff=0.01)
+def hand_over(ctx: Context) -> None:
+    sagas.publish("booked", f"published by attempt {ctx.attempt}")
+    receipt.start(f"started by attempt {ctx.attempt}")
+    if ctx.attempt == 1:
+        raise RuntimeError
+
+
+handover = sagas.saga("handover", hand_over)

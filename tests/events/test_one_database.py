@@ -45,6 +45,17 @@ def test_a_failed_step_publishes_nothing_and_its_rollback_announces_it(eager):
     assert entries(eager) == ["apology {'amount': Decimal('0')}"]
 
 
+def test_what_an_atomic_action_starts_or_publishes_is_rolled_back_with_it(deploy):
+    service = deploy(APP)
+    service.worker()
+    assert service.app.handover.start().wait(60).state == "completed"
+    settle(service)
+    assert sorted(entries(service)) == [
+        "receipt 'published by attempt 2'",
+        "receipt 'started by attempt 2'",
+    ]
+
+
 def test_a_run_that_was_started_directly_begins_a_correlation(eager):
     eager.app.booking.start(TEN, id="by-hand")
     runs = cli_json(eager, "list", "--correlation", "by-hand")
