@@ -3,9 +3,10 @@ from datetime import timedelta
 import psycopg
 import pytest
 from flask import Flask, request
+from sqlalchemy import text
 from sqlalchemy.orm import scoped_session, sessionmaker
 
-from sagaflow import DefinitionError
+from sagaflow import DefinitionError, SagaflowError
 from sagaflow.contrib.flask.guard import Guard, _body
 from sagaflow.guard import prune
 from tests.guard.receivers.in_flask import create_app
@@ -81,15 +82,21 @@ def test_another_request_under_the_key_is_a_422(service):
     assert service.effects() == ["book"]
 
 
-def test_forms_are_compared_by_their_content(service):
+@pytest.mark.parametrize("method", ["POST", "PUT"])
+def test_forms_are_compared_by_their_content(service, method):
     def upload(label, to="Oslo"):
-        return service.call(data={"to": to}, files={"label": ("label.txt", label)})
+        return service.call(method=method, data={"to": to}, files={"label": ("label.txt", label)})
+
+    def plain(**fields):
+        return service.call(method=method, key="plain", data=fields)
 
     assert upload(b" A").json() == upload(b" A").json()
     assert code(upload(b" B")) == code(upload(b" A", to="Rome")) == (422, "key_reused")
-    service.call(key="plain", data={"to": "Oslo"})
-    assert code(service.call(key="plain", data={"to": "Rome"})) == (422, "key_reused")
-    assert service.effects() == ["book A", "book"]
+    assert plain(to="Oslo", fee=5).json() == plain(fee=5, to="Oslo").json()
+    assert code(plain(to="Rome", fee=5)) == (422, "key_reused")
+    assert len(service.effects()) == 2
+    if method == "POST":  # Django gives no other method's view its files.
+        assert service.effects() == ["book A", "book"]
 
 
 def test_all_that_touches_a_key_in_flight_is_a_409_at_once(service, threads):
@@ -179,10 +186,42 @@ def test_a_body_that_cannot_be_compared_whole_is_refused(service):
     assert service.effects() == []
 
 
-def test_a_flask_view_can_still_read_a_forms_bytes():
-    with Flask(__name__).test_request_context(method="POST", data={"fee": "5"}):
-        assert list(_body().fields) == [("fee", ["5"])]
-        assert request.get_data() == b"fee=5"  # As a check of its signature does.
+@pytest.mark.parametrize("read", [lambda: request.get_data(), lambda: request.stream.read()])
+@pytest.mark.parametrize(
+    ("content_type", "body", "form"),
+    [
+        ("text/csv", b"fee\n5\n", {}),
+        ("application/x-www-form-urlencoded", b"fee=5", {"fee": "5"}),
+        (
+            "multipart/form-data; boundary=b",
+            b'--b\r\nContent-Disposition: form-data; name="fee"\r\n\r\n5\r\n--b--\r\n',
+            {"fee": "5"},
+        ),
+    ],
+)
+def test_a_flask_view_still_has_its_whole_body(content_type, body, form, read):
+    with Flask(__name__).test_request_context(method="POST", data=body, content_type=content_type):
+        _body()
+        assert request.form.to_dict() == form
+        assert read() == body
+
+
+@pytest.mark.parametrize("ending", ["begin", "close"])
+def test_a_flask_view_is_told_that_the_guard_owns_its_transaction(engine, effects, ending):
+    app, session = Flask(__name__), scoped_session(sessionmaker(engine))
+    app.testing = True
+
+    @app.post("/")
+    @Guard(session, caller=lambda: "shop").step("book")
+    def book():
+        with session.begin_nested():
+            session.execute(text("INSERT INTO effect (what) VALUES ('book')"))
+        getattr(session, ending)()
+
+    with pytest.raises(SagaflowError, match=f"A guarded view cannot {ending}"):
+        app.test_client().post("/", headers={"Idempotency-Key": "k"})
+    session.remove()
+    assert effects() == []
 
 
 def test_mistakes_are_named_when_declared():

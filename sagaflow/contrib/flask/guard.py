@@ -1,11 +1,15 @@
 """The receiver's guard for Flask views. It needs neither Celery nor the Sagaflow extension."""
 
+import io
+import shutil
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any, NoReturn
 
 from flask import current_app, request
-from sqlalchemy.orm import Session, scoped_session
+from sqlalchemy.orm import Session, SessionTransaction, scoped_session
 from werkzeug import Response
 from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
 
@@ -19,6 +23,7 @@ from sagaflow.guard.views import ViewGuard
 
 __all__ = ["Guard"]
 
+_MAX_UPLOAD_IN_MEMORY = 1 << 20
 _DEFAULT_MAX_BODY = 10 << 20  # Flask has no limit of its own, and the body is read into memory.
 
 
@@ -88,14 +93,26 @@ class _ViewSavepoint:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._savepoint = session.begin_nested()
-        vars(session).update(commit=self._commit, rollback=self._rollback)
+        self._replaced = {
+            "begin": self._begin,
+            "commit": self._commit,
+            "rollback": self._rollback,
+            "close": lambda: _refuse("close or remove"),
+        }
+        vars(session).update(self._replaced)
 
     def end(self, *, keep: bool) -> None:
-        del vars(self._session)["commit"], vars(self._session)["rollback"]
+        for name in self._replaced:
+            del vars(self._session)[name]
         if keep:
             self._savepoint.commit()
         else:
             self._savepoint.rollback()
+
+    def _begin(self, nested: bool = False) -> SessionTransaction:
+        if not nested:
+            _refuse("begin a transaction on")
+        return type(self._session).begin(self._session, nested=True)
 
     def _commit(self) -> None:
         self._savepoint.commit()
@@ -106,6 +123,13 @@ class _ViewSavepoint:
     def _rollback(self) -> None:
         self._savepoint.rollback()
         self._savepoint = self._session.begin_nested()
+
+
+def _refuse(what: str) -> NoReturn:
+    raise SagaflowError(
+        f"A guarded view cannot {what} its session, which is in the guard's transaction. "
+        "Leave that out: commit(), rollback() and begin_nested() work as usual."
+    )
 
 
 def _respond(view: Callable[[], Any]) -> Response:
@@ -123,18 +147,36 @@ def _respond(view: Callable[[], Any]) -> Response:
 
 
 def _body() -> bytes | Form:
+    """Leaves the view all of it, in whichever way it reads."""
     if request.max_content_length is None:
         request.max_content_length = _DEFAULT_MAX_BODY
-    # Read first, since parsing a form would leave the view none of it. Uploads stay on disk.
-    body = b"" if request.mimetype == "multipart/form-data" else request.get_data()
+    if request.mimetype == "multipart/form-data":
+        return _form(_spooled())
+    body = request.get_data()
     if request.content_length is None and len(body) >= request.max_content_length:
         raise RequestEntityTooLarge  # Werkzeug cuts a chunked body short without a word.
+    request.stream = io.BytesIO(body)
     if request.mimetype in FORM_TYPES:
-        files = request.files.items(multi=True)
-        return Form(request.form.lists(), [(name, f.filename, f.stream) for name, f in files])
+        return _form(request.stream)
     if len(body) < (request.content_length or 0):
         raise SagaflowError(
             "The request's stream was read before the guard could compare its body. "
             "Have your hooks use request.get_data(), which keeps it."
         )
     return body
+
+
+def _spooled() -> IO[bytes]:
+    copy = SpooledTemporaryFile(_MAX_UPLOAD_IN_MEMORY)  # noqa: SIM115
+    weakref.finalize(request._get_current_object(), copy.close)  # type: ignore[attr-defined]
+    shutil.copyfileobj(request.stream, copy)
+    copy.seek(0)
+    return copy
+
+
+def _form(content: IO[bytes]) -> Form:
+    request.stream = content
+    files = [(name, f.filename, f.stream) for name, f in request.files.items(multi=True)]
+    content.seek(0)
+    request.stream = content  # Parsing has put an empty one in its place.
+    return Form(request.form.lists(), files)

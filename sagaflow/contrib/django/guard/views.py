@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from io import BytesIO
 from typing import Any
 
 from django.core.exceptions import BadRequest
 from django.core.handlers.exception import response_for_exception
-from django.http import Http404, HttpRequest, HttpResponse
+from django.http import Http404, HttpRequest, HttpResponse, QueryDict
 from django.http.response import HttpResponseBase
 from django.template.response import SimpleTemplateResponse
 
@@ -25,6 +26,11 @@ class Guard(ViewGuard[HttpResponseBase]):
 
     def _exchange(self, *view_arguments: Any) -> Exchange[HttpResponseBase]:
         request = view_arguments[0]
+        if isinstance(getattr(request, "_request", None), HttpRequest):
+            raise TypeError(
+                "The guard's decorators do not work inside Django REST framework, which reads the "
+                "body and renders the response itself. Call a @guarded function from the view."
+            )
         if not isinstance(request, HttpRequest):
             raise TypeError(
                 f"A guarded view takes an HttpRequest first, not {type(request).__name__}. "
@@ -71,7 +77,13 @@ class _DjangoExchange(Exchange[HttpResponseBase]):
 
 
 def _body(request: HttpRequest) -> bytes | Form:
-    if request.method != "POST" or request.content_type not in FORM_TYPES:
-        return request.body  # Django parses no other method's form.
-    files = [(name, f.name, f) for name, each in request.FILES.lists() for f in each]
-    return Form(request.POST.lists(), files)
+    if request.content_type not in FORM_TYPES:
+        return request.body
+    fields: QueryDict
+    if request.method == "POST":  # Django parses no other method's form by itself.
+        fields, files = request.POST, request.FILES
+    elif request.content_type == "multipart/form-data":
+        fields, files = request.parse_file_upload(request.META, BytesIO(request.body))
+    else:
+        return Form(QueryDict(request.body, encoding=request.encoding).lists(), [])
+    return Form(fields.lists(), [(name, f.name, f) for name, each in files.lists() for f in each])
