@@ -84,3 +84,8 @@ def test_system_checks(project, database, given, said):
     output = project.manage("check", "--fail-level=WARNING", status=1, **env)
     assert re.search(said, output, re.DOTALL)
     assert "Traceback" not in output
+
+
+def test_a_log_outside_the_requests_transaction_is_warned_of(project):
+    env = {"TEST_SECOND_ALIAS": "", "TEST_SAGAFLOW": json.dumps({"DATABASE": "log"})}
+    assert "W004" in project.manage("check", "--fail-level=WARNING", status=1, **env)

@@ -36,6 +36,14 @@ def _warnings() -> Iterator[checks.CheckMessage]:
             hint="Set CONN_HEALTH_CHECKS to True.",
             id="sagaflow.W001",
         )
+    per_request = [name for name, each in connections.settings.items() if each["ATOMIC_REQUESTS"]]
+    if per_request and alias not in per_request:
+        yield checks.Warning(
+            f"ATOMIC_REQUESTS is on for {per_request[0]!r} but not for {alias!r}, which holds the "
+            "saga log. A request that is rolled back leaves the runs that it started.",
+            hint="Keep the saga log on the alias that your views write to, or turn it on for both.",
+            id="sagaflow.W004",
+        )
     for name, database in connections.settings.items():
         if type(database["OPTIONS"].get("isolation_level")) is int:
             yield checks.Warning(

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from shlex import quote
 
 from celery import Celery
-from django.db import connections
+from django.db import DEFAULT_DB_ALIAS, connections
 
 from sagaflow.contrib.django import conf
 from sagaflow.contrib.django.atomic import atomic_transaction
@@ -50,7 +51,8 @@ class DjangoEngine(Engine):
         try:
             super().require_schema(joined)
         except SchemaError as error:
-            advice = "Run `manage.py migrate`."
+            where = "" if self.alias == DEFAULT_DB_ALIAS else f" --database {quote(self.alias)}"
+            advice = f"Run `manage.py migrate{where}`."
             raise SchemaError(str(error).replace(MIGRATE, advice)) from None
 
     def drive(self, id: str, queue: str) -> None:

@@ -16,6 +16,8 @@ DATABASES = {
     },
     "archive": {"ENGINE": "django.db.backends.sqlite3", "NAME": os.environ["TEST_ARCHIVE"]},
 }
+if "TEST_SECOND_ALIAS" in os.environ:
+    DATABASES["log"] = {**DATABASES["default"], "ATOMIC_REQUESTS": False}
 SAGAFLOW = {
     "CELERY_APP": "tests.django.project.celery.celery",
     "LEASE": 5,
