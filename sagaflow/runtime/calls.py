@@ -1,6 +1,7 @@
 """Calls the user's function for one attempt, and says what that means."""
 
 from functools import partial
+from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
 from sagaflow.core.context import Context
@@ -9,7 +10,7 @@ from sagaflow.core.errors import InvalidValue
 from sagaflow.core.log import Log
 from sagaflow.core.outcomes import Applied, NoAnswer, NotApplied, Rejected, TryAgain
 from sagaflow.core.reports import Report
-from sagaflow.core.states import Kind, Outcome
+from sagaflow.core.states import Kind, Outcome, Side
 from sagaflow.core.text import ErrorInfo, describe, span
 from sagaflow.runtime.timeouts import TimeLimit
 
@@ -29,6 +30,9 @@ def call(
         return timed_out(action), error
     if error is not None:
         return _raised(action, kind, error), error
+    if kind is Kind.CALL and (slip := _slip(action, value)):
+        outcome = Outcome.ERROR if action.terms.leaves_doubt else Outcome.REJECTED
+        return Report(outcome, error=describe(TypeError(slip))), None
     if kind is Kind.CALL:
         return _applied(action, value, log), None
     if isinstance(value, Applied):
@@ -42,6 +46,17 @@ def call(
 def timed_out(action: Action[Any, Any]) -> Report:
     text = f"no answer within {span(action.terms.timeout)}"
     return Report(Outcome.TIMEOUT, error=ErrorInfo("Timeout", text))
+
+
+def _slip(action: Action[Any, Any], value: object) -> str | None:
+    """Returning means applied, but not where the value itself says that nothing was done."""
+    cls = value if type(value) is type else type(value)
+    if issubclass(cls, Rejected | TryAgain | NotApplied):
+        return f"it returned {cls.__name__}. Raise Rejected or TryAgain to say so"
+    lazy = cls in (GeneratorType, AsyncGeneratorType)
+    if lazy and action.side in (Side.COMPENSATION, Side.CONDITION):  # Nothing would read it.
+        return "it returned a generator, whose code never runs. Use a loop"
+    return None
 
 
 def _applied(action: Action[Any, Any], value: object, log: Log) -> Report:

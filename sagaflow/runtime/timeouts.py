@@ -73,6 +73,9 @@ class TimeLimit:
         limit = asyncio.timeout(self._left())
         try:
             async with limit:
-                return await awaitable
+                value = await awaitable
+                while is_awaitable(value):  # `return call()`, without its await, has done nothing.
+                    value = await value
+                return value
         finally:
             self.expired |= limit.expired()
