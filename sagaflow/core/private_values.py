@@ -5,11 +5,12 @@ import re
 from collections.abc import Iterator
 from os.path import commonprefix
 
-from sagaflow.core.text import HIDDEN, printable
+from sagaflow.core import plain
+from sagaflow.core.text import DATA_AS_KEY, HIDDEN, printable
 
 _SHORTEST = 4  # Anything shorter turns up in every message by chance.
 _RECOGNISABLE = 16  # This much of a value's start is the value, cut short.
-_DATA_AS_KEY = re.compile(r"\d{4}|[^\w-]")  # An account or an address, and no field's name.
+_PRINTED_OTHERWISE = ("bytes", "date", "datetime", "time", "zoned")  # Than they are stored.
 
 
 class PrivateValues:
@@ -41,7 +42,7 @@ class PrivateValues:
         self._parsed.add(stored)
         for leaf in _leaves(json.loads(stored, parse_int=str, parse_float=str)):
             if len(leaf) >= _SHORTEST:
-                for spelled in (printable(leaf), repr(leaf)[1:-1]):
+                for spelled in (printable(leaf), repr(leaf)[1:-1], json.dumps(leaf)[1:-1]):
                     start = spelled[:_RECOGNISABLE]
                     self._by_start.setdefault(start, set()).add(spelled)
                     self._sizes.add(len(start))
@@ -61,7 +62,11 @@ def _leaves(node: object) -> Iterator[str]:
     if isinstance(node, str):
         yield node
     elif isinstance(node, dict):
-        yield from (key for key in node if _DATA_AS_KEY.search(key))
+        yield from (key for key in node if DATA_AS_KEY.search(key))
+        if node.get("$") in _PRINTED_OTHERWISE:
+            value = plain.load(json.dumps(node))
+            yield repr(value)
+            yield value.decode(errors="replace") if isinstance(value, bytes) else str(value)
         # "$" holds the name of a stored type.
         yield from _leaves([child for key, child in node.items() if key != "$"])
     elif isinstance(node, list):

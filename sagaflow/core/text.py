@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 MAX_ERROR_LENGTH = 2000
 HIDDEN = "[redacted]"
+DATA_AS_KEY = re.compile(r"\d{4}|[^\w-]")  # An account or an address, and no field's name.
 _URL_PASSWORD = re.compile(r"(://[^\s/:]*:)[^\s/]+@")
 
 

@@ -1,9 +1,11 @@
 """Which parts of an error's text count as a run's values."""
 
+from datetime import date
 from decimal import Decimal
 
 import pytest
 
+from sagaflow import InvalidValue
 from sagaflow.core import plain
 from sagaflow.core.redaction import without_values
 from sagaflow.core.text import MAX_ERROR_LENGTH, describe
@@ -21,11 +23,21 @@ ADDRESS = "221B Baker Street, Marylebone, London"
         ("ship", "shipment failed: ship", "shipment failed: [redacted]"),
         ({"cards": {"4242424242": 1}}, "input.cards.4242424242: no", "input.cards.[redacted]: no"),
         ({"ada@example.com": 1}, "KeyError: 'ada@example.com'", "KeyError: '[redacted]'"),
+        ("Jürgen", r'no "J\u00fcrgen" here', 'no "[redacted]" here'),
+        (b"\xffpin", r"bad b'\xffpin'", "bad [redacted]"),
+        (b"token", "bad token", "bad [redacted]"),
+        (date(1990, 1, 2), "born datetime.date(1990, 1, 2)", "born [redacted]"),
         ({"amount": 500}, "HTTP 500 for amount", "HTTP 500 for amount"),
     ],
 )
 def test_values_are_hidden_and_the_rest_is_kept(value, text, shown):
     assert without_values(text, plain.dump(value, "input")) == shown
+
+
+@pytest.mark.parametrize("key", ["ada@example.com", 4242424242])
+def test_a_refused_result_does_not_quote_its_keys(key):
+    with pytest.raises(InvalidValue, match=r"^result\.cards\[0]\.\[redacted] is of type object"):
+        plain.dump({"cards": [{key: object()}]}, "result")
 
 
 @pytest.mark.parametrize("user", ["", "shop", "ana@example.com"])
