@@ -99,6 +99,8 @@ def test_start_many_starts_all_or_none(flows):
         trip.start_many([1, object()])
     with pytest.raises(InvalidValue, match="one id for each"):
         trip.start_many([1, 2], ids=["new"])
+    with pytest.raises(InvalidValue, match="no order"):
+        trip.start_many([1, 2], ids={"new", "newer"})
     with pytest.raises(InvalidValue, match="at most 100,000"):
         trip.start_many(iter(int, 1))
     with Session(make_engine(flows.database_url)) as session:

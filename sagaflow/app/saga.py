@@ -56,6 +56,8 @@ class Saga(Generic[In]):
             raise InvalidValue(
                 "start_many takes a list of inputs, and a list of ids, not a string."
             )
+        if ids is not None and any(isinstance(each, set | frozenset) for each in (inputs, ids)):
+            raise InvalidValue("A set has no order to pair inputs and ids by. Pass {id: input}.")
         if isinstance(inputs, Mapping):
             if ids is not None:
                 raise InvalidValue("A mapping's keys are the ids, so leave out ids=.")

@@ -77,8 +77,9 @@ class SqlAlchemyTransaction(OnConnection):
     def __init__(self, given: SessionLike) -> None:
         owner = given() if isinstance(given, scoped_session) else given
         if not isinstance(owner, Session | Connection):
+            kind = f"{type(given).__module__}.{type(given).__name__}".removeprefix("builtins.")
             raise TypeError(
-                f"session= takes a SQLAlchemy Session or Connection, not {type(given).__name__}. "
+                f"session= takes a SQLAlchemy Session or Connection, not {kind}. "
                 "With an AsyncSession, call this from its run_sync()."
             )
         connection = owner.connection() if isinstance(owner, Session) else owner
