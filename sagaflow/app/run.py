@@ -10,16 +10,17 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from sagaflow.core import plain, snapshot
 from sagaflow.core.advance import cancel
 from sagaflow.core.definitions import HasResult
-from sagaflow.core.errors import DatabaseUnavailable, InvalidValue, SagaflowError
+from sagaflow.core.errors import DatabaseUnavailable, InvalidValue, SagaflowError, SignalRefused
 from sagaflow.core.history import Entry, history_of
-from sagaflow.core.moves import Advice, Move, advise, letters_version
+from sagaflow.core.log import Log
+from sagaflow.core.moves import Advice, Move, letters_version
 from sagaflow.core.results import result_of
 from sagaflow.core.signals import signal
 from sagaflow.core.snapshot import DeadLetter, Failure
 from sagaflow.core.standing import Standing, standing
 from sagaflow.core.states import RunState
 from sagaflow.core.statuses import StepStatus, statuses
-from sagaflow.operations.recovery import Request, recover, signature
+from sagaflow.operations.recovery import Request, explain, recover, signature
 from sagaflow.store import locks, runs
 from sagaflow.store.runs import Loaded
 from sagaflow.store.transactions import CallerTransaction, SessionLike
@@ -117,7 +118,7 @@ class Run:
     @property
     def moves(self) -> tuple[Advice, ...]:
         """Each recovery move, whether it is safe now, and why."""
-        return tuple(advise(self._log, self._app._catalog, self._now))
+        return tuple(explain(self._log, self._app._catalog, self._now))
 
     def result(self, step: HasResult[Result]) -> Result:
         """What the step returned. Raises `NoResult` if it has not been applied."""
@@ -158,9 +159,15 @@ class Run:
     ) -> "Run":
         """Answers the run's `wait_for(name)`, now or when it gets there. A repeat is harmless."""
         app, joined = self._app, self._app._transaction(session)
-        loaded = app._engine.change(
-            self.id, lambda log, now: signal(log, app._catalog, now, name, payload), joined
-        )
+        too_late: SignalRefused | None = None
+
+        def record(log: Log, now: float) -> None:
+            nonlocal too_late
+            too_late = signal(log, app._catalog, now, name, payload)
+
+        loaded = app._engine.change(self.id, record, joined)
+        if too_late:
+            raise too_late
         return Run(app, loaded, joined)
 
     def cancel(

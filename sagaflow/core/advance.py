@@ -41,7 +41,7 @@ def advance(log: Log, catalog: Catalog, now: float) -> Decision:
 def _announce(run: Situation, event: Event) -> None:
     if event.type is EventType.DEADLINE_MISSED:
         step = run.point_of_no_return()
-        detail = f"the deadline has passed, but {step} cannot be undone, so the run goes on"
+        detail = f"the deadline has passed, but {step} cannot be undone, so there is no rollback"
         add_alert(run.log, "run.deadline", step, "deadline", detail)
     elif event.type is EventType.HOOK_FAILED and event.ref:
         failed = block(run.evidence(event.ref), Reason.HOOK_FAILED)

@@ -254,6 +254,18 @@ class Log:
         self._saved_memo = self.memo.copy()
         self.changes = Changes()
 
+    def fork(self) -> "Log":
+        """A copy to try events on. It shares its attempts, so claim and report nothing in it."""
+        return replace(
+            self,
+            events=self.events.copy(),
+            letters=[replace(letter) for letter in self.letters],
+            changes=Changes(),
+            memo=self.memo.copy(),
+            _events_by_ref={ref: events.copy() for ref, events in self._events_by_ref.items()},
+            _first_events=self._first_events.copy(),
+        )
+
     def discard_changes(self) -> None:
         """Takes back what was added. The store then reads again all that can be changed."""
         if claim := self.changes.claim:

@@ -1,5 +1,6 @@
 """What a person may do with a run, and why not. The guards, `show` and the runbook all ask here."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -89,8 +90,13 @@ def settles_in(log: Log, catalog: Catalog, now: float) -> float:
     return max(Evidence(log, ref, catalog.action(ref), now).settles_at() - now, 0) if ref else 0
 
 
-def advise(log: Log, catalog: Catalog, now: float) -> list[Advice]:
-    """Every move, in the order that a person should consider them."""
+def advise(
+    log: Log, catalog: Catalog, now: float, rollbacks: Mapping[Move, str] | None = None
+) -> list[Advice]:
+    """Every move, in the order that a person should consider them.
+
+    `rollbacks` gives the cause for each move after which the run would turn back.
+    """
     ref = target(log)
     if ref is None:
         why = f"The run is {log.state}, not parked."
@@ -100,7 +106,7 @@ def advise(log: Log, catalog: Catalog, now: float) -> list[Advice]:
             guard = _Guard(Evidence(log, ruled, catalog.action(ruled), now), catalog)
             verdicts[Move.APPLIED], needs_result = guard.applied(), guard.needs_result()
     else:
-        guard = _Guard(Evidence(log, ref, catalog.action(ref), now), catalog)
+        guard = _Guard(Evidence(log, ref, catalog.action(ref), now), catalog, rollbacks)
         verdicts = {
             Move.VERIFY: guard.verify(),
             Move.RETRY: guard.retry(),
@@ -177,7 +183,10 @@ def _obstacle_to_rollback(step: Evidence) -> str | None:
 
 
 class _Guard:
-    def __init__(self, evidence: Evidence, catalog: Catalog) -> None:
+    def __init__(
+        self, evidence: Evidence, catalog: Catalog, rollbacks: Mapping[Move, str] | None = None
+    ) -> None:
+        self.rollbacks = rollbacks or {}
         self.evidence = evidence
         self.catalog = catalog
         self.name = evidence.name
@@ -206,6 +215,8 @@ class _Guard:
         evidence = self.evidence
         if self.success:
             return False, f"{self.name} was applied, so a retry would apply it twice."
+        if not self.in_doubt and Move.RETRY in self.rollbacks:
+            return True, f"Does not try {self.name} again: {self._then(Move.RETRY)}."
         if not evidence.calls:
             return True, f"Waits for signal {self.name} again, with a new timeout."
         if not self.in_doubt:
@@ -214,7 +225,10 @@ class _Guard:
         if evidence.now <= until:
             left = until - evidence.now
             bound = f" This is allowed for another {span(left)}." if left < float("inf") else ""
-            return True, f"Repeats {self.name} with the same key, which the provider drops.{bound}"
+            then = f" Then {self._then(Move.RETRY)}." if Move.RETRY in self.rollbacks else ""
+            return True, (
+                f"Repeats {self.name} with the same key, which the provider drops.{then}{bound}"
+            )
         if window := evidence.window():
             age = span(evidence.now - evidence.first_use())
             why = (
@@ -230,14 +244,15 @@ class _Guard:
             return self._no_effect()
         if self.success and self.success.result is not None:
             return False, f"{self.name} is already known to be applied."
+        then = self._then(Move.APPLIED)
         if self.success:
-            return True, f"Supplies the result of {self.name}; the run then goes on."
+            return True, f"Supplies the result of {self.name}, and {then}."
         seen = (
             f"the provider shows key {self._key()} applied"
             if self.in_doubt
             else "you did it by hand"
         )
-        return True, f"If {seen}: counts {self.name} as applied, and the run goes on."
+        return True, f"If {seen}: counts {self.name} as applied, and {then}."
 
     def not_applied(self) -> _Verdict:
         if not self.has_effect:
@@ -254,7 +269,7 @@ class _Guard:
         then = (
             "the rollback goes on"
             if self.rolling_back and self.is_step and self.parked
-            else "it is tried again"
+            else self._then(Move.NOT_APPLIED, "it is tried again")
         )
         return True, (
             f"If the provider has nothing for key {self._key()}: counts {self.name} as not "
@@ -272,6 +287,8 @@ class _Guard:
             return False, f"{self.name} was applied, so it cannot be left out."
         if self.in_doubt and self.parked and not self.evidence.terms.harmless:
             return False, f"{self.name} may have been applied. Skipping would leave that unknown."
+        if Move.SKIP in self.rollbacks:
+            return True, f"Leaves {self.name} out, and {self._then(Move.SKIP)}."
         return True, f"Goes on without {self.name}. Later steps will find no result for it."
 
     def compensate(self) -> _Verdict:
@@ -299,6 +316,10 @@ class _Guard:
         others = ", ".join(condensed(name for name in steps if _obstacle_to_rollback(steps[name])))
         first = f" Before that, the run may park again over {others}." if others else ""
         return f"Rolls back what can be.{first} Left standing: {left}."
+
+    def _then(self, move: Move, otherwise: str = "the run goes on") -> str:
+        cause = self.rollbacks.get(move)
+        return f"the run rolls back, since {cause}" if cause else otherwise
 
     def _no_effect(self) -> _Verdict:
         hint = "" if self.evidence.calls else " Sending the signal would resume the run."

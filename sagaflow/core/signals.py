@@ -6,11 +6,16 @@ from sagaflow.core.catalog import Catalog
 from sagaflow.core.errors import RunNotFound, SignalRefused
 from sagaflow.core.evidence import Evidence
 from sagaflow.core.log import Event, Log, Ref
-from sagaflow.core.states import FINAL, EventType
+from sagaflow.core.states import FINAL, EventType, RunState
 
 
-def signal(log: Log, catalog: Catalog, now: float, name: str, payload: object) -> None:
-    """A signal that the run will never act on is refused, so that its sender knows."""
+def signal(
+    log: Log, catalog: Catalog, now: float, name: str, payload: object
+) -> SignalRefused | None:
+    """A signal that the run will never act on is refused, so that its sender knows.
+
+    If it is too late, the refusal is returned: raise it once the log is saved, to make it final.
+    """
     if log.pruned_at is not None:  # Not a refusal, which senders answer with a refund.
         raise RunNotFound(
             f"Run {log.id!r} ended {log.state} and was pruned, so whether it had signal {name!r} "
@@ -25,15 +30,17 @@ def signal(log: Log, catalog: Catalog, now: float, name: str, payload: object) -
     wait = Evidence(log, Ref(name), None, now)
     if earlier := wait.last(EventType.SIGNAL):
         if plain.fingerprint(earlier.data["result"]) == plain.fingerprint(stored):
-            return
+            return None
         raise SignalRefused(
             f"Run {log.id!r} already has signal {name!r} with another payload. The first stands."
         )
-    advance(log, catalog, now)  # The timeout may have passed with no worker there to see it.
+    if log.state is not RunState.PARKED:  # Whose timers stand still.
+        advance(log, catalog, now)  # The timeout may have passed with no worker there to see it.
     if log.state in FINAL or log.first(EventType.ROLLBACK) or wait.last(EventType.SKIP):
         what = "has gone on without it" if wait.last(EventType.SKIP) else "will not act on it"
         ended = "rolling back" if log.state not in FINAL and log.first(EventType.ROLLBACK) else None
-        raise SignalRefused(
+        return SignalRefused(
             f"Signal {name!r} came too late: run {log.id!r} is {ended or log.state}, and {what}."
         )
     log.add_event(Event(EventType.SIGNAL, Ref(name), {"result": stored}), now)
+    return None

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sagaflow.core import plain
+from sagaflow.core.advance import advance
 from sagaflow.core.catalog import Catalog
 from sagaflow.core.decision import cause_of, rollback
 from sagaflow.core.errors import InvalidValue, Refused
@@ -13,10 +14,12 @@ from sagaflow.core.evidence import Evidence
 from sagaflow.core.letters import resolve_letter
 from sagaflow.core.log import Event, Log, Ref
 from sagaflow.core.moves import (
+    Advice,
     Move,
     advise,
     letters_version,
     retractable,
+    settles_in,
     side_letters,
     stopped_alike,
     target,
@@ -36,6 +39,7 @@ _EVENTS = {
     Move.COMPENSATE: EventType.COMPENSATE,
     Move.CLOSE: EventType.CLOSE,
 }
+_FORWARD = (Move.RETRY, Move.APPLIED, Move.NOT_APPLIED, Move.SKIP)
 MAX_NOTE_LENGTH = 2000
 
 
@@ -82,6 +86,29 @@ def apply(log: Log, catalog: Catalog, now: float, request: Request) -> None:
         data["result"] = _stored_result(catalog, ref, request.result)
     if request.new_key:
         data["new_key"] = True
+    _record(log, catalog, now, move, ref, data)
+
+
+def explain(log: Log, catalog: Catalog, now: float) -> list[Advice]:
+    """The advice for a person. It tries each move on a copy, to see if the run would turn back."""
+    ref, advice = target(log), advise(log, catalog, now)
+    if log.state is not RunState.PARKED or log.first(EventType.ROLLBACK):
+        return advice
+    rollbacks = {}
+    for move in (each.move for each in advice if each.safe and each.move in _FORWARD):
+        trial = log.fork()
+        _record(trial, catalog, now, move, ref, {"result": "null"} if move is Move.APPLIED else {})
+        wait = settles_in(log, catalog, now) + 0.001 if move is Move.NOT_APPLIED else 0
+        for moment in (now, now + wait):
+            advance(trial, catalog, moment)
+        if turn := trial.first(EventType.ROLLBACK):
+            rollbacks[move] = f"{turn.ref.step} failed" if turn.ref else turn.data["reason"]
+    return advise(log, catalog, now, rollbacks) if rollbacks else advice
+
+
+def _record(
+    log: Log, catalog: Catalog, now: float, move: Move, ref: Ref | None, data: dict[str, Any]
+) -> None:
     aside = side_letters(log) if move is Move.CLOSE else []
     log.add_event(Event(_EVENTS[move], aside[0].ref if aside else ref, data), now)
 
@@ -110,12 +137,11 @@ def _guard(log: Log, catalog: Catalog, now: float, request: Request) -> None:
             f"Refused: {request.move} of run {log.id!r}. The run has moved on since you read it, "
             f"and {now_is}. Read it again."
         )
-    advice = advise(log, catalog, now)
-    asked = next(each for each in advice if each.move is request.move)
+    asked = next(each for each in advise(log, catalog, now) if each.move is request.move)
     if not asked.safe:
         raise Refused(
             f"Refused: {request.move} of run {log.id!r}. {asked.reason}",
-            [each for each in advice if each.safe],
+            [each for each in explain(log, catalog, now) if each.safe],
         )
 
 

@@ -8,11 +8,12 @@ from itertools import product
 from sagaflow.core.catalog import Catalog, SagaDefinition
 from sagaflow.core.errors import Refused
 from sagaflow.core.log import Ref
-from sagaflow.core.moves import Advice, Move, advise, target
+from sagaflow.core.moves import Advice, Move, target
 from sagaflow.core.plan import EachNode, ParallelNode, Plan, name_of, slot_of
 from sagaflow.core.standing import Standing, standing
 from sagaflow.core.states import EventType, Reason, RunState, Side
 from sagaflow.core.text import span
+from sagaflow.operations.recovery import explain
 from sagaflow.operations.runbook_play import ITEMS, Fate, Play, Script
 
 _FATES = {
@@ -178,7 +179,7 @@ def _options(play: Play, ref: Ref, stands: Standing) -> Iterator[Option]:
         command = re.sub(r" --seen \d+", "", advice.command)
         return Option(advice.move, advice.safe, _any_item(reason), command, condition)
 
-    at_first, in_the_end = (advise(play.log, play.catalog, at) for at in (play.now, later))
+    at_first, in_the_end = (explain(play.log, play.catalog, at) for at in (play.now, later))
     for first, last in zip(at_first, in_the_end, strict=True):
         if first.safe == last.safe:
             yield option(last)

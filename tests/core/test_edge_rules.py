@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from sagaflow import Context, TryAgain, each, parallel, sleep
+from sagaflow import Context, TryAgain, each, parallel, sleep, wait_for
 from sagaflow.core.advance import advance, claim
 from sagaflow.core.catalog import Catalog
 from sagaflow.core.definitions import Step
@@ -15,10 +15,11 @@ from sagaflow.core.moves import Move, advise
 from sagaflow.core.progress import idleness
 from sagaflow.core.reports import Report, record
 from sagaflow.core.results import item_of
+from sagaflow.core.signals import signal
 from sagaflow.core.snapshot import failure_of
 from sagaflow.core.states import Outcome
 from sagaflow.core.text import ErrorInfo
-from sagaflow.operations.recovery import Request, apply
+from sagaflow.operations.recovery import Request, apply, explain
 from tests.core.shapes import nothing
 from tests.core.world import APPLIED, ERROR
 
@@ -126,6 +127,38 @@ def test_compensate_says_if_another_branch_will_hold_it_up(play, report, safe_if
 
     assert ("park again over visa" in reasons[Move.COMPENSATE]) == parks
     assert (play.move(Move.COMPENSATE).state == "parked") == parks
+
+
+@pytest.mark.parametrize("cause", ["the saga's deadline passed", "hotel failed", None])
+def test_the_advice_says_when_a_move_ends_in_a_rollback(play, cause):
+    play.start(parallel(play.step("ship"), play.step("hotel", irreversible=False, harmless=True)))
+    ship, hotel = play.claim(), play.claim()
+    play.report(ship, ERROR)
+    play.report(hotel, Report(Outcome.REJECTED) if cause == "hotel failed" else APPLIED)
+    if cause and "deadline" in cause:
+        play.log.deadline = play.now + 30  # Before ship has settled.
+    version = play.log.version
+
+    reasons = {each.move: each.reason for each in explain(play.log, play.catalog, play.now)}
+
+    assert (play.log.version, len(play.log.open_letters())) == (version, 1)
+    said = f"the run rolls back, since {cause}" if cause else "it is tried again"
+    assert said in reasons[Move.NOT_APPLIED]
+    assert "the run goes on" in reasons[Move.APPLIED]
+    play.move(Move.NOT_APPLIED)
+    play.now += 61
+    assert advance(play.log, play.catalog, play.now).state == (
+        "compensated" if cause else "running"
+    )
+
+
+def test_a_signal_is_kept_while_another_branch_has_the_run_parked(play):
+    play.start(parallel(wait_for("paid", timeout=5), play.step("ship", if_fails="park")))
+    assert play.attempt(Report(Outcome.REJECTED)).state == "parked"
+    play.now += 60
+
+    assert signal(play.log, play.catalog, play.now, "paid", None) is None
+    assert play.move(Move.APPLIED).state == "completed"
 
 
 def test_items_outlive_a_step_inserted_before_theirs(play):

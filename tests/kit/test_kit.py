@@ -11,6 +11,7 @@ from sagaflow import (
     Applied,
     ConfigurationError,
     Sagaflow,
+    SignalRefused,
     TryAgain,
     sleep,
     wait_for,
@@ -247,3 +248,14 @@ def test_a_session_left_open_does_not_keep_the_kit_from_closing(sagas):
     forgotten.invalidate()
     with pytest.raises(psycopg.OperationalError, match="does not exist"):
         psycopg.connect(kit.database_url)
+
+
+def test_a_signal_that_is_refused_as_late_stores_the_rollback(sagas, saga_kit):
+    run = sagas.saga("waiting", wait_for("paid", timeout=60)).start()
+    saga_kit.advance()
+    saga_kit._clock.move_to(saga_kit._clock.now() + 61)  # With no worker to see it.
+
+    with pytest.raises(SignalRefused, match="too late"):
+        run.signal("paid")
+
+    assert sagas.get(run.id).state == "compensated"
