@@ -28,8 +28,7 @@ class Fault(StrEnum):
     NO_SIGNAL = "no-signal"
 
 
-# They strike every later attempt too.
-LASTING = (Fault.UNREACHABLE, Fault.DOWN, Fault.NO_REPLIES, Fault.OUTAGE)
+LASTING = (Fault.DOWN, Fault.NO_REPLIES, Fault.OUTAGE)  # They strike every later attempt too.
 _WORDS = {
     Fault.REJECT: "{} is rejected",
     Fault.LOST_REPLY: "{} goes through, but its reply is lost",
@@ -41,7 +40,7 @@ _WORDS = {
         "the worker dies after it calls {}, and the repeat comes as late as idempotent= allows"
     ),
     Fault.LAPSED_WINDOW: "the worker dies after it calls {}, and none is back within its window",
-    Fault.UNREACHABLE: "{} cannot reach its provider, and gets a ConnectionError on every attempt",
+    Fault.UNREACHABLE: "{} cannot reach its provider, and gets a ConnectionError",
     Fault.DOWN: "no call of {} gets through, or gets a reply",
     Fault.NO_REPLIES: "every call of {} goes through, but no reply comes back",
     Fault.OUTAGE: "no call of {}, or of its verify, gets through",

@@ -86,7 +86,9 @@ class Injector:
         visit = Visit(site, self._faults.get(site) or self._lasting.get(site.name), [], attempt)
         visit.after_effect = self._follows_an_effect(attempt, log)
         self.visits.append(visit)
-        if visit.fault in LASTING:
+        # A verify's "no" counts only after settling, so its fault must last until then.
+        blind = visit.fault is Fault.UNREACHABLE and attempt.kind is Kind.VERIFY
+        if visit.fault and (blind or visit.fault in LASTING):
             self._lasting[site.name] = visit.fault
         if visit.fault is Fault.OUTAGE:
             self._lasting[f"{site.name}.verify"] = Fault.DOWN

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 
+from sagaflow.core.states import Kind, Side
 from sagaflow.testing.faults import Schedule, Strike
 from sagaflow.testing.injecting import Visit
 
@@ -24,8 +25,17 @@ def search(play: Callable[[Schedule], list[Visit]], depth: int) -> None:
             if visit.fault:  # One that lasts.
                 continue
             case = visit.site.name, visit.after_effect, frozenset(visit.operations)
-            further = 1 if visit.site.number == 1 and case not in reached else cost + 1
-            if visit.site.number == 1:
+            further = cost + 1
+            if visit.site.number == 1 and case not in reached and not _is_idle(visit):
+                further = 1
                 reached.add(case)
             if further <= depth:
                 waiting += [((*schedule, Strike(visit.site, f)), further) for f in visit.possible]
+
+
+def _is_idle(visit: Visit) -> bool:
+    """A compensation or verify that finds nothing and does nothing. It is slow to reach."""
+    attempt = visit.attempt
+    if attempt is None or visit.after_effect or visit.operations:
+        return False
+    return attempt.kind is Kind.VERIFY or attempt.ref.side is Side.COMPENSATION
