@@ -147,13 +147,13 @@ class Sagaflow:
 
     def _reader(self) -> Executor:
         """Where `get` reads."""
-        return self._engine.database
+        return open_action.joined(self._engine) or self._engine.database
 
     def _before_wait(self, run: Run) -> None:
         """A framework that knows the caller's transaction raises here if waiting is hopeless."""
 
     def _transaction(self, session: SessionLike | None) -> CallerTransaction | None:
         """The caller's transaction that a write should join."""
-        if session is None:
-            session = open_action.session_of(self._engine)
+        if action := open_action.joined(self._engine, session):
+            return action
         return None if session is None else SqlAlchemyTransaction(session)

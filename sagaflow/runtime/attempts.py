@@ -106,13 +106,16 @@ def _call_atomically(turn: Turn, claim: Claim) -> tuple[Report, BaseException | 
     outcome: tuple[Report, BaseException | None] | None = None
     try:
         with turn.engine.surround(), _transaction(turn, deadline) as transaction:
-            with open_action.running(turn.engine, transaction.session):
+            with open_action.running(turn.engine, transaction.session) as after_commit:
                 outcome = _call(turn, claim, transaction)
             if outcome[0].outcome is Outcome.APPLIED:
                 if clock.earliest() > deadline:
                     return timed_out(claim.action), None
                 transaction.end_action()
                 turn.commit(outcome[0], transaction)
+        if outcome[0].outcome is Outcome.APPLIED:
+            for callback in after_commit:
+                callback()
         return outcome
     except Exception as error:
         if outcome and (outcome[0].outcome is not Outcome.APPLIED or turn.claimed is not claim):

@@ -63,7 +63,7 @@ careless = sagas.saga("careless", publish_outside)
 @sagas.step(atomic=True, harmless=True, backoff=0.01)
 def hand_over(ctx: Context) -> None:
     sagas.publish("booked", f"published by attempt {ctx.attempt}")
-    receipt.start(f"started by attempt {ctx.attempt}")
+    sagas.get(receipt.start(f"started by attempt {ctx.attempt}").id)
     if ctx.attempt == 1:
         raise RuntimeError
 

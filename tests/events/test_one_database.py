@@ -45,11 +45,14 @@ def test_a_failed_step_publishes_nothing_and_its_rollback_announces_it(eager):
     assert entries(eager) == ["apology {'amount': Decimal('0')}"]
 
 
-def test_what_an_atomic_action_starts_or_publishes_is_rolled_back_with_it(deploy):
-    service = deploy(APP)
-    service.worker()
+@pytest.mark.parametrize("is_eager", [False, True])
+def test_what_an_atomic_action_starts_or_publishes_is_rolled_back_with_it(deploy, is_eager):
+    service = deploy(APP, celery={"task_always_eager": is_eager})
+    if not is_eager:
+        service.worker()
     assert service.app.handover.start().wait(60).state == "completed"
-    settle(service)
+    if not is_eager:
+        settle(service)
     assert sorted(entries(service)) == [
         "receipt 'published by attempt 2'",
         "receipt 'started by attempt 2'",

@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session
 
 from sagaflow.contrib.flask import fence
 from sagaflow.contrib.flask.uncommitted import WatchedTransaction
+from sagaflow.runtime import open_action
 from sagaflow.runtime.engine import Engine
 from sagaflow.store.identity import is_same_database
 from sagaflow.store.transactions import (
@@ -43,7 +44,7 @@ class HostDatabase:
         """The transaction that a write joins, or None if it commits by itself."""
         session = self._db.session()
         if fence.is_up():  # The engine sees to this commit.
-            return SqlAlchemyTransaction(session)
+            return open_action.joined(self._engine, session) or SqlAlchemyTransaction(session)
         if asked or (session.in_transaction() and self._shared):
             return WatchedTransaction(session)
         return None
