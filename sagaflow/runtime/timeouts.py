@@ -2,6 +2,7 @@
 
 import _signal  # type: ignore[import-not-found]
 import asyncio
+import inspect
 import signal
 import threading
 from collections.abc import Awaitable, Callable
@@ -74,7 +75,8 @@ class TimeLimit:
         try:
             async with limit:
                 value = await awaitable
-                while is_awaitable(value):  # `return call()`, without its await, has done nothing.
+                # `return call()`, without its await. Other awaitables may give themselves for ever.
+                while inspect.iscoroutine(value) or asyncio.isfuture(value):
                     value = await value
                 return value
         finally:

@@ -64,3 +64,15 @@ def test_a_condition_is_not_true_for_being_a_coroutine(sagas, saga_kit, gateway)
 
     assert sagas.saga("checkout", charge).start().wait().state == "completed"
     assert gateway.ledger == []
+
+
+def test_an_object_that_awaits_to_itself_is_an_ordinary_result(rolled_back):
+    class Row:
+        def __await__(self):
+            yield from ()
+            return self
+
+    async def refund(ctx):
+        return await Row()
+
+    assert rolled_back(refund).state == "compensated"
