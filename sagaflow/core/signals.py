@@ -6,7 +6,7 @@ from sagaflow.core.catalog import Catalog
 from sagaflow.core.errors import RunNotFound, SignalRefused
 from sagaflow.core.evidence import Evidence
 from sagaflow.core.log import Event, Log, Ref
-from sagaflow.core.states import FINAL, EventType, RunState
+from sagaflow.core.states import FINAL, EventType
 
 
 def signal(
@@ -34,8 +34,7 @@ def signal(
         raise SignalRefused(
             f"Run {log.id!r} already has signal {name!r} with another payload. The first stands."
         )
-    if log.state is not RunState.PARKED:  # Whose timers stand still.
-        advance(log, catalog, now)  # The timeout may have passed with no worker there to see it.
+    advance(log, catalog, now)  # The timeout may have passed with no worker there to see it.
     if log.state in FINAL or log.first(EventType.ROLLBACK) or wait.last(EventType.SKIP):
         what = "has gone on without it" if wait.last(EventType.SKIP) else "will not act on it"
         ended = "rolling back" if log.state not in FINAL and log.first(EventType.ROLLBACK) else None

@@ -152,13 +152,13 @@ def test_the_advice_says_when_a_move_ends_in_a_rollback(play, cause):
     )
 
 
-def test_a_signal_is_kept_while_another_branch_has_the_run_parked(play):
+def test_a_signal_that_is_too_late_for_a_parked_run_stays_so(play):
     play.start(parallel(wait_for("paid", timeout=5), play.step("ship", if_fails="park")))
     assert play.attempt(Report(Outcome.REJECTED)).state == "parked"
     play.now += 60
 
-    assert signal(play.log, play.catalog, play.now, "paid", None) is None
-    assert play.move(Move.APPLIED).state == "completed"
+    assert "too late" in str(signal(play.log, play.catalog, play.now, "paid", None))
+    assert (play.log.state, play.log.open_letters()) == ("compensated", [])
 
 
 def test_items_outlive_a_step_inserted_before_theirs(play):
