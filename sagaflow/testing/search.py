@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable
 
 from sagaflow.core.states import Kind, Side
-from sagaflow.testing.faults import Schedule, Strike
+from sagaflow.testing.faults import Fault, Schedule, Strike
 from sagaflow.testing.injecting import Visit
 
 
@@ -25,16 +25,18 @@ def search(play: Callable[[Schedule], list[Visit]], depth: int) -> None:
             if visit.fault:  # One that lasts.
                 continue
             case = visit.site.name, visit.after_effect, frozenset(visit.operations)
-            further = cost + 1
-            if visit.site.number == 1 and case not in reached and not _is_idle(visit):
-                further = 1
+            free: list[Fault] = []
+            if visit.site.number == 1 and case not in reached:
                 reached.add(case)
-            if further <= depth:
-                waiting += [((*schedule, Strike(visit.site, f)), further) for f in visit.possible]
+                free = [Fault.LOST_REPLY] if _is_idle(visit) else visit.possible
+            for fault in visit.possible:
+                further = 1 if fault in free else cost + 1
+                if further <= depth:
+                    waiting.append(((*schedule, Strike(visit.site, fault)), further))
 
 
 def _is_idle(visit: Visit) -> bool:
-    """A compensation or verify that finds nothing and does nothing. It is slow to reach."""
+    """A compensation or verify that finds nothing. It is slow to reach, so it is only repeated."""
     attempt = visit.attempt
     if attempt is None or visit.after_effect or visit.operations:
         return False

@@ -126,3 +126,25 @@ def test_each_call_that_a_compensation_may_make_is_struck(sagas):
 
     with pytest.raises(ExplorationFailed, match="capture, refund, refund"):
         explore(sagas.saga("pay", hold | capture), check=lambda run: gateway.count("refund") <= 1)
+
+
+def test_a_compensation_is_repeated_where_it_has_nothing_to_undo(sagas):
+    keys, tombstones = set(), []
+
+    @sagas.step(idempotent=True)
+    def hold(ctx):
+        keys.add(ctx.key)
+
+    @hold.compensation(idempotent=True, safe_if_absent=True)
+    def void(ctx):
+        if not keys:
+            tombstones.append(ctx.step_key)
+
+    with pytest.raises(ExplorationFailed) as caught:
+        explore(
+            sagas.saga("pay", hold),
+            check=lambda run: len(tombstones) <= 1,
+            reset=lambda: (keys.clear(), tombstones.clear()),
+        )
+
+    assert caught.value.schedule == "hold:down,void:lost-reply"
