@@ -99,6 +99,18 @@ def test_forms_are_compared_by_their_content(service, method):
         assert service.effects() == ["book A", "book"]
 
 
+@pytest.mark.parametrize("shared_service", FRAMEWORKS[1:], indirect=True)
+def test_a_put_that_is_a_form_in_name_only_is_still_told_apart(service):
+    def put(key, body, content_type="application/x-www-form-urlencoded"):
+        return service.call(
+            method="PUT", key=key, data=body, headers={"Content-Type": content_type}
+        )
+
+    assert put("empty", "", "multipart/form-data").status_code == 201
+    assert put("k", "a=%E9" + "&" * 2000).status_code == 201
+    assert code(put("k", "a=%E8" + "&" * 2000)) == (422, "key_reused")
+
+
 def test_all_that_touches_a_key_in_flight_is_a_409_at_once(service, threads):
     with psycopg.connect(service.database_url) as holder:
         holder.execute("SELECT pg_advisory_xact_lock(7)")

@@ -91,6 +91,8 @@ class _ViewSavepoint:
     """
 
     def __init__(self, session: Session) -> None:
+        if "commit" in vars(session):
+            raise SagaflowError("A guarded view cannot call another. Share a plain function.")
         self._session = session
         self._savepoint = session.begin_nested()
         self._replaced = {

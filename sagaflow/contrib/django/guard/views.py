@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from io import BytesIO
 from typing import Any
+from urllib.parse import parse_qs
 
 from django.core.exceptions import BadRequest
 from django.core.handlers.exception import response_for_exception
@@ -82,8 +83,9 @@ def _body(request: HttpRequest) -> bytes | Form:
     fields: QueryDict
     if request.method == "POST":  # Django parses no other method's form by itself.
         fields, files = request.POST, request.FILES
-    elif request.content_type == "multipart/form-data":
+    elif request.content_type == "multipart/form-data" and request.body:
         fields, files = request.parse_file_upload(request.META, BytesIO(request.body))
     else:
-        return Form(QueryDict(request.body, encoding=request.encoding).lists(), [])
+        pairs = parse_qs(request.body.decode("latin-1"), keep_blank_values=True, encoding="latin-1")
+        return Form(pairs.items(), [])
     return Form(fields.lists(), [(name, f.name, f) for name, each in files.lists() for f in each])
