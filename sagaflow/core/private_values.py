@@ -65,8 +65,10 @@ def _leaves(node: object) -> Iterator[str]:
         yield from (key for key in node if DATA_AS_KEY.search(key))
         if node.get("$") in _PRINTED_OTHERWISE:
             value = plain.load(json.dumps(node))
-            yield repr(value)
-            yield value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+            if isinstance(value, bytes):
+                yield from (repr(value), value.decode(errors="replace"))
+            else:  # Without the class's name, which errors mention by itself.
+                yield from (repr(value).partition("(")[2].removesuffix(")"), str(value))
         # "$" holds the name of a stored type.
         yield from _leaves([child for key, child in node.items() if key != "$"])
     elif isinstance(node, list):

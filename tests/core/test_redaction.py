@@ -1,6 +1,6 @@
 """Which parts of an error's text count as a run's values."""
 
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
 
 import pytest
@@ -26,7 +26,8 @@ ADDRESS = "221B Baker Street, Marylebone, London"
         ("Jürgen", r'no "J\u00fcrgen" here', 'no "[redacted]" here'),
         (b"\xffpin", r"bad b'\xffpin'", "bad [redacted]"),
         (b"token", "bad token", "bad [redacted]"),
-        (date(1990, 1, 2), "born datetime.date(1990, 1, 2)", "born [redacted]"),
+        (date(1990, 1, 2), "born datetime.date(1990, 1, 2)", "born datetime.date([redacted])"),
+        (datetime(1990, 1, 2), "a datetime.datetime is no date", "a datetime.datetime is no date"),
         ({"amount": 500}, "HTTP 500 for amount", "HTTP 500 for amount"),
     ],
 )
