@@ -64,13 +64,20 @@ def _leaves(node: object) -> Iterator[str]:
     elif isinstance(node, dict):
         yield from (key for key in node if DATA_AS_KEY.search(key))
         if node.get("$") in _PRINTED_OTHERWISE:
-            value = plain.load(json.dumps(node))
-            if isinstance(value, bytes):
-                yield from (repr(value), value.decode(errors="replace"))
-            else:  # Without the class's name, which errors mention by itself.
-                yield from (repr(value).partition("(")[2].removesuffix(")"), str(value))
+            yield from _as_printed(node)
         # "$" holds the name of a stored type.
         yield from _leaves([child for key, child in node.items() if key != "$"])
     elif isinstance(node, list):
         for child in node:
             yield from _leaves(child)
+
+
+def _as_printed(node: object) -> tuple[str, ...]:
+    try:
+        value = plain.load(json.dumps(node))
+    except Exception:  # Such as a time zone that this host lacks. The run must still park.
+        return ()
+    if isinstance(value, bytes):
+        return repr(value), value.decode(errors="replace")
+    # Without the class's name, which errors mention by itself.
+    return repr(value).partition("(")[2].removesuffix(")"), str(value)

@@ -35,6 +35,11 @@ def test_values_are_hidden_and_the_rest_is_kept(value, text, shown):
     assert without_values(text, plain.dump(value, "input")) == shown
 
 
+def test_a_value_that_this_host_cannot_read_is_no_obstacle():
+    stored = '{"$":"zoned","v":["2026-01-02T00:00:00+00:00","Mars/Olympus"]}'
+    assert without_values("no zone Mars/Olympus", stored) == "no zone [redacted]"
+
+
 @pytest.mark.parametrize("key", ["ada@example.com", 4242424242])
 def test_a_refused_result_does_not_quote_its_keys(key):
     with pytest.raises(InvalidValue, match=r"^result\.cards\[0]\.\[redacted] is of type object"):
