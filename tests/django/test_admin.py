@@ -6,7 +6,7 @@ from tests.support.database import unique_name
 from tests.support.provider import APPLY_THEN_LOSE_REPLY, FAIL_WITH_500
 
 
-def test_an_operator_recovers_a_parked_run(site, page, tmp_path):
+def test_an_operator_recovers_a_parked_run(site, page):
     ledger = site.provider.ledger(unique_name("../<b>é ?#&%2F//"))
     ledger.script("charge", FAIL_WITH_500, APPLY_THEN_LOSE_REPLY)
     assert site.finish("checkout", ledger).state == "parked"
@@ -21,12 +21,11 @@ def test_an_operator_recovers_a_parked_run(site, page, tmp_path):
     page.get_by_role("link", name="indeterminate", exact=True).click()
     page.get_by_label("A whole run id").fill(ledger.run_id)
     page.get_by_role("button", name="Search").click()
-    page.screenshot(path=tmp_path / "dead_letters.png")
+    page.wait_for_url(lambda url: "q=" in url)
     page.get_by_role("link", name=ledger.run_id).click()
     expect(page.get_by_role("heading", level=1)).to_have_text(ledger.run_id)
     expect(page.get_by_role("button", name="Retry")).to_be_disabled()
     expect(page.locator("#steps")).to_contain_text(ledger.calls("charge")[0].key)
-    page.screenshot(path=tmp_path / "run.png", full_page=True)
 
     # From a second tab the run is tried again, and parks again: the first tab is out of date.
     other = page.context.new_page()
@@ -46,7 +45,6 @@ def test_an_operator_recovers_a_parked_run(site, page, tmp_path):
     page.locator(".breadcrumbs").get_by_role("link", name="Runs").click()
     page.get_by_role("link", name="completed", exact=True).click()
     expect(page.get_by_role("link", name=ledger.run_id)).to_be_visible()
-    page.screenshot(path=tmp_path / "runs.png")
 
 
 def make_move(page, label, **fields):

@@ -45,7 +45,6 @@ def test_orders_paid_declined_and_out_of_stock(database_url, broker_url, tmp_pat
         page.get_by_role("button", name="Decline").click()
         assert outcome("Order failed") == ("compensated", stock)
         expect(page.get_by_role("listitem").first).to_have_text("Reserve the items undone")
-        page.screenshot(path=tmp_path / "order.png")
 
         payments = shop.query("SELECT amount::text, state FROM gateway_payment ORDER BY amount")
         assert payments == [("4.20", "declined"), ("64.00", "paid")]
