@@ -115,7 +115,7 @@ class Run:
         """The steps whose effects stand, or may."""
         return standing(self._log, self._now)
 
-    @property
+    @cached_property
     def moves(self) -> tuple[Advice, ...]:
         """Each recovery move, whether it is safe now, and why."""
         return tuple(explain(self._log, self._app._catalog, self._now))
