@@ -14,6 +14,9 @@ from sagaflow.core.states import Kind, Outcome, Side
 from sagaflow.core.text import ErrorInfo, describe, span
 from sagaflow.runtime.timeouts import TimeLimit
 
+_REFUSALS = (Rejected, TryAgain, NotApplied)
+_LAZY = (GeneratorType, AsyncGeneratorType)
+
 
 def call(
     action: Action[Any, Any], kind: Kind, context: Context[Any], log: Log, limit: TimeLimit
@@ -30,11 +33,8 @@ def call(
         return timed_out(action), error
     if error is not None:
         return _raised(action, kind, error), error
-    if kind is Kind.CALL and (slip := _slip(action, value)):
-        outcome = Outcome.ERROR if action.terms.leaves_doubt else Outcome.REJECTED
-        return Report(outcome, error=describe(TypeError(slip))), None
     if kind is Kind.CALL:
-        return _applied(action, value, log), None
+        return _slip(action, value) or _applied(action, value, log), None
     if isinstance(value, Applied):
         return _applied(action, value.result, log), None
     if isinstance(value, NotApplied):
@@ -48,15 +48,17 @@ def timed_out(action: Action[Any, Any]) -> Report:
     return Report(Outcome.TIMEOUT, error=ErrorInfo("Timeout", text))
 
 
-def _slip(action: Action[Any, Any], value: object) -> str | None:
+def _slip(action: Action[Any, Any], value: object) -> Report | None:
     """Returning means applied, but not where the value itself says that nothing was done."""
     cls = value if type(value) is type else type(value)
-    if issubclass(cls, Rejected | TryAgain | NotApplied):
-        return f"it returned {cls.__name__}. Raise Rejected or TryAgain to say so"
-    lazy = cls in (GeneratorType, AsyncGeneratorType)
-    if lazy and action.side in (Side.COMPENSATION, Side.CONDITION):  # Nothing would read it.
-        return "it returned a generator, whose code never runs. Use a loop"
-    return None
+    if issubclass(cls, _REFUSALS):
+        problem = f"it returned {cls.__name__}. Raise Rejected or TryAgain to say so"
+    elif cls in _LAZY and action.side in (Side.COMPENSATION, Side.CONDITION):  # Never iterated.
+        problem = "it returned a generator, whose code never runs. Use a loop"
+    else:
+        return None
+    outcome = Outcome.ERROR if action.terms.leaves_doubt else Outcome.REJECTED
+    return Report(outcome, error=describe(TypeError(problem)))
 
 
 def _applied(action: Action[Any, Any], value: object, log: Log) -> Report:
