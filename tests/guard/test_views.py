@@ -213,7 +213,8 @@ def test_a_body_that_cannot_be_compared_whole_is_refused(service):
 )
 def test_a_flask_view_still_has_its_whole_body(content_type, body, form, read):
     with Flask(__name__).test_request_context(method="POST", data=body, content_type=content_type):
-        _body()
+        compared = _body()
+        assert (list(compared.fields) if form else compared) == ([("fee", ["5"])] if form else body)
         assert request.form.to_dict() == form
         assert read() == body
 
