@@ -105,14 +105,20 @@ def _call_atomically(turn: Turn, claim: Claim) -> tuple[Report, BaseException | 
     deadline, clock = claim.attempt.deadline, turn.loaded.clock
     outcome: tuple[Report, BaseException | None] | None = None
     try:
-        with turn.engine.surround(), _transaction(turn, deadline) as transaction:
-            with open_action.running(turn.engine, transaction.session) as after_commit:
-                outcome = _call(turn, claim, transaction)
-            if outcome[0].outcome is Outcome.APPLIED:
-                if clock.earliest() > deadline:
-                    return timed_out(claim.action), None
-                transaction.end_action()
-                turn.commit(outcome[0], transaction)
+        with turn.engine.surround():
+            with _transaction(turn, deadline) as transaction:
+                with open_action.running(turn.engine, transaction.session) as after_commit:
+                    outcome = _call(turn, claim, transaction)
+                if outcome[0].outcome is Outcome.APPLIED:
+                    if clock.earliest() > deadline:
+                        return timed_out(claim.action), None
+                    transaction.end_action()
+                    turn.commit(outcome[0], transaction)
+            for callback in transaction.after_commit:
+                try:
+                    callback()
+                except Exception as error:  # The action has committed: this is not its failure.
+                    logger.error("A callback after a commit raised %s.", type(error).__name__)
         if outcome[0].outcome is Outcome.APPLIED:
             for callback in after_commit:
                 callback()

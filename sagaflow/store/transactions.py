@@ -49,6 +49,9 @@ class CallerTransaction(Executor, Protocol):
 class AtomicTransaction(Executor, Protocol):
     """An atomic action's transaction. Leaving its context without `commit` rolls it back."""
 
+    # The application's callbacks, to call after leaving the context. Empty unless it committed.
+    after_commit: list[Callable[[], object]]
+
     @property
     def session(self) -> Session | None: ...
 
@@ -137,6 +140,7 @@ def _drop_callbacks(session: Session, transaction: SessionTransaction) -> None:
 class _SessionTransaction(OnConnection):
     def __init__(self, connection: Connection, make_session: Callable[..., Session]) -> None:
         super().__init__(connection)
+        self.after_commit: list[Callable[[], object]] = []
         # The session's own commit() and rollback() then reach only a savepoint.
         self.session = make_session(bind=connection, join_transaction_mode="create_savepoint")
 

@@ -1,8 +1,6 @@
 """An atomic action's transaction: the ORM's writes and the log entry in one commit."""
 
 import inspect
-import logging
-import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -15,8 +13,6 @@ from sagaflow.contrib.django.other_databases import Confinement, NotAtomic, conf
 from sagaflow.core.definitions import Action
 from sagaflow.core.errors import DefinitionError
 from sagaflow.store.transactions import ALLOW_COMMIT, AtomicTransaction, forbid_commit
-
-logger = logging.getLogger("sagaflow")
 
 
 def refuse_async(action: Action[Any, Any]) -> None:
@@ -42,22 +38,13 @@ def atomic_transaction(alias: str, seconds: float) -> Iterator[AtomicTransaction
             yield action
         finally:
             action.roll_back_unless_ended()
-    for hook in action.commit_hooks:
-        try:
-            hook()
-        except Exception as error:  # The action has committed, so this is not its failure.
-            logger.error(  # Without the error's text, which may quote the run's input.
-                "An on_commit callback of an atomic action raised %s.\n%s",
-                type(error).__name__,
-                "".join(traceback.format_tb(error.__traceback__)).rstrip(),
-            )
 
 
 class _OrmTransaction:
     session = None
 
     def __init__(self, confinement: Confinement) -> None:
-        self.commit_hooks: list[Callable[[], object]] = []
+        self.after_commit: list[Callable[[], object]] = []
         self._confinement = confinement
         self._connection = confinement.connection
         self._depth = state.depth(self._connection)
@@ -95,7 +82,7 @@ class _OrmTransaction:
     def commit(self) -> None:
         hooks = [] if self._in_test else state.take_commit_hooks(self._connection)
         self._leave()
-        self.commit_hooks = hooks
+        self.after_commit = hooks
 
     def roll_back_unless_ended(self) -> None:
         connection = self._connection
