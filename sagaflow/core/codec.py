@@ -13,7 +13,6 @@ from sagaflow.core import plain
 from sagaflow.core.classes import classes_in, fields_of
 from sagaflow.core.errors import DefinitionError, InvalidValue
 from sagaflow.core.losses import require_classes, require_same
-from sagaflow.core.redaction import without_values
 from sagaflow.core.text import brief, describe
 
 _READ_BACK_AS_GIVEN = (int, bool, type(None))
@@ -95,7 +94,7 @@ class Codec:
             return self._adapter.validate_python(value, strict=False, by_name=True)
         except ValidationError as error:
             # Not chained: pydantic's own message quotes the value, which may be private.
-            raise InvalidValue(self._explain(error, text)) from None
+            raise InvalidValue(self._explain(error)) from None
         except Exception as error:
             raise InvalidValue(f"{self._subject} cannot be read: {describe(error)}") from error
 
@@ -158,10 +157,9 @@ class Codec:
             require_same(restored, self.decode(text), path, inside=True)
         return text
 
-    def _explain(self, error: ValidationError, text: str) -> str:
+    def _explain(self, error: ValidationError) -> str:
         problems = [
-            f"{plain.spell((self._subject, *problem['loc']))}: "
-            + without_values(brief(problem["msg"], 200), text)
+            f"{plain.spell((self._subject, *problem['loc']))}: {brief(problem['msg'], 200)}"
             for problem in error.errors(include_input=False, include_url=False)[:5]
         ]
         name = getattr(self.annotation, "__name__", self.annotation)

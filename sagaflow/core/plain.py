@@ -23,7 +23,7 @@ from pydantic import AnyUrl, RootModel, SecretBytes, SecretStr
 
 from sagaflow.core.classes import fields_of
 from sagaflow.core.errors import InvalidValue
-from sagaflow.core.text import DATA_AS_KEY, HIDDEN, brief
+from sagaflow.core.text import brief
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 64
@@ -57,17 +57,10 @@ Path = tuple[object, ...]
 def spell(path: Iterable[object]) -> str:
     """`("input", "items", 2)` as `input.items[2]`."""
     root, *rest = path
-    if root in ("result", "item"):  # Refused, these reach alerts with nothing stored to redact by.
-        rest = [HIDDEN if _is_data(part) else part for part in rest]
     return str(root) + "".join(
         f".{brief(part, 40)}" if isinstance(part, str) else f"[{brief(repr(part), 40)}]"
         for part in rest
     )
-
-
-def _is_data(part: object) -> bool:
-    is_index = type(part) is int and part < MAX_BYTES
-    return not is_index and DATA_AS_KEY.search(str(part)) is not None
 
 
 def dump(value: object, subject: str, named: Container[type] = ()) -> str:
