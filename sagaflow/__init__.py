@@ -8,6 +8,7 @@ from sagaflow.core.definitions import Step
 from sagaflow.core.errors import (
     CannotCancel,
     ConfigurationError,
+    DatabaseRefused,
     DatabaseUnavailable,
     DefinitionError,
     EventConflict,
@@ -29,6 +30,7 @@ __all__ = [
     "CannotCancel",
     "ConfigurationError",
     "Context",
+    "DatabaseRefused",
     "DatabaseUnavailable",
     "DefinitionError",
     "EventConflict",

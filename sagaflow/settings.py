@@ -171,6 +171,7 @@ class SettingArguments(TypedDict, total=False):
     alert_pagerduty_url: str
     alert_queue: str | None
     alert_timeout: float | timedelta
+    error_text: bool
     event_url: str | None
     event_source: str | None
     event_exchange: str
@@ -197,6 +198,7 @@ class Settings(BaseSettings):
     alert_pagerduty_url: Url = SecretStr("https://events.pagerduty.com/v2/enqueue")
     alert_queue: str | None = None
     alert_timeout: Annotated[Seconds, Field(le=300)] = 10
+    error_text: bool = False
     event_url: Annotated[SecretStr, AfterValidator(_check_event_url)] | None = None
     event_source: EventName | None = None
     event_exchange: EventName = "sagaflow.events"

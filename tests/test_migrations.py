@@ -4,7 +4,7 @@ import sys
 import pytest
 from celery import Celery
 
-from sagaflow import DatabaseUnavailable, Sagaflow, SchemaError
+from sagaflow import DatabaseRefused, Sagaflow, SchemaError
 from tests.support.database import query, unique_name
 
 
@@ -47,7 +47,7 @@ def test_several_processes_migrate_at_once(empty):
 
 def test_a_migration_that_fails_leaves_nothing_behind(empty, connect):
     query(empty, "CREATE SCHEMA sagaflow; CREATE TABLE sagaflow.alert (theirs int)")
-    with pytest.raises(DatabaseUnavailable, match='"alert" already exists'):
+    with pytest.raises(DatabaseRefused, match='"alert" already exists'):
         connect(empty).migrate()
     tables = query(empty, "SELECT tablename FROM pg_tables WHERE schemaname = 'sagaflow'")
     assert tables == [("alert",)]

@@ -27,6 +27,14 @@ class DatabaseUnavailable(SagaflowError, ConnectionError):
     """PostgreSQL did not complete a statement. A write may have been committed all the same."""
 
 
+class DatabaseRefused(SagaflowError):
+    """PostgreSQL rejected a statement, and will again until a person has removed the cause."""
+
+    def __init__(self, message: str, sqlstate: str | None = None) -> None:
+        super().__init__(message)
+        self.sqlstate = sqlstate  # None if the driver would not send the statement.
+
+
 class InvalidValue(SagaflowError, ValueError):
     """An id, input or result cannot be stored or read as declared."""
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 
-from sagaflow.core.errors import DatabaseUnavailable, SchemaError
+from sagaflow.core.errors import DatabaseRefused, DatabaseUnavailable, SchemaError
 from sagaflow.core.log import Ref
 from sagaflow.core.text import span
 from sagaflow.operations import events
@@ -40,6 +40,8 @@ def check(engine: Engine, names: tuple[str, ...], max_wait: timedelta) -> list[F
                 verdict = False, "Not checked: the database cannot be read."
             else:
                 verdict = inspect(inspector)
+        except DatabaseRefused as error:  # The other checks may read other tables.
+            verdict = False, str(error)
         except (DatabaseUnavailable, SchemaError) as error:
             verdict, unreadable = (False, str(error)), True
         findings.append(Finding(name, *verdict))

@@ -4,12 +4,14 @@ import logging
 import threading
 from collections.abc import Mapping
 from functools import partial
+from math import inf
 from time import monotonic
 
 from celery import Celery
 
 from sagaflow.core.envelope import Subscription
-from sagaflow.core.errors import SagaflowError
+from sagaflow.core.errors import DatabaseUnavailable, SchemaError
+from sagaflow.runtime.alerts.alarm import Alarm
 from sagaflow.runtime.batches import batched
 from sagaflow.runtime.duties import BATCH, Duty, run_due
 from sagaflow.runtime.publisher import COORDINATE, DELIVER, PROBE, Message, Publisher
@@ -40,6 +42,10 @@ class Sweeper:
         self._publisher = Publisher(celery, rest=2)
         self._lost: set[tuple[str, str]] = set()
         self._upkeep = Upkeep(celery, settings)
+        self._alarm = Alarm(celery, settings)
+        # These run at the start, and again after an outage.
+        self._schema = Duty(self.check_schema, every=inf)
+        self._greetings = [Duty(self.subscribe, every=inf), Duty(self.hurry_probes, every=inf)]
         self._expiry = Duty(self.expire_leases, every=0.4)
         self._delivery = Duty(self.wake_subscribers, every=_LOOK_FOR_SUBSCRIBERS)
         self._duties = [
@@ -51,28 +57,53 @@ class Sweeper:
         ]
 
     def run(self, stop: threading.Event) -> None:
-        self._upkeep.start(stop)
-        healthy, complaint = False, ""
+        self._upkeep.start(self._alarm, stop)
         while not stop.is_set():
-            try:
-                if not healthy:
-                    require_schema(self._database)
-                    inbox.subscribe(self._database, self._subscriptions)
-                    wakes.hurry_probes(self._database)  # A worker may have come with us.
-                    logger.info("The sweeper is running.")
-                    healthy, complaint = True, ""
-                if not run_due(self._duties):
-                    stop.wait(_TICK)
-            except SagaflowError as error:
-                if str(error) != complaint:
-                    logger.error("The sweeper is waiting. %s", error)
-                healthy, complaint = False, str(error)
-                stop.wait(0.5)
-                # Nobody could renew a lease meanwhile, so let live workers do that first.
-                self._expiry.due = monotonic() + self._settings.lease / 2
+            if not self._sweep():
+                stop.wait(_TICK)
         self._upkeep.join()
+        self._alarm.close()
         self._database.close()
         self._publisher.close()
+
+    def _sweep(self) -> bool:
+        run_due([self._schema], self._alarm)
+        if isinstance(self._schema.failure, DatabaseUnavailable | SchemaError):
+            self._let_workers_renew()
+            return False
+        more = False
+        for duty in (*self._greetings, *self._duties):
+            before = duty.failure
+            more |= run_due([duty], self._alarm)
+            # Only a new outage: a duty that always times out must not hold up the others.
+            begins = before is None or duty is self._expiry
+            if (
+                begins
+                and duty.failure is not before
+                and isinstance(duty.failure, DatabaseUnavailable)
+            ):
+                self._let_workers_renew()
+                for each in (self._schema, *self._greetings):
+                    each.due = 0
+                return False
+        return more
+
+    def _let_workers_renew(self) -> None:
+        """Nobody could renew a lease during an outage, so live workers get to do that first."""
+        self._expiry.due = monotonic() + self._settings.lease / 2
+
+    def check_schema(self) -> int:
+        require_schema(self._database)
+        logger.info("The sweeper is running.")
+        return 0
+
+    def subscribe(self) -> int:
+        inbox.subscribe(self._database, self._subscriptions)
+        return 0
+
+    def hurry_probes(self) -> int:
+        wakes.hurry_probes(self._database)  # A worker may have come with us.
+        return 0
 
     def expire_leases(self) -> int:
         if count := leases.expire(self._database, BATCH):

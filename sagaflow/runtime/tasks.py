@@ -11,7 +11,7 @@ from typing import Any
 from celery import Task, signals
 
 from sagaflow.core.definitions import Action
-from sagaflow.core.errors import DatabaseUnavailable, RunNotFound, SchemaError
+from sagaflow.core.errors import DatabaseRefused, DatabaseUnavailable, RunNotFound, SchemaError
 from sagaflow.core.redaction import public_error
 from sagaflow.core.reports import Report
 from sagaflow.core.states import Outcome
@@ -73,7 +73,7 @@ class Tasks:
         def probe(task: Task, sent_at: float, queue: str) -> None:
             try:
                 wakes.probe_arrived(engine.database, queue, sent_at)
-            except DatabaseUnavailable as error:
+            except (DatabaseRefused, DatabaseUnavailable) as error:
                 logger.warning("A probe was dropped; another will come. %s", error)
 
         def deliver_events(task: Task, saga: str, queue: str) -> None:
@@ -82,7 +82,7 @@ class Tasks:
                     intake.deliver_all(engine)
                 elif intake.deliver(engine, saga) >= intake.BATCH:
                     engine.send([Message(DELIVER, saga, queue)])
-            except DatabaseUnavailable as error:
+            except (DatabaseRefused, DatabaseUnavailable) as error:
                 logger.warning("The events of saga %s will be offered again. %s", saga, error)
 
         engine.celery.task(name=DELIVER, **_OPTIONS)(deliver_events)
@@ -125,7 +125,7 @@ class Tasks:
             if run_ids:
                 wakes.note_sent_again(engine.database, run_ids, queue)
                 engine.send(list(in_groups(run_ids, queue, max(given - len(run_ids), 1))))
-        except (DatabaseUnavailable, SchemaError) as error:
+        except (DatabaseRefused, DatabaseUnavailable, SchemaError) as error:
             logger.error("%d runs will be woken again. %s", len(run_ids), error)
 
     def _begin(
@@ -141,7 +141,7 @@ class Tasks:
                 turn.end()
         except RunNotFound:
             return None  # Rolled back, or not yet committed; then its wake-up is sent again.
-        except (DatabaseUnavailable, SchemaError) as error:
+        except (DatabaseRefused, DatabaseUnavailable, SchemaError) as error:
             logger.error("Run %s will be woken again. %s", printable(run_id), error)
             return None
         return turn

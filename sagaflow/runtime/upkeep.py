@@ -1,12 +1,11 @@
 """The sweeper's slower work, in threads of its own, so that no run and no sink waits for it."""
 
-import logging
 import threading
 from functools import partial
 
 from celery import Celery
 
-from sagaflow.core.errors import SagaflowError
+from sagaflow.runtime.alerts.alarm import Alarm
 from sagaflow.runtime.alerts.courier import Courier
 from sagaflow.runtime.alerts.sinks import configured_sinks
 from sagaflow.runtime.alerts.stuck import alert_stuck_runs
@@ -15,8 +14,6 @@ from sagaflow.runtime.events import relay
 from sagaflow.settings import Settings
 from sagaflow.store import counts, pruning
 from sagaflow.store.database import Database
-
-logger = logging.getLogger("sagaflow.sweeper")
 
 _TICK = 0.2
 
@@ -43,9 +40,11 @@ class Upkeep:
             self._rounds[type(mover).__name__.lower()] = [Duty(mover.run, every=0, full=1)]
         self._threads: list[threading.Thread] = []
 
-    def start(self, stop: threading.Event) -> None:
+    def start(self, alarm: Alarm, stop: threading.Event) -> None:
         for name, duties in self._rounds.items():
-            thread = threading.Thread(target=_repeat, args=(name, duties, stop), daemon=True)
+            thread = threading.Thread(
+                target=_repeat, name=name, args=(duties, alarm, stop), daemon=True
+            )
             thread.start()
             self._threads.append(thread)
 
@@ -57,16 +56,7 @@ class Upkeep:
         self._database.close()
 
 
-def _repeat(name: str, duties: list[Duty], stop: threading.Event) -> None:
-    complaint = ""
+def _repeat(duties: list[Duty], alarm: Alarm, stop: threading.Event) -> None:
     while not stop.is_set():
-        try:
-            if not run_due(duties):
-                stop.wait(_TICK)
-            complaint = ""
-        except Exception as error:  # A thread that ended would go unnoticed.
-            if str(error) != complaint:
-                unexpected = not isinstance(error, SagaflowError)
-                logger.warning("Upkeep (%s) is waiting. %s", name, error, exc_info=unexpected)
-            complaint = str(error)
-            stop.wait(1)
+        if not run_due(duties, alarm):
+            stop.wait(_TICK)

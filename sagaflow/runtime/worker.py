@@ -9,7 +9,12 @@ from typing import Any
 from celery import bootsteps
 from celery.utils.nodenames import node_format
 
-from sagaflow.core.errors import ConfigurationError, DatabaseUnavailable, SchemaError
+from sagaflow.core.errors import (
+    ConfigurationError,
+    DatabaseRefused,
+    DatabaseUnavailable,
+    SchemaError,
+)
 from sagaflow.runtime import celery_internals, watchdog
 from sagaflow.runtime.engine import Engine
 from sagaflow.runtime.events import subscriptions
@@ -71,7 +76,7 @@ def _check_schema(engine: Engine) -> None:
     try:
         engine.require_schema()
         subscriptions.register(engine)
-    except (DatabaseUnavailable, SchemaError) as error:
+    except (DatabaseRefused, DatabaseUnavailable, SchemaError) as error:
         logger.error("Sagas cannot run yet. %s", error)
     engine.database.close()
 

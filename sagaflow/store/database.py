@@ -7,11 +7,11 @@ from typing import Any, Protocol, TypeVar, cast
 
 import psycopg
 import sqlalchemy
-from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
 
-from sagaflow.core.errors import DatabaseUnavailable, SagaflowError, SchemaError
-from sagaflow.core.text import brief
+from sagaflow.store.faults import MIGRATE as MIGRATE
+from sagaflow.store.faults import lost_a_race as lost_a_race
+from sagaflow.store.faults import translate as translate
 from sagaflow.store.hot import Hot, HotConnection
 from sagaflow.store.per_process import PerProcess
 from sagaflow.store.pool import Pool
@@ -28,9 +28,7 @@ _CONNECTION_DEFAULTS = {
     "keepalives_count": 3,
     "tcp_user_timeout": 25_000,
 }
-_SCHEMA_FAULTS = (errors.InvalidSchemaName, errors.UndefinedTable, errors.UndefinedFunction)
 _MOST_RACES = 20
-MIGRATE = "Run `sagaflow migrate`."
 
 
 class Executor(Protocol):
@@ -47,6 +45,11 @@ class Database:
             "client_encoding": "utf8",
         }
         self._pool = PerProcess(partial(Pool, self._options, pool_size))
+
+    @property
+    def place(self) -> str:
+        """Which database this is, with no secret."""
+        return " ".join(str(self._options.get(part)) for part in ("host", "port", "dbname"))
 
     def scalar(self, sql: str, parameters: Sequence[object] = ()) -> Any:
         rows = self.rows(sql, parameters)
@@ -101,12 +104,6 @@ class _Disconnected(Exception):
     pass
 
 
-def lost_a_race(error: Exception) -> bool:
-    """A serialization failure or a deadlock, from any driver, under Django or SQLAlchemy."""
-    cause = error if isinstance(error, psycopg.Error) else error.__cause__
-    return getattr(cause, "sqlstate", getattr(cause, "pgcode", None)) in ("40001", "40P01")
-
-
 def again_if_outraced(commit: Callable[..., T], *arguments: object) -> T:
     """For a statement that commits by itself. Above READ COMMITTED, it can lose a race."""
     for _ in range(_MOST_RACES):
@@ -116,11 +113,3 @@ def again_if_outraced(commit: Callable[..., T], *arguments: object) -> T:
             if not lost_a_race(error):
                 raise
     return commit(*arguments)
-
-
-def translate(error: Exception) -> SagaflowError:
-    cause = getattr(error, "orig", error)
-    if isinstance(cause, _SCHEMA_FAULTS):
-        return SchemaError(f"The database has no sagaflow schema, or an older one. {MIGRATE}")
-    # The first line only: those after it may quote a row's values.
-    return DatabaseUnavailable(f"PostgreSQL: {brief(str(cause).partition(chr(10))[0])}")

@@ -10,7 +10,7 @@ from uuid import uuid4
 
 import sqlalchemy
 
-from sagaflow.core.errors import ConfigurationError, DatabaseUnavailable
+from sagaflow.core.errors import ConfigurationError, DatabaseRefused, DatabaseUnavailable
 from sagaflow.store import schema
 from sagaflow.store.database import Database, Parameters
 from sagaflow.testing.servers import Postgres, ServerUnavailable
@@ -58,7 +58,7 @@ def new_database() -> Iterator[KitDatabase]:
     with closing(Database(server)) as admin:
         try:
             admin.rows(f"CREATE DATABASE {name}")
-        except DatabaseUnavailable as error:
+        except (DatabaseRefused, DatabaseUnavailable) as error:
             raise ConfigurationError(
                 f"A test database could not be created ({error}). {SERVER_VARIABLE}, if it is "
                 "set, must name a running server and a user with CREATEDB."

@@ -6,7 +6,7 @@ from enum import Enum
 
 import pytest
 
-from sagaflow import DatabaseUnavailable
+from sagaflow import DatabaseRefused
 from sagaflow.store.database import Database
 from sagaflow.store.hot import Hot
 from sagaflow.testing.processes import wait_until
@@ -47,7 +47,7 @@ def test_a_connection_that_died_at_hand_is_replaced(database, database_url):
 
 
 def test_text_is_never_cut_short_at_a_nul(database):
-    with pytest.raises(DatabaseUnavailable, match="NUL"):
+    with pytest.raises(DatabaseRefused, match="NUL"):
         database.scalar(ECHO, ["order-7\0-other"])
 
 
@@ -84,7 +84,7 @@ def test_a_commit_that_fails_after_its_statement_is_an_error(deploy):
         """
     )
 
-    with pytest.raises(DatabaseUnavailable, match="refused at the commit"):
+    with pytest.raises(DatabaseRefused, match="refused at the commit"):
         shop.start("orders.pickup", shop.ledger())
 
 

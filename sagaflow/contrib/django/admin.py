@@ -10,7 +10,7 @@ from django.template.response import TemplateResponse
 from django.urls import URLPattern, path
 
 from sagaflow.contrib.django import admin_lists, admin_run, models
-from sagaflow.core.errors import DatabaseUnavailable, SchemaError
+from sagaflow.core.errors import DatabaseRefused, DatabaseUnavailable, SchemaError
 
 View = Callable[[HttpRequest], HttpResponse]
 
@@ -32,7 +32,7 @@ class _ReadOnly(admin.ModelAdmin):  # type: ignore[type-arg]
             request.current_app = self.admin_site.name
             try:
                 response = view(request)
-            except (DatabaseUnavailable, SchemaError) as error:
+            except (DatabaseRefused, DatabaseUnavailable, SchemaError) as error:
                 context = {"title": "Sagas cannot be read", "problem": error}
                 response = TemplateResponse(
                     request, "admin/sagaflow/base.html", context, status=503

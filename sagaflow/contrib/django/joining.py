@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from django.db import InterfaceError, OperationalError, connections
+from django.db import Error, InterfaceError, OperationalError, connections
 
 from sagaflow.contrib.django import connection_state as state
 from sagaflow.contrib.django import other_databases
@@ -74,7 +74,7 @@ def _fetch_again_if_dropped(
             if not state.discard_if_dead(connection):
                 raise
             return again_if_outraced(fetch, connection, sql, parameters)
-    except (OperationalError, InterfaceError) as error:
+    except Error as error:
         raise translate(error) from None
     finally:
         if borrowed:  # A thread that serves no Django request, as in the console, would keep it.
