@@ -45,6 +45,9 @@ class CallerTransaction(Executor, Protocol):
 
     def is_open(self) -> bool: ...
 
+    def may_go_uncommitted(self) -> None:
+        """The call was refused, so the caller loses nothing by not committing what it wrote."""
+
 
 class AtomicTransaction(Executor, Protocol):
     """An atomic action's transaction. Leaving its context without `commit` rolls it back."""
@@ -109,6 +112,9 @@ class SqlAlchemyTransaction(OnConnection):
         if self._transaction is None or not self._transaction.is_active:
             return False
         return not self.autocommits
+
+    def may_go_uncommitted(self) -> None:
+        pass
 
     @property
     def autocommits(self) -> bool:

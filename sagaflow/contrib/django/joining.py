@@ -40,6 +40,9 @@ class JoinedConnection:
         else:
             callback()
 
+    def may_go_uncommitted(self) -> None:
+        pass
+
     def scalar(self, sql: str, parameters: Sequence[object] = ()) -> Any:
         connection = self._connection
         if connection.in_atomic_block or state.in_transaction(connection):

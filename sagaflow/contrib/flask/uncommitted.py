@@ -40,12 +40,15 @@ class WatchedTransaction(SqlAlchemyTransaction):
         if (runs.wrote(sql, answer) or outbox.wrote(sql, answer)) and self.is_open():
             session = self._session
             if _KEY not in session.info:
-                session.info[_KEY] = set()
+                session.info[_KEY] = {}
                 g.setdefault(_KEY, []).append(session.info[_KEY])
                 event.listen(session, "after_commit", _committed)
                 event.listen(session, "after_soft_rollback", _ended)
-            session.info[_KEY].add(session.get_nested_transaction() or session.get_transaction())
+            session.info[_KEY][self] = session.get_nested_transaction() or session.get_transaction()
         return answer
+
+    def may_go_uncommitted(self) -> None:
+        self._session.info.get(_KEY, {}).pop(self, None)
 
 
 def report_in(app: Flask) -> None:
@@ -63,7 +66,8 @@ def _committed(session: Session) -> None:
 
 def _ended(session: Session, ended: SessionTransaction) -> None:
     waiting = session.info[_KEY]
-    waiting -= {each for each in waiting if ended in _with_parents(each)}
+    for write in [write for write, each in waiting.items() if ended in _with_parents(each)]:
+        del waiting[write]
 
 
 def _with_parents(transaction: SessionTransaction | None) -> Iterator[SessionTransaction]:
@@ -73,7 +77,7 @@ def _with_parents(transaction: SessionTransaction | None) -> Iterator[SessionTra
 
 
 def _take_uncommitted() -> bool:
-    sessions: list[set[SessionTransaction]] = g.get(_KEY, [])
+    sessions: list[dict[WatchedTransaction, SessionTransaction]] = g.get(_KEY, [])
     found = any(sessions)
     for waiting in sessions:
         waiting.clear()
