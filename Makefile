@@ -25,6 +25,8 @@ matrix-celery: $(UV)
 matrix-python: $(UV)
 	UV_PROJECT_ENVIRONMENT=.tools/python $(UV) sync --locked --python 3.13
 	.tools/python/bin/pytest -n 4 $(TESTS)
+	UV_PROJECT_ENVIRONMENT=.tools/python $(UV) sync --locked --python 3.14
+	.tools/python/bin/pytest -n 4 $(TESTS)
 
 # The lowest version of every dependency that pyproject.toml names.
 matrix-lowest: $(UV)

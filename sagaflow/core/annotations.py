@@ -1,18 +1,28 @@
 """Reads the types that a function declares for its result and its context."""
 
+import ast
 import inspect
+import sys
 import traceback
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
 from types import SimpleNamespace
-from typing import Any, TypeGuard, get_args, get_origin, get_type_hints
+from typing import Any, ForwardRef, TypeGuard, get_args, get_origin, get_type_hints
 
 from sagaflow.core.errors import DefinitionError
+
+if sys.version_info >= (3, 14):  # Where reading a signature would evaluate its annotations.
+    from annotationlib import Format
+
+    signature = partial(inspect.signature, annotation_format=Format.FORWARDREF)
+    _signature_as_written = partial(inspect.signature, annotation_format=Format.STRING)
+else:
+    signature = _signature_as_written = inspect.signature
 
 
 def result_type(function: Callable[..., Any], subject: str) -> Any:
     try:
-        annotation = _resolve(function, inspect.signature(function).return_annotation)
+        annotation = _resolve(function, signature(function).return_annotation)
     except ValueError:  # A built-in with no signature.
         return Any
     except NameError as error:
@@ -26,12 +36,38 @@ def result_type(function: Callable[..., Any], subject: str) -> Any:
 
 
 def input_type(function: Callable[..., Any]) -> Any:
-    """The `Order` of `ctx: Context[Order]`, or Any."""
+    """The `Order` of `ctx: Context[Order]`, or Any. Raises `NameError` if `Order` is not found."""
     try:
-        parameter = next(iter(inspect.signature(function).parameters.values()))
-        arguments = get_args(_resolve(function, parameter.annotation))
-    except (NameError, ValueError):  # Imported for the type checker alone, or a built-in.
+        parameters = signature(function).parameters.values()
+    except ValueError:  # A built-in with no signature.
         return Any
+    # A decorator may fill in other parameters, before the context or after it.
+    candidates = [each for each in parameters if each.default is each.empty] or list(parameters)
+    for parameter in candidates:
+        annotation = parameter.annotation
+        if isinstance(annotation, ForwardRef):
+            annotation = _signature_as_written(function).parameters[parameter.name].annotation
+        is_context = len(candidates) == 1 or parameter.name in ("ctx", "context")
+        if (found := _argument_of_context(function, annotation, is_context)) is not Any:
+            return found
+    return Any
+
+
+def _argument_of_context(function: Callable[..., Any], annotation: Any, is_context: bool) -> Any:
+    if isinstance(annotation, str):
+        try:
+            annotation = _resolve(function, annotation)
+        except NameError:  # Perhaps only `Context` is missing, imported for the type checker.
+            written = ast.parse(annotation.strip("'\" "), mode="eval").body
+            head = ast.unparse(written.value if isinstance(written, ast.Subscript) else written)
+            named_context = head.rpartition(".")[2] == "Context"
+            if isinstance(written, ast.Subscript) and (named_context or is_context):
+                return _resolve(function, ast.unparse(written.slice))
+            if is_context and not named_context:
+                raise
+            return Any
+    is_context = is_context or getattr(get_origin(annotation), "__name__", "") == "Context"
+    arguments = get_args(_resolve(function, annotation)) if is_context else ()
     return arguments[0] if arguments else Any
 
 
@@ -46,10 +82,10 @@ def _resolve(function: Callable[..., Any], annotation: Any) -> Any:
         return Any
     holder, scope = SimpleNamespace(__annotations__={"it": annotation}), _globals_of(function)
     nearby: dict[str, Any] = {}
-    if isinstance(annotation, str):  # It may name a class of the function that is declaring it.
-        for frame, _ in traceback.walk_stack(inspect.currentframe()):
-            if frame.f_globals is scope and frame.f_locals is not scope:
-                nearby = {**frame.f_locals, **nearby}
+    # It may name a class of the function that is declaring it.
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        if frame.f_globals is scope and frame.f_locals is not scope:
+            nearby = {**frame.f_locals, **nearby}
     return get_type_hints(holder, scope, nearby, include_extras=True)["it"]
 
 

@@ -1,7 +1,7 @@
 """Steps, compensations and chains, as a program declares them."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import replace
 from typing import (
     TYPE_CHECKING,
@@ -15,7 +15,7 @@ from typing import (
     overload,
 )
 
-from sagaflow.core.annotations import input_type, result_type
+from sagaflow.core.annotations import input_type, result_type, signature
 from sagaflow.core.codec import Codec
 from sagaflow.core.errors import DefinitionError, InvalidValue
 from sagaflow.core.log import Log
@@ -173,7 +173,12 @@ class Step(Action[In, Result], Flow[In], HasResult[Result]):
     ) -> None:
         super().__init__(function, options)
         self.codec = Codec(result_type(function, str(self)), "result", str(self))
-        self.input_type = input_type(function)
+        self.input_type: Any = Any
+        self.missing_input_type: str | None = None  # Why the type that it names was not found.
+        try:
+            self.input_type = input_type(function)
+        except NameError as error:
+            self.missing_input_type = str(error)
         self.undo: Compensation[In] | None = None
         self.condition: Condition | None = None
         self._register = register
@@ -229,9 +234,22 @@ def require_flow(value: object) -> Flow[Any]:
     )
 
 
+def require_input_type(steps: Collection[Step[Any, Any]], subject: str) -> None:
+    """For a saga with no `input=`, whose steps would otherwise get a dict for their model."""
+    if all(step.input_type is Any for step in steps):
+        for step in steps:
+            if step.missing_input_type:
+                raise DefinitionError(
+                    f"{subject}: the input type of step {step.name!r} cannot be found "
+                    f"({step.missing_input_type}). Give the saga input=, or define or import "
+                    "that type above the step and not under TYPE_CHECKING."
+                )
+
+
 def checked(function: Function, subject: str, argument: str = "the context") -> Function:
     try:
-        inspect.signature(function).bind(None)
+        # Not the function under a decorator, which may fill in some of its arguments.
+        signature(function, follow_wrapped=False).bind(None)
     except ValueError:
         pass  # A built-in, such as attrgetter, has no signature to check.
     except TypeError:
