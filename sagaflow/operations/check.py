@@ -8,11 +8,9 @@ from datetime import timedelta
 from sagaflow.core.errors import DatabaseRefused, DatabaseUnavailable, SchemaError
 from sagaflow.core.log import Ref
 from sagaflow.core.text import span
-from sagaflow.operations import events
+from sagaflow.operations import broker, events
 from sagaflow.runtime.alerts.sinks import configured_sinks
-from sagaflow.runtime.connection_errors import explain
 from sagaflow.runtime.engine import Engine
-from sagaflow.runtime.publisher import drop, impatient_connection
 from sagaflow.store import deliveries, health, schema
 
 SWEEPER_SILENCE = 15
@@ -60,15 +58,7 @@ class _Inspector:
         return True, f"Version {revision}{newer}."
 
     def broker(self) -> _Verdict:
-        try:
-            connection = impatient_connection(self.engine.celery)
-            try:
-                connection.ensure_connection(max_retries=0).channel()
-            finally:
-                drop(connection)
-        except Exception as error:
-            return False, f"It does not answer: {explain(error)}. Check it, and broker_url."
-        return True, "It answers."
+        return broker.verdict(self.engine)
 
     def sweeper(self) -> _Verdict:
         silence = health.since_last_sweep(self.engine.database)

@@ -3,7 +3,6 @@
 import logging
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cached_property
 from time import monotonic
 from typing import NamedTuple
@@ -11,8 +10,9 @@ from typing import NamedTuple
 import kombu
 from celery import Celery
 
-from sagaflow.core.text import describe
-from sagaflow.runtime import celery_internals
+from sagaflow.runtime import broker_internals, celery_internals
+from sagaflow.runtime.brokers import Brokers
+from sagaflow.runtime.connection_errors import explain
 
 logger = logging.getLogger("sagaflow")
 
@@ -20,15 +20,7 @@ COORDINATE = "sagaflow.coordinate"
 PROBE = "sagaflow.probe"
 DELIVER = "sagaflow.deliver_events"
 
-_TIMEOUT = 1
-_IMPATIENT = {
-    "max_retries": 0,
-    "retry_on_timeout": False,
-    "socket_connect_timeout": _TIMEOUT,
-    "socket_timeout": _TIMEOUT,
-    "read_timeout": _TIMEOUT,
-    "write_timeout": _TIMEOUT,
-}
+_LOOK_FOR_WORKERS = 5
 
 
 class Message(NamedTuple):
@@ -43,39 +35,23 @@ def serializer_for(celery: Celery) -> str:
     return "json" if accepted & {"json", "application/json"} else str(celery.conf.task_serializer)
 
 
-def impatient_connection(celery: Celery, **options: object) -> kombu.Connection:
-    """Gives up on a silent broker after a second. End it with `drop`."""
-    return celery.connection_for_write(
-        connect_timeout=_TIMEOUT, transport_options={**_IMPATIENT, **options}
-    )
-
-
-def drop(connection: kombu.Connection) -> None:
-    with suppress(Exception):  # Not close(), which would talk to the broker.
-        connection.collect(socket_timeout=_TIMEOUT)
-
-
 class Publisher:
-    """One connection of our own, so that the host's patience with its broker stays its own."""
-
     def __init__(self, celery: Celery, rest: float = 5) -> None:
-        """After a failure it tries nothing for `rest` seconds."""
+        """After every URL has failed, it tries nothing for `rest` seconds."""
         self._celery = celery
         self._rest = rest
         self._lock = threading.Lock()
-        self._producer: kombu.Producer | None = None
         self._resting_until = 0.0
+        self._next_look = 0.0
+        # Whether the broker last used pushes to each worker in turn, as RabbitMQ does, unasked.
+        self.deals_in_turn = False
 
     @property
     def available(self) -> bool:
         return monotonic() >= self._resting_until
 
-    @cached_property
-    def deals_in_turn(self) -> bool:
-        """Whether the broker pushes to each worker in turn, as RabbitMQ does, unasked."""
-        return bool(impatient_connection(self._celery).transport.driver_type == "amqp")
-
-    def send(self, message: Message) -> bool:
+    def send(self, message: Message, *, everywhere: bool = False) -> bool:
+        """`everywhere` is to each server of a failover list, since a worker reads only one."""
         task, subject, queue, more = message
         arguments = (subject, queue, more) if more else (subject, queue)
         return self._deliver(
@@ -84,6 +60,7 @@ class Publisher:
             ),
             "The broker did not take a wake-up (%s). No run is lost: the sweeper sends it again.",
             {"run_id": subject, "step": None} if isinstance(subject, str) else None,
+            everywhere=everywhere or task == PROBE,
         )
 
     def send_events(self, events: list[celery_internals.TaskEvent]) -> bool:
@@ -94,39 +71,44 @@ class Publisher:
 
     def close(self) -> None:
         with self._lock:
-            self._disconnect()
+            self._brokers.close()
 
     @cached_property
     def _serializer(self) -> str:
         return serializer_for(self._celery)
+
+    @cached_property
+    def _brokers(self) -> Brokers:
+        return Brokers.of(self._celery)
 
     def _deliver(
         self,
         publish: Callable[[kombu.Producer], None],
         complaint: str,
         extra: dict[str, object] | None = None,
+        *,
+        everywhere: bool = False,
     ) -> bool:
+        def use(connection: kombu.Connection) -> None:
+            publish(kombu.Producer(connection, auto_declare=False))
+            self.deals_in_turn = connection.transport.driver_type == "amqp"
+
         with self._lock:
-            while self.available:
-                reused, began = self._producer is not None, monotonic()
-                try:
-                    publish(self._connect())
-                except Exception as error:
-                    self._disconnect()
-                    if reused and monotonic() - began < _TIMEOUT / 4:
-                        continue  # It had only gone stale.
-                    self._resting_until = monotonic() + self._rest
-                    logger.warning(complaint, describe(error), extra=extra)
-                else:
-                    return True
-            return False
+            if not self.available:
+                return False
+            try:
+                self._follow_the_workers()
+                (self._brokers.on_each if everywhere else self._brokers.on_any)(use)
+            except Exception as error:
+                self._resting_until = monotonic() + self._rest
+                logger.warning(complaint, explain(error), extra=extra)
+                return False
+            return True
 
-    def _connect(self) -> kombu.Producer:
-        if self._producer is None:
-            self._producer = kombu.Producer(impatient_connection(self._celery), auto_declare=False)
-        return self._producer
-
-    def _disconnect(self) -> None:
-        producer, self._producer = self._producer, None
-        if producer is not None:
-            drop(producer.__connection__)
+    def _follow_the_workers(self) -> None:
+        """A worker stays on the URL that it failed over to, and may not notice what we do."""
+        if len(self._brokers.urls) > 1 and (began := monotonic()) >= self._next_look:
+            try:
+                self._brokers.prefer(broker_internals.has_listeners)
+            finally:  # Rarely, while a silent server makes it slow.
+                self._next_look = monotonic() + _LOOK_FOR_WORKERS + 30 * (monotonic() - began)

@@ -2,7 +2,7 @@
 
 import os
 
-from sagaflow.runtime import publisher, task_events, turn
+from sagaflow.runtime import brokers, task_events, turn
 from tests.apps.shop.app import celery, provider, sagas
 
 __all__ = ["celery", "sagas"]
@@ -10,7 +10,7 @@ __all__ = ["celery", "sagas"]
 # However long the test takes over the first step, the second needs no message.
 if "TEST_WORKER" in os.environ:
     turn.TURN_SECONDS = 600
-    publisher._IMPATIENT["socket_timeout"] = publisher._IMPATIENT["socket_connect_timeout"] = 5
+    brokers.TIMEOUT = 5
 if "TEST_EVENTS_LINGER" in os.environ:
     task_events._LINGER = float(os.environ["TEST_EVENTS_LINGER"])
 

@@ -6,25 +6,21 @@ import json
 import ssl
 import time
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
 import kombu
 from amqp.exceptions import MessageNacked
+from kombu.common import maybe_declare
 
 from sagaflow.core.envelope import CONTENT_TYPE, Subscription
 from sagaflow.runtime import celery_internals
+from sagaflow.runtime.brokers import Brokers
+from sagaflow.runtime.connection_errors import explain
 from sagaflow.runtime.events.transport import TIMEOUT, Batch, Transport
-from sagaflow.runtime.publisher import drop
+from sagaflow.settings import Settings
 from sagaflow.store.outbox import Outgoing
-
-_OPTIONS = {
-    "confirm_publish": True,
-    "max_retries": 0,
-    **dict.fromkeys(
-        ("socket_connect_timeout", "socket_timeout", "read_timeout", "write_timeout"), TIMEOUT
-    ),
-}
 
 # Pops only what was read, since another worker may have read and popped the same.
 _POP = """
@@ -45,13 +41,32 @@ _SECONDS_TO_BIND_AGAIN = 3
 
 
 class _Exchange(Transport):
-    _connection: kombu.Connection | None = None
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._brokers = Brokers(self._url, _connection, TIMEOUT)
 
     def ping(self) -> None:
-        self._channel()
+        self._brokers.on_any(self._channel)
 
     def send(self, events: Sequence[Outgoing]) -> dict[str, str]:
-        producer, refused = kombu.Producer(self._channel(), auto_declare=False), {}
+        return self._brokers.on_any(partial(self._send, events))
+
+    def declare(self, subscription: Subscription) -> None:
+        self._brokers.on_each(lambda connection: self._queue(subscription, connection).declare())
+
+    def remove(self, subscription: Subscription) -> None:
+        def delete(connection: kombu.Connection) -> None:
+            queue = self._queue(subscription, connection)
+            queue.declare()  # On Redis, kombu deletes only the bindings that it has made.
+            queue.delete()
+
+        self._brokers.on_each(delete)
+
+    def close(self) -> None:
+        self._brokers.close()
+
+    def _send(self, events: Sequence[Outgoing], connection: kombu.Connection) -> dict[str, str]:
+        producer, refused = kombu.Producer(self._channel(connection), auto_declare=False), {}
         for each in events:
             try:
                 producer.publish(
@@ -64,50 +79,31 @@ class _Exchange(Transport):
                     retry=False,
                     confirm_timeout=TIMEOUT,
                 )
-            except MessageNacked:
-                refused[each.id] = "the broker refused it, as when a queue is full"
+            except MessageNacked as error:
+                refused[each.id] = explain(error)
         return refused
 
-    def declare(self, subscription: Subscription) -> None:
-        self._queue(subscription).declare()
-
-    def remove(self, subscription: Subscription) -> None:
-        self.declare(subscription)  # On Redis, kombu deletes only the bindings that it has made.
-        self._queue(subscription).delete()
-
-    def close(self) -> None:
-        connection, self._connection = self._connection, None
-        if connection is not None:
-            drop(connection)
-
-    def _queue(self, subscription: Subscription) -> kombu.Queue:
-        name = self.name_of(subscription)
-        return kombu.Queue(name, self._topic(), subscription.event, channel=self._channel())
+    def _queue(self, subscription: Subscription, connection: kombu.Connection) -> kombu.Queue:
+        name, channel = self.name_of(subscription), self._channel(connection)
+        return kombu.Queue(name, self._topic(), subscription.event, channel=channel)
 
     def _topic(self) -> kombu.Exchange:
         return kombu.Exchange(self._exchange, "topic", durable=True)
 
-    def _channel(self) -> Any:
-        if self._connection is None:
-            self._connection = kombu.Connection(
-                self._url, connect_timeout=TIMEOUT, transport_options=_OPTIONS, ssl=self._tls()
-            )
-            self._topic().declare(channel=self._connection.default_channel)
-        return self._connection.default_channel
-
-    def _tls(self) -> dict[str, object] | None:
-        """Left to itself, kombu accepts any certificate."""
-        url = urlsplit(self._url)
-        if url.scheme == "amqps":
-            return {"cert_reqs": ssl.CERT_REQUIRED, "server_hostname": url.hostname}
-        return {"ssl_cert_reqs": ssl.CERT_REQUIRED} if url.scheme == "rediss" else None
+    def _channel(self, connection: kombu.Connection) -> Any:
+        channel = connection.default_channel
+        maybe_declare(self._topic(), channel)  # Once for each connection.
+        return channel
 
 
 class AmqpTransport(_Exchange):
     def fetch(self, subscription: Subscription, limit: int) -> Batch:
-        if self._connection is None:  # A deleted queue is an error, which brings us back here.
-            self.declare(subscription)
-        channel, name = self._channel(), self.name_of(subscription)
+        return self._brokers.on_any(partial(self._fetch, subscription, limit))
+
+    def _fetch(self, subscription: Subscription, limit: int, connection: kombu.Connection) -> Batch:
+        # A deleted queue is an error, after which a new connection declares it again.
+        maybe_declare(self._queue(subscription, connection))
+        channel, name = self._channel(connection), self.name_of(subscription)
         channel.auto_decode = False
         messages: list[Any] = []
         while len(messages) < limit and (message := channel.basic_get(name)) is not None:
@@ -125,15 +121,23 @@ class RedisTransport(_Exchange):
     loses it. What it has noted stays hidden for an hour, and then goes to every subscriber again.
     """
 
-    def send(self, events: Sequence[Outgoing]) -> dict[str, str]:
+    def fetch(self, subscription: Subscription, limit: int) -> Batch:
+        # Separate servers share nothing, and a publisher may have failed over to any of them.
+        batches = self._brokers.on_each(partial(self._fetch, subscription, limit))
+        return Batch(
+            [body for batch in batches for body in batch.bodies],
+            lambda: [batch.acknowledge() for batch in batches if batch.bodies],
+        )
+
+    def _send(self, events: Sequence[Outgoing], connection: kombu.Connection) -> dict[str, str]:
         # An emptied Redis has no bindings, and would drop these until the subscribers are back.
-        age = self._channel().client.eval(_AGE, 1, f"{self._exchange}:since") / 1000
+        age = self._channel(connection).client.eval(_AGE, 1, f"{self._exchange}:since") / 1000
         if 0 <= age < _SECONDS_TO_BIND_AGAIN:
             time.sleep(_SECONDS_TO_BIND_AGAIN - age)
-        return super().send(events)
+        return super()._send(events, connection)
 
-    def fetch(self, subscription: Subscription, limit: int) -> Batch:
-        channel, name = self._channel(), self.name_of(subscription)
+    def _fetch(self, subscription: Subscription, limit: int, connection: kombu.Connection) -> Batch:
+        channel, name = self._channel(connection), self.name_of(subscription)
         celery_internals.bind_on_redis(channel, self._exchange, subscription.event, name)
         items: list[bytes] = []
         for key in celery_internals.redis_lists_of(channel, name):
@@ -143,6 +147,16 @@ class RedisTransport(_Exchange):
         return Batch(
             [_unwrap(item) for item in items], lambda: channel.client.eval(_POP, 1, key, *digests)
         )
+
+
+def _connection(urls: Sequence[str], index: int) -> kombu.Connection:
+    parts = urlsplit(urls[index])
+    tls: dict[str, dict[str, object]] = {  # Left to itself, kombu accepts any certificate.
+        "amqps": {"cert_reqs": ssl.CERT_REQUIRED, "server_hostname": parts.hostname},
+        "rediss": {"ssl_cert_reqs": ssl.CERT_REQUIRED},
+    }
+    options = {"confirm_publish": True}
+    return kombu.Connection(urls[index], transport_options=options, ssl=tls.get(parts.scheme))
 
 
 def _unwrap(item: bytes) -> bytes:
