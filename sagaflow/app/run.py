@@ -197,7 +197,7 @@ class Run:
         by: str | None = None,
         note: str | None = None,
     ) -> "Run":
-        """States what the provider shows. "Not applied" takes effect once it has settled."""
+        """States what the provider shows. "Not applied" is refused until it has settled."""
         if not isinstance(applied, bool):
             raise InvalidValue(f"applied must be True or False, not {applied!r}.")
         move = Move.APPLIED if applied else Move.NOT_APPLIED

@@ -40,7 +40,8 @@ class Saga(Generic[In]):
         With `session`, the run exists only if that transaction commits.
         """
         app = self._app._bound()
-        new, joined = self._new_run(input, id), app._transaction(session)
+        new = self._new_run(input, id, app._catalog.carriers.capture())
+        joined = app._transaction(session)
         loaded = starting.start(app._engine, self._definition, new, joined)
         return Run(app, loaded, joined)
 
@@ -70,10 +71,10 @@ class Saga(Generic[In]):
         names = [None] * len(values) if ids is None else list(islice(ids, len(values) + 1))
         if len(names) != len(values):
             raise InvalidValue(f"ids= must have one id for each of the {len(values)} inputs.")
-        wanted, room = [], MAX_BYTES
+        wanted, room, carried = [], MAX_BYTES, self._app._catalog.carriers.capture()
         for index, (value, id) in enumerate(zip(values, names, strict=True)):
             try:
-                wanted.append(self._new_run(value, id))
+                wanted.append(self._new_run(value, id, carried))
             except InvalidValue as error:
                 raise InvalidValue(f"Nothing was started. At index {index}: {error}") from None
             room -= len(wanted[-1].input.encode())
@@ -91,10 +92,10 @@ class Saga(Generic[In]):
             source = source_of(engine, engine.database)
         return envelope.run_id(self.name, source, check_id(event_id, "An event's id"))
 
-    def _new_run(self, input: object, id: str | None) -> NewRun:
+    def _new_run(self, input: object, id: str | None, carried: str | None) -> NewRun:
         id = str(uuid4()) if id is None else check_id(id)
         stored = self._definition.codec.encode(input)
-        return NewRun(id, stored, self._definition.lock_key(stored), input)
+        return NewRun(id, stored, self._definition.lock_key(stored), input, carried)
 
     def __repr__(self) -> str:
         return f"<Saga {self.name!r}>"

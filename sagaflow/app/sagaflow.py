@@ -1,6 +1,7 @@
 """The application object."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast
 from uuid import UUID
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from sagaflow.operations.metrics import MetricsCollector
 
 In = TypeVar("In")
+Value = TypeVar("Value")
 
 
 class Sagaflow:
@@ -98,6 +100,21 @@ class Sagaflow:
         if on is not None:
             intake.subscribe(self._catalog, definition, on, lambda: self._engine)
         return Saga(self, definition)
+
+    def carry(
+        self,
+        name: str,
+        *,
+        capture: Callable[[], Value],
+        restore: Callable[[Value], AbstractContextManager[object]],
+        identifies: bool = False,
+    ) -> None:
+        """Stores `capture()` with each run that is started, and has `restore(value)` surround
+        every function that the run calls. It is for the tenant, the locale or the acting user.
+
+        With `identifies`, starting an id again with another value raises `RunConflict`.
+        """
+        self._catalog.carriers.add(name, capture, restore, identifies)
 
     def publish(
         self,

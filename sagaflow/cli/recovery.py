@@ -9,8 +9,8 @@ from sagaflow.app.run import Run
 from sagaflow.cli import render
 from sagaflow.cli.parameters import parse_json
 from sagaflow.cli.root import current_app
-from sagaflow.core.moves import Move, settles_in, target
-from sagaflow.core.text import printable, span
+from sagaflow.core.moves import Move
+from sagaflow.core.text import printable
 from sagaflow.operations.recovery import Request
 
 _seen_option = click.option(
@@ -78,13 +78,8 @@ def resolve(
         raise click.UsageError("Say what you found: either --applied or --not-applied.")
     value = None if result is None else parse_json(result, "--result")
     move = Move.APPLIED if applied else Move.NOT_APPLIED
-    run = current_app().get(run_id)
-    after = run._move(Request(move, note=note, result=value, new_key=new_key, seen=seen))
-    _say("Resolved.", after)
-    if not_applied and (wait := settles_in(run._log, run._app._catalog, run._now)):
-        click.echo(f"A slow call could still be applied, so the run waits {span(wait)} first.")
-        if target(after._log) is None:  # Or the next move would be about another dead letter.
-            click.echo("If it shows up by then, resolve it again with --applied.")
+    request = Request(move, note=note, result=value, new_key=new_key, seen=seen)
+    _say("Resolved.", current_app().get(run_id)._move(request))
 
 
 @_move

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
 
+from sagaflow.core.carrying import Carriers
 from sagaflow.core.codec import Codec
 from sagaflow.core.compile import Compiler
 from sagaflow.core.definitions import Action, Function, Step, checked
@@ -47,6 +48,7 @@ class Catalog:
     def __init__(self) -> None:
         self.actions: dict[str, Action[Any, Any]] = {}
         self.sagas: dict[str, SagaDefinition] = {}
+        self.carriers = Carriers()
         self._overs: dict[str, Over] = {}
         self.subscriptions: dict[str, str] = {}  # The event that starts a saga, by its name.
         self._subscribers: list[Callable[[Action[Any, Any]], None]] = []

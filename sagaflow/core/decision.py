@@ -17,7 +17,12 @@ class Block(NamedTuple):
     ref: Ref
     action: str
     reason: Reason
-    detail: str
+    summary: str  # In our own words, for the alert.
+    with_text: str = ""  # The same with an error's text, if there is one.
+
+    @property
+    def detail(self) -> str:
+        return self.with_text or self.summary
 
 
 @dataclass(slots=True)
@@ -82,12 +87,14 @@ def lacks_result(step: Evidence) -> bool:
 def block(action: Evidence, reason: Reason, more: str = "") -> Block:
     count = len(action.calls)
     after = f" after {count} attempt{'s' * (count != 1)}" if count else ""
+    summary = text = ""
     if reason is Reason.UNSTORABLE_RESULT:
         error = next(a.error for a in action.attempts if a.outcome is Outcome.APPLIED)
-        detail = f"was applied, but its result was not stored: {error.text if error else ''}"
+        what, text = "was applied, but its result was not stored", f": {error and error.text}"
     elif action.success():
-        detail = "was applied and cannot be undone, but the run is rolling back"
+        what = "was applied and cannot be undone, but the run is rolling back"
     else:
-        verb = "may have been applied" if action.doubts() else "failed"
-        detail = f"{verb}{after}: {action.last_words()}"
-    return Block(action.ref, action.name, reason, f"{action.name} {detail}{more}")
+        what = f"{'may have been applied' if action.doubts() else 'failed'}{after}"
+        summary, text = f": {action.last_words(with_text=False)}", f": {action.last_words()}"
+    sentences = (f"{action.name} {what}{ending}{more}" for ending in (summary, text))
+    return Block(action.ref, action.name, reason, *sentences)

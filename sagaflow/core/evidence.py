@@ -101,6 +101,14 @@ class Evidence:
             default=0,
         )
 
+    def quiet_at(self) -> float:
+        """When no slow call can land any more on top of what comes after this action (rule 3)."""
+        calls = self.unanswered()
+        if not calls or self.terms.harmless:
+            return 0
+        contracts = [call.terms for call in calls] + ([self.action.terms] if self.action else [])
+        return self.settles_at() if any(terms.applies_repeats for terms in contracts) else 0
+
     def doubts(self) -> list[Attempt]:
         """Unanswered calls that nothing has ruled out (rules 2 and 4)."""
         unanswered = self.unanswered()
@@ -118,7 +126,9 @@ class Evidence:
             ):
                 yield attempt.seq
         for event in self.events:
-            if event.type is EventType.RESOLVE_NOT_APPLIED and self.now >= self.settles_at(
+            # `as_of` is the upgrade's time, on a ruling that format 1 took before settling.
+            ruled_at = event.data.get("as_of", event.at)
+            if event.type is EventType.RESOLVE_NOT_APPLIED and ruled_at >= self.settles_at(
                 event.seq
             ):
                 yield event.seq
@@ -166,13 +176,15 @@ class Evidence:
         used = len(calls) - min(blameless, _FREE_FALSE_STARTS)
         return not rejected and used < self._strictest(calls).attempts
 
-    def last_words(self) -> str:
-        """How the latest call ended."""
+    def last_words(self, *, with_text: bool = True) -> str:
+        """How the latest call ended. Without the error's text, it may leave the database."""
         if not self.calls:
             return "no signal came in time"  # Only a wait fails without a call.
         call = self.calls[-1]
         if call.outcome is Outcome.LOST:
             return "it outlived its timeout" if call.overdue else "its worker was lost"
+        if call.error and not with_text:
+            return call.error_summary or call.error.type
         if call.outcome is Outcome.REJECTED and call.error:
             return call.error.text or call.error.type
         return str(call.error or "")

@@ -98,6 +98,9 @@ def _ending(log: Log, attempt: Attempt) -> tuple[str, str]:
         text += f": {attempt.error.text}"
     elif attempt.error and attempt.error.type not in ("Rejected", "TryAgain"):
         text += f": {attempt.error}"
+    quiet_at = Evidence(log, attempt.ref, None, attempt.over_at).quiet_at()
+    if attempt.outcome is Outcome.APPLIED and attempt.over_at < quiet_at:
+        text += f", and done once an earlier call has settled, at {_clock_time(quiet_at)}"
     if attempt.lost_at is not None:
         text = f"late report of attempt {attempt.number}: {text}"
     return event, text
@@ -127,11 +130,15 @@ def _outcome(log: Log, attempt: Attempt) -> tuple[str, str]:
     return str(outcome), "not applied, try again" if outcome is Outcome.TRY_AGAIN else "not started"
 
 
+def _clock_time(seconds: float) -> str:
+    return f"{moment(seconds):%Y-%m-%d %H:%M:%S} UTC"
+
+
 def _event_entry(log: Log, event: Event) -> Entry:
     rollback = event.type is EventType.ROLLBACK
     text = f"rolling back: {failure_of(log, event.at)}" if rollback else _EVENT_TEXTS[event.type]
     if until := event.data.get("until"):
-        text += f" until {moment(until):%Y-%m-%d %H:%M:%S} UTC"
+        text += f" until {_clock_time(until)}"
     if event.data.get("new_key"):
         text += ", with a new key"
     if by := event.data.get("by"):

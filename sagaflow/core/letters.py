@@ -5,21 +5,31 @@ from typing import Any
 from sagaflow.core.catalog import Catalog
 from sagaflow.core.commands import command
 from sagaflow.core.decision import Block
+from sagaflow.core.evidence import Evidence
 from sagaflow.core.log import Alert, Letter, Log
-from sagaflow.core.moves import safe_commands
-from sagaflow.core.redaction import public_text
+from sagaflow.core.moves import safe_commands, unsettled
 
 
 def open_letter(log: Log, catalog: Catalog, block: Block, now: float, *, parks: bool) -> None:
     letter = Letter(log.next_seq(), block.ref, block.action, block.reason, block.detail, parks, now)
     log.letters.append(letter)
-    _announce(log, letter, "dead_letter.opened", safe_commands(log, catalog, now))
+    log.changes.letters[letter.seq] = letter
+    wait = unsettled(Evidence(log, block.ref, catalog.action(block.ref), now))
+    advice = f". {wait}" if wait else ""
+    add_alert(
+        *(log, "dead_letter.opened", block.action, block.reason, block.summary + advice),
+        full_detail=block.detail + advice,
+        letter=letter.seq,
+        commands=safe_commands(log, catalog, now),
+    )
 
 
 def resolve_letter(log: Log, letter: Letter, now: float) -> None:
     letter.resolved_at = now
     log.next_seq()
-    _announce(log, letter, "dead_letter.resolved", None)
+    log.changes.letters[letter.seq] = letter
+    detail = f"the dead letter about {letter.action} is resolved"
+    add_alert(log, "dead_letter.resolved", letter.action, letter.reason, detail, letter=letter.seq)
 
 
 def add_alert(
@@ -28,20 +38,29 @@ def add_alert(
     action: str | None,
     reason: str,
     detail: str,
+    *,
+    full_detail: str = "",
     letter: int | None = None,
     commands: list[str] | None = None,
 ) -> None:
-    data: dict[str, Any] = {
-        "run_id": log.id,
-        "saga": log.saga,
+    """`detail` leaves the database, so it holds our own words alone."""
+    data = alert_data(log.id, log.saga, action, reason, detail, commands)
+    log.changes.alerts.append(Alert(type, letter, data, full_detail))
+
+
+def alert_data(
+    run_id: str,
+    saga: str,
+    action: str | None,
+    reason: str,
+    detail: str,
+    commands: list[str] | None = None,
+) -> dict[str, Any]:
+    return {
+        "run_id": run_id,
+        "saga": saga,
         "action": action,
         "reason": reason,
-        "detail": public_text(detail, log),
-        "commands": commands or [command("show", log.id)],
+        "detail": detail,
+        "commands": commands or [command("show", run_id)],
     }
-    log.changes.alerts.append(Alert(type, letter, data))
-
-
-def _announce(log: Log, letter: Letter, type: str, commands: list[str] | None) -> None:
-    log.changes.letters[letter.seq] = letter
-    add_alert(log, type, letter.action, letter.reason, letter.detail, letter.seq, commands)

@@ -10,7 +10,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from sagaflow.core.plan import Plan
-from sagaflow.core.private_values import PrivateValues
 from sagaflow.core.states import (
     NO_ANSWER,
     OUTRACED,
@@ -61,6 +60,7 @@ class Attempt:
     error: ErrorInfo | None = None
     retry_after: float | None = None
     conclusive: bool = False
+    error_summary: str | None = None  # What may be said of `error` outside the database.
 
     @property
     def deadline(self) -> float:
@@ -104,6 +104,7 @@ class Alert(NamedTuple):
     type: str
     letter: int | None
     data: dict[str, Any]
+    full_detail: str = ""  # The detail with an error's text, for the setting `error_text`.
 
 
 class Wake(NamedTuple):
@@ -136,6 +137,7 @@ class Log:
     created_at: float
     deadline: float | None = None
     trace: str | None = None
+    carried: str | None = None
     state: RunState = RunState.RUNNING
     updated_at: float = 0
     idle_since: float | None = None
@@ -156,7 +158,8 @@ class Log:
     listed: Counter[str] = field(default_factory=Counter)
     troubled: set[Ref] = field(default_factory=set)  # Those with an attempt that gave no answer.
     contended: bool = False  # One of its attempts was outraced.
-    private: PrivateValues = field(default_factory=PrivateValues)
+    # The loaded results and payloads that this program has yet to prove that it can read.
+    unread: list[tuple[Ref, str]] = field(default_factory=list)
     _saved_memo: dict[object, Any] = field(default_factory=dict)
     _unreported: dict[int, Attempt] = field(default_factory=dict)
     _events_by_ref: dict[Ref | None, list[Event]] = field(default_factory=dict)
@@ -202,12 +205,12 @@ class Log:
         if attempt.end_seq is None:
             self._unreported[attempt.seq] = attempt
         if attempt != older:
+            if attempt.result:
+                self.unread.append((attempt.ref, attempt.result))
             self.note_news(attempt)
 
     def note_news(self, attempt: Attempt) -> None:
-        if attempt.result:
-            self.private.add(attempt.result)
-        elif attempt.outcome in NO_ANSWER:
+        if attempt.outcome in NO_ANSWER:
             self.troubled.add(attempt.ref)
         elif attempt.error and attempt.outraced:
             self.contended = True
@@ -216,8 +219,8 @@ class Log:
 
     def index_event(self, event: Event) -> None:
         self.events.append(event)
-        if result := event.data.get("result"):
-            self.private.add(result)
+        if event.ref and (result := event.data.get("result")):
+            self.unread.append((event.ref, result))
         self._events_by_ref.setdefault(event.ref, []).append(event)
         self._first_events.setdefault(event.type, event)
         self.memo.pop(ROLLBACK_PLACE, None)
@@ -262,6 +265,7 @@ class Log:
             letters=[replace(letter) for letter in self.letters],
             changes=Changes(),
             memo=self.memo.copy(),
+            unread=[],
             _events_by_ref={ref: events.copy() for ref, events in self._events_by_ref.items()},
             _first_events=self._first_events.copy(),
         )

@@ -1,7 +1,9 @@
 """What a person may do with a run, and why not. The guards, `show` and the runbook all ask here."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from enum import StrEnum
 
 from sagaflow.core.catalog import Catalog
@@ -50,17 +52,6 @@ def target(log: Log) -> Ref | None:
     return letter.ref if letter else None
 
 
-def retractable(log: Log, catalog: Catalog, now: float) -> Ref | None:
-    """The action that was declared not applied, while the run waits for it to settle."""
-    rulings = (e for e in reversed(log.events) if e.type is EventType.RESOLVE_NOT_APPLIED)
-    ruling = next(rulings, None)
-    if ruling is None or ruling.ref is None or log.state is RunState.CLOSED:
-        return None
-    action = Evidence(log, ruling.ref, catalog.action(ruling.ref), now)
-    waits = not action.success() and now < action.settles_at(ruling.seq)
-    return ruling.ref if waits else None
-
-
 def stopped_alike(log: Log, catalog: Catalog, now: float, ref: Ref) -> list[Ref]:
     """The other items on which this action has run out of attempts, where a retry is safe."""
     name = name_of(ref.step)
@@ -84,10 +75,16 @@ def letters_version(log: Log) -> int | None:
     return 2 * len(log.letters) - still_open if still_open else None
 
 
-def settles_in(log: Log, catalog: Catalog, now: float) -> float:
-    """For how long the provider could still apply the parked action."""
-    ref = target(log)
-    return max(Evidence(log, ref, catalog.action(ref), now).settles_at() - now, 0) if ref else 0
+def unsettled(action: Evidence) -> str | None:
+    """Until when the provider's "nothing" proves nothing, if that time is yet to come."""
+    settles_at = action.settles_at()
+    if action.success() or not action.doubts() or action.now >= settles_at:
+        return None
+    until = datetime.fromtimestamp(math.ceil(settles_at), UTC)
+    return (
+        f"A slow call could still be applied until {until:%Y-%m-%d %H:%M:%S} UTC "
+        f"({span(settles_at - action.now)} from now), so finding nothing counts only after that."
+    )
 
 
 def advise(
@@ -102,9 +99,6 @@ def advise(
         why = f"The run is {log.state}, not parked."
         verdicts = {**dict.fromkeys(Move, (False, why)), Move.CLOSE: _close(log, now, why)}
         needs_result = False
-        if ruled := retractable(log, catalog, now):
-            guard = _Guard(Evidence(log, ruled, catalog.action(ruled), now), catalog)
-            verdicts[Move.APPLIED], needs_result = guard.applied(), guard.needs_result()
     else:
         guard = _Guard(Evidence(log, ref, catalog.action(ref), now), catalog, rollbacks)
         verdicts = {
@@ -259,13 +253,8 @@ class _Guard:
             return self._no_effect()
         if self.success:
             return False, f"{self.name} was applied: the log holds its answer."
-        wait = self.evidence.settles_at() - self.evidence.now
-        when = (
-            f" It could still be applied for {span(wait)}, so it is safest to look once that has "
-            "passed. Until then the run waits, but it does not look again."
-            if wait > 0
-            else ""
-        )
+        if wait := unsettled(self.evidence):
+            return False, f"{self.name} has not settled. {wait}"
         then = (
             "the rollback goes on"
             if self.rolling_back and self.is_step and self.parked
@@ -273,7 +262,7 @@ class _Guard:
         )
         return True, (
             f"If the provider has nothing for key {self._key()}: counts {self.name} as not "
-            f"applied, and {then}.{when}"
+            f"applied, and {then}."
         )
 
     def skip(self) -> _Verdict:

@@ -87,6 +87,7 @@ class Options:
             irreversible=self.flag("irreversible"),
             harmless=self.flag("harmless"),
             if_fails=self._given.get("if_fails", "rollback"),
+            keeps_keys=self._given.get("idempotent") == timedelta.max,
         )
         windowed = isinstance(self._given.get("idempotent"), timedelta)
         if windowed and terms.window <= terms.timeout + terms.settle:
@@ -145,7 +146,7 @@ class Options:
                 "it has no contract. Declare atomic=True if it only writes to the saga's "
                 "database, idempotent=True if it is always safe to repeat, "
                 "idempotent=timedelta(...) if the provider drops repeats of ctx.key for that "
-                "long, or idempotent=False."
+                "long (timedelta.max: for ever), or idempotent=False."
             )
         if isinstance(idempotent, bool):
             return math.inf if idempotent else 0
@@ -154,7 +155,7 @@ class Options:
                 f"idempotent must be True, False or a timedelta, not {idempotent!r}. "
                 "For a window, write it with its unit: timedelta(hours=24)."
             )
-        return idempotent.total_seconds()
+        return math.inf if idempotent == timedelta.max else idempotent.total_seconds()
 
     def _wrong(self, problem: str) -> DefinitionError:
         return DefinitionError(f"{self._subject}: {problem}")

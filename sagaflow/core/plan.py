@@ -91,13 +91,17 @@ class Plan:
     @staticmethod
     @lru_cache(maxsize=256)
     def parse(stored: str) -> "Plan":
+        """Raises `ValueError` for any part or option that this release does not know."""
         fields = json.loads(stored)
-        return Plan(
+        plan = Plan(
             _load(fields["steps"]),
             fields.get("queues", {}),
             tuple(fields.get("on_rollback", ())),
             tuple(fields.get("on_compensated", ())),
         )
+        if json.loads(plan.stored) != {name: value for name, value in fields.items() if value}:
+            raise ValueError("The run's plan has an option that this version does not know.")
+        return plan
 
 
 def _name(node: str | EachNode | PauseNode) -> str:

@@ -33,11 +33,8 @@ def idleness(log: Log, now: float) -> Idleness:
         or (report and report.outcome is Outcome.APPLIED)
         or any(event.type not in _NO_PROGRESS for event in events)
     ):
-        waits_to_settle = log.changes.claim is None and (
-            log.state is RunState.COMPENSATING
-            or any(event.type is EventType.RESOLVE_NOT_APPLIED for event in events)
-        )
-        return Idleness(max(now, _settled(log, now)) if waits_to_settle else now, same_stall=False)
+        since = now if log.changes.claim else max(now, _settled(log, now))
+        return Idleness(since, same_stall=False)
     if report and report.retry_after:
         # Only the wait itself is excused, so that it cannot hide the failures around it. Waits
         # of parallel branches overlap, so together they never reach past the end of the last.

@@ -18,6 +18,7 @@ class Report:
     error: ErrorInfo | None = None
     retry_after: float | None = None
     conclusive: bool = False
+    error_summary: str | None = None
 
 
 def record(log: Log, catalog: Catalog, attempt: Attempt, report: Report, now: float) -> None:
@@ -29,11 +30,16 @@ def record(log: Log, catalog: Catalog, attempt: Attempt, report: Report, now: fl
     was_applied = evidence.success() is not None
     was_in_doubt = evidence.doubts()
     ruled_out = attempt in evidence.unanswered() and attempt not in was_in_doubt
+    was_done = was_applied and 0 < evidence.quiet_at() <= now
     _write(log, attempt, report, now)
 
     trouble = None
     if report.outcome is Outcome.APPLIED:
         trouble = _harm_of_late_success(evidence, attempt, was_applied, was_in_doubt, ruled_out)
+        if was_done and attempt.kind is Kind.CALL and not trouble:
+            trouble = (
+                "succeeded after it had settled, so it may have landed on top of what followed"
+            )
         for letter in log.open_letters():
             if (letter.ref, letter.reason) == (attempt.ref, Reason.HOOK_FAILED):
                 resolve_letter(log, letter, now)
@@ -68,6 +74,7 @@ def _write(log: Log, attempt: Attempt, report: Report, now: float) -> None:
     attempt.outcome = report.outcome
     attempt.result = report.result
     attempt.error = report.error
+    attempt.error_summary = report.error_summary
     attempt.retry_after = report.retry_after
     attempt.conclusive = report.conclusive
     attempt.ended_at = now

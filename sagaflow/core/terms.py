@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from functools import cached_property, lru_cache
-from typing import Literal
+from typing import Literal, get_args
 
 MAX_DURATION = 10 * 366 * 86400.0
 
@@ -31,6 +31,12 @@ class Terms:
     compensation: str | None = None
     safe_if_absent: bool = False
     read_only: bool = False  # A `when` or an `over`.
+    keeps_keys: bool = False  # The window is endless because the provider never forgets a key.
+
+    @property
+    def applies_repeats(self) -> bool:
+        """`idempotent=True`: a repeat does no harm in its turn, but nothing drops a late one."""
+        return self.window == math.inf and not self.keeps_keys
 
     @property
     def leaves_doubt(self) -> bool:
@@ -53,6 +59,7 @@ class Terms:
             compensation=self.compensation or other.compensation,
             safe_if_absent=self.safe_if_absent and other.safe_if_absent,
             read_only=self.read_only,
+            keeps_keys=not (self.applies_repeats or other.applies_repeats),
         )
 
     @cached_property
@@ -71,4 +78,7 @@ class Terms:
     @lru_cache(maxsize=4096)
     def parse(stored: str) -> "Terms":
         fields = json.loads(stored)
-        return Terms(**{**fields, "window": float(fields.get("window", 0))})
+        terms = Terms(**{**fields, "window": float(fields.get("window", 0))})
+        if terms.if_fails not in get_args(IfFails):
+            raise ValueError(f"unknown if_fails: {terms.if_fails!r}")
+        return terms

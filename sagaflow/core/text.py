@@ -4,8 +4,6 @@ import re
 from typing import NamedTuple
 
 MAX_ERROR_LENGTH = 2000
-HIDDEN = "[redacted]"
-DATA_AS_KEY = re.compile(r"\d{4}|[^\w-]")  # An account or an address, and no field's name.
 _URL_PASSWORD = re.compile(r"(://[^\s/:]*:)[^\s/]+@")
 
 
@@ -28,16 +26,13 @@ def brief(text: str, limit: int = MAX_ERROR_LENGTH) -> str:
     return printable(text if len(text) <= limit else text[:limit] + "…")
 
 
-def without_passwords(text: str) -> str:
-    return _URL_PASSWORD.sub(rf"\1{HIDDEN}@", text)
-
-
 def describe(error: BaseException) -> ErrorInfo:
+    """For the run's log. The text must not reach alerts, logs, task events or spans."""
     try:
         text = str.__str__(str(error))
     except BaseException:  # A broken __str__ must not cost us the report.
         text = "(the exception could not be turned into text)"
-    return ErrorInfo(brief(type(error).__name__), brief(without_passwords(text)))
+    return ErrorInfo(brief(type(error).__name__), brief(_URL_PASSWORD.sub(r"\1***@", text)))
 
 
 def span(seconds: float) -> str:

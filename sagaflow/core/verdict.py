@@ -31,7 +31,8 @@ def judge(evidence: Evidence, *, stopping: bool = False) -> Verdict | Work:
     if evidence.running:
         return Verdict.RUNNING
     if evidence.success():
-        return Verdict.APPLIED
+        quiet_at = evidence.quiet_at()
+        return Work(ref, None, quiet_at) if evidence.now < quiet_at else Verdict.APPLIED
     doubts = evidence.doubts()
     if stopping and not doubts:
         return Verdict.FAILED
@@ -43,10 +44,6 @@ def judge(evidence: Evidence, *, stopping: bool = False) -> Verdict | Work:
         return Work(ref, Kind.CALL)  # For a worker that has it to judge.
     if not doubts:
         return Work(ref, Kind.CALL, _retry_at(evidence, action))
-
-    ruling = evidence.last(EventType.RESOLVE_NOT_APPLIED)
-    if ruling and ruling.seq > doubts[-1].seq:
-        return Work(ref, None, evidence.settles_at())
     if evidence.attempts_remain():
         retry_at = _retry_at(evidence, action)
         if max(retry_at, evidence.now) <= evidence.repeat_until():

@@ -18,8 +18,6 @@ from sagaflow.core.moves import (
     Move,
     advise,
     letters_version,
-    retractable,
-    settles_in,
     side_letters,
     stopped_alike,
     target,
@@ -40,6 +38,7 @@ _EVENTS = {
     Move.CLOSE: EventType.CLOSE,
 }
 _FORWARD = (Move.RETRY, Move.APPLIED, Move.NOT_APPLIED, Move.SKIP)
+_ONLY_CLOSED = (Reason.LATE_REPORT, Reason.CALLBACK_FAILED)  # No other move answers these.
 MAX_NOTE_LENGTH = 2000
 
 
@@ -79,8 +78,6 @@ def apply(log: Log, catalog: Catalog, now: float, request: Request) -> None:
     """Records the move in a log in memory."""
     _guard(log, catalog, now, request)
     move, ref = request.move, target(log)
-    if move is Move.APPLIED:
-        ref = ref or retractable(log, catalog, now)
     data = signature(request.by, request.note)
     if move is Move.APPLIED and ref:
         data["result"] = _stored_result(catalog, ref, request.result)
@@ -98,8 +95,8 @@ def explain(log: Log, catalog: Catalog, now: float) -> list[Advice]:
     for move in (each.move for each in advice if each.safe and each.move in _FORWARD):
         trial = log.fork()
         _record(trial, catalog, now, move, ref, {"result": "null"} if move is Move.APPLIED else {})
-        wait = settles_in(log, catalog, now) + 0.001 if move is Move.NOT_APPLIED else 0
-        for moment in (now, now + wait):
+        quiet_at = Evidence(log, ref, catalog.action(ref), now).quiet_at() if ref else 0
+        for moment in (now, max(now, quiet_at)):
             advance(trial, catalog, moment)
         if turn := trial.first(EventType.ROLLBACK):
             rollbacks[move] = f"{turn.ref.step} failed" if turn.ref else turn.data["reason"]
@@ -122,7 +119,7 @@ def _record(
         answered = aside
     else:
         letters = log.open_letters()
-        answered = [d for d in letters if d.ref == ref and d.reason is not Reason.LATE_REPORT]
+        answered = [d for d in letters if d.ref == ref and d.reason not in _ONLY_CLOSED]
         if move is Move.CLOSE:
             log.set_state(RunState.CLOSED)
     for letter in answered:

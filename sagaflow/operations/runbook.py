@@ -1,6 +1,5 @@
 """A saga's runbook, from its definition and the code that guards the moves."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -71,8 +70,10 @@ def _contract(action: Action[Any, Any], in_a_rollback: str) -> Contract:
     terms = action.terms
     if terms.atomic:
         key = "atomic: commits with the log"
-    elif terms.window == math.inf:
+    elif terms.applies_repeats:
         key = "always safe to repeat"
+    elif terms.keeps_keys:
+        key = "repeats dropped for ever"
     else:
         key = f"repeats dropped for {span(terms.window)}" if terms.window else "not idempotent"
     return Contract(

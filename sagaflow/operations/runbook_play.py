@@ -76,7 +76,7 @@ class Play:
     def _go_on(self) -> None:
         while waiting := advance(self.log, self.catalog, self.now).work:
             work = min(waiting, key=self._rank)
-            if work.kind is None:
+            if work.kind is None and name_of(work.ref.step) in self.log.plan.pauses:
                 self._end_pause(work.ref)
                 continue
             # Asks from before settling would not count, so they are left out.

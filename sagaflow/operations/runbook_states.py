@@ -160,10 +160,10 @@ class Explorer:
 
 
 def _options(play: Play, ref: Ref, stands: Standing) -> Iterator[Option]:
-    """Asks the guards as the run stops, and again once a window has closed."""
+    """Asks the rules as the run stops, and again once it has settled and any window has closed."""
     action = play.evidence(ref)
     closes = action.repeat_until() if action.doubts() else play.now
-    later = closes + 0.001 if play.now < closes < float("inf") else play.now
+    later = max(play.now, action.settles_at(), closes + 0.001 if closes < float("inf") else 0)
 
     def option(advice: Advice, condition: str = "") -> Option:
         reason = advice.reason
@@ -172,9 +172,7 @@ def _options(play: Play, ref: Ref, stands: Standing) -> Iterator[Option]:
         for call in action.calls:
             reason = reason.replace(call.key, "KEY")
         # True only at the moment of this play.
-        reason = re.sub(
-            r" (This is allowed for another|It could still be applied for) .*", "", reason
-        )
+        reason = re.sub(r" This is allowed for another .*", "", reason)
         reason = re.sub(r"its key was first used .*? ago, and ", "", reason)
         command = re.sub(r" --seen \d+", "", advice.command)
         return Option(advice.move, advice.safe, _any_item(reason), command, condition)
@@ -183,6 +181,8 @@ def _options(play: Play, ref: Ref, stands: Standing) -> Iterator[Option]:
     for first, last in zip(at_first, in_the_end, strict=True):
         if first.safe == last.safe:
             yield option(last)
+        elif last.move is Move.NOT_APPLIED:
+            yield option(last, f"from {span(action.terms.settle)} after its last call has ended")
         else:
             window = action.window()
             margin = span(action.first_use() + window - closes)

@@ -1,23 +1,26 @@
 """Runs one claimed attempt: checks, calls, reports."""
 
 import logging
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from sagaflow.core.context import Context
+from sagaflow.core.decision import Block
+from sagaflow.core.errors import SagaflowError
+from sagaflow.core.letters import open_letter
 from sagaflow.core.log import Log
-from sagaflow.core.redaction import public_error
 from sagaflow.core.reports import Report
-from sagaflow.core.states import NO_ANSWER, OUTRACED, Kind, Outcome
+from sagaflow.core.states import NO_ANSWER, OUTRACED, Kind, Outcome, Reason
 from sagaflow.core.text import ErrorInfo, describe, printable
 from sagaflow.runtime import open_action
 from sagaflow.runtime.calls import call, timed_out
+from sagaflow.runtime.error_summaries import frames_of, summary_of
 from sagaflow.runtime.events.publishing import AttemptPublisher
 from sagaflow.runtime.timeouts import TimeLimit
 from sagaflow.runtime.tracing import in_attempt_span
 from sagaflow.runtime.turn import Claim, Turn
-from sagaflow.store import contention
+from sagaflow.store import contention, leases
 from sagaflow.store.database import lost_a_race
 from sagaflow.store.transactions import AtomicTransaction
 
@@ -39,28 +42,41 @@ def run_attempt(turn: Turn) -> Report:
     assert claim is not None
     stop: BaseException | None = None
 
-    def run() -> Report:
+    def run() -> tuple[Report, str]:
         nonlocal stop
         report, error = _call_and_report(turn, claim)
-        if report.outcome in NO_ANSWER:
-            _log_failure(turn.loaded.log, claim, report, error)
+        words = words_for(turn, report)
+        if report.outcome in NO_ANSWER or (error and report.outcome is Outcome.NOT_STARTED):
+            _log_failure(turn.run_id, claim, report, words + frames_of(error))
         stop = error if isinstance(error, _STOPS) else None
-        return report
+        return report, words
 
-    report = in_attempt_span(turn.loaded.log, claim.attempt, run)
+    report, _ = in_attempt_span(turn.loaded.log, claim.attempt, run)
     if stop:
         raise stop
     return report
+
+
+def words_for(turn: Turn, report: Report) -> str:
+    """What logs, task events and spans say of the report's error."""
+    if report.error is None:
+        return ""
+    summary = report.error_summary or report.error.type
+    adds_text = turn.engine.settings.error_text and report.error.text not in summary
+    return f"{summary}: {report.error.text}" if adds_text else summary
 
 
 def _call_and_report(turn: Turn, claim: Claim) -> tuple[Report, BaseException | None]:
     attempt, keeper = claim.attempt, turn.engine.leases.get()
     lease = keeper.hold(turn.run_id, attempt.seq, attempt.deadline - turn.loaded.clock.latest())
     try:
-        report, error = (_call_atomically if attempt.terms.atomic else _call_outside)(turn, claim)
+        report, error = _call_in_context(turn, claim)
         lease.calling = False
+        last = isinstance(error, _STOPS) or report is _TOO_LATE
+        if report.error:
+            report = replace(report, error_summary=summary_of(report, error))
         if turn.claimed is claim:
-            turn.report(report, last=isinstance(error, _STOPS) or report is _TOO_LATE)
+            turn.report(report, last=last)
     finally:
         keeper.release(lease)
     if report.outcome in NO_ANSWER:
@@ -68,6 +84,24 @@ def _call_and_report(turn: Turn, claim: Claim) -> tuple[Report, BaseException | 
         if recorded and recorded.outcome is Outcome.APPLIED:  # Only the commit's reply was lost.
             report = Report(Outcome.APPLIED, recorded.result)
     return report, error
+
+
+def _call_in_context(turn: Turn, claim: Claim) -> tuple[Report, BaseException | None]:
+    """Inside the framework's context and the run's carried values."""
+    engine, carried, atomic = turn.engine, turn.loaded.log.carried, claim.attempt.terms.atomic
+    entered, called = False, None
+    try:
+        with engine.surround(), engine.catalog.carriers.restored(carried):
+            entered = True
+            called = (_call_atomically if atomic else _call)(turn, claim)
+    except Exception as error:
+        if not (atomic and called):
+            # Their teardown may hold part of the effect, so an error there leaves doubt.
+            outcome = Outcome.ERROR if entered else Outcome.NOT_STARTED
+            return Report(outcome, error=describe(error)), error
+    if called is None:  # One of them has swallowed an error of its own.
+        return Report(Outcome.ERROR, error=ErrorInfo("NoOutcome", "its context hid an error")), None
+    return called
 
 
 def _call(
@@ -91,51 +125,42 @@ def _call(
     return call(claim.action, attempt.kind, context, log, time_limit)
 
 
-def _call_outside(turn: Turn, claim: Claim) -> tuple[Report, BaseException | None]:
-    """An error of the framework's leaves doubt: its teardown may hold part of the effect."""
-    try:
-        with turn.engine.surround():
-            return _call(turn, claim)
-    except Exception as error:
-        return Report(Outcome.ERROR, error=describe(error)), error
-
-
 def _call_atomically(turn: Turn, claim: Claim) -> tuple[Report, BaseException | None]:
     """After an error here the log alone knows whether the commit went through; `report` asks."""
     deadline, clock = claim.attempt.deadline, turn.loaded.clock
     outcome: tuple[Report, BaseException | None] | None = None
     try:
-        with turn.engine.surround():
-            with _transaction(turn, deadline) as transaction:
-                with open_action.running(turn.engine, transaction.session) as after_commit:
-                    outcome = _call(turn, claim, transaction)
-                if outcome[0].outcome is Outcome.APPLIED:
-                    if clock.earliest() > deadline:
-                        return timed_out(claim.action), None
-                    transaction.end_action()
-                    turn.commit(outcome[0], transaction)
-            for callback in transaction.after_commit:
-                try:
-                    callback()
-                except Exception as error:  # The action has committed: this is not its failure.
-                    logger.error("A callback after a commit raised %s.", type(error).__name__)
-        if outcome[0].outcome is Outcome.APPLIED:
-            for callback in after_commit:
-                callback()
-        return outcome
+        with _transaction(turn, claim) as transaction:
+            with open_action.running(turn.engine, transaction.session) as wake_ups:
+                outcome = _call(turn, claim, transaction)
+            if outcome[0].outcome is not Outcome.APPLIED:
+                return outcome
+            if clock.earliest() > deadline:
+                return timed_out(claim.action), None
+            transaction.end_action()
+            turn.commit(outcome[0], transaction)
     except Exception as error:
-        if outcome and (outcome[0].outcome is not Outcome.APPLIED or turn.claimed is not claim):
+        if outcome and outcome[0].outcome is not Outcome.APPLIED:
             return outcome  # Only the tidying up failed.
-        if outcome and lost_a_race(error):
-            return _OUTRACED, None
-        rejected = outcome is not None and isinstance(error, claim.action.rejected_on)
-        return Report(Outcome.REJECTED if rejected else Outcome.ERROR, error=describe(error)), error
+        if turn.claimed is claim:
+            if outcome and lost_a_race(error):
+                return _OUTRACED, None
+            rejected = outcome is not None and isinstance(error, claim.action.rejected_on)
+            ending = Outcome.REJECTED if rejected else Outcome.ERROR
+            return Report(ending, error=describe(error)), error
+    assert outcome is not None
+    for callback in (*transaction.after_commit, *wake_ups):
+        try:
+            callback()
+        except Exception as error:  # The action has committed, so this is not its failure.
+            _note_failed_callback(turn, claim, error)
+    return outcome
 
 
 @contextmanager
-def _transaction(turn: Turn, deadline: float) -> Iterator[AtomicTransaction]:
+def _transaction(turn: Turn, claim: Claim) -> Iterator[AtomicTransaction]:
     """Once an attempt has been outraced, the run's other writers wait for this one."""
-    clock = turn.loaded.clock
+    clock, deadline = turn.loaded.clock, claim.attempt.deadline
     while True:
         with turn.engine.atomic(max(deadline - clock.latest(), 0)) as transaction:
             try:
@@ -145,23 +170,40 @@ def _transaction(turn: Turn, deadline: float) -> Iterator[AtomicTransaction]:
                 if lost_a_race(error) and clock.latest() < deadline:
                     continue
                 raise
+            leases.hold_while_open(transaction, claim.attempt.id)
             yield transaction
             return
 
 
-def _log_failure(log: Log, claim: Claim, report: Report, error: BaseException | None) -> None:
+def _note_failed_callback(turn: Turn, claim: Claim, error: Exception) -> None:
+    """Nothing tries it again, so a person must hear of it."""
+    engine, attempt, info = turn.engine, claim.attempt, describe(error)
+    summary = summary_of(Report(Outcome.ERROR, error=info), error)
+    what = f"{attempt.action} was applied, but a callback after its commit raised"
+    logger.error("Run %s: %s %s%s", printable(turn.run_id), what, summary, frames_of(error))
+    reason = Reason.CALLBACK_FAILED
+    block = Block(attempt.ref, attempt.action, reason, f"{what} {summary}", f"{what} {info}")
+
+    def note(log: Log, now: float) -> None:
+        if not any((each.ref, each.detail) == (block.ref, block.detail) for each in log.letters):
+            open_letter(log, engine.catalog, block, now, parks=False)
+
+    try:
+        engine.change(turn.run_id, note)
+    except SagaflowError as fault:
+        about = {"run_id": turn.run_id, "saga": turn.loaded.log.saga, "action": attempt.action}
+        engine.alarm.get().sound(fault, f"{block.summary}, which cannot be recorded", **about)
+
+
+def _log_failure(run_id: str, claim: Claim, report: Report, words: str) -> None:
     attempt = claim.attempt
-    if attempt.kind is Kind.VERIFY:
+    if report.outcome is Outcome.NOT_STARTED:
+        meaning = "was not called"
+    elif attempt.kind is Kind.VERIFY:
         meaning = "could not be verified"
     else:
         meaning = "may have been applied" if attempt.terms.leaves_doubt else "failed"
-    frames = traceback.format_tb(error.__traceback__) if error else []
     logger.warning(
-        "Run %s: %s, attempt %d, %s: %s%s",
-        printable(log.id),
-        attempt.action,
-        attempt.number,
-        meaning,
-        report.error and public_error(report.error, log),
-        "".join(["\n", *frames]).rstrip(),
+        "Run %s: %s, attempt %d, %s: %s",
+        *(printable(run_id), attempt.action, attempt.number, meaning, words),
     )

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from itertools import count
 
@@ -11,7 +11,10 @@ from celery import Celery
 from sagaflow.core.advance import advance
 from sagaflow.core.catalog import Catalog
 from sagaflow.core.log import Alert, Event, Log
+from sagaflow.core.readability import Lack, unreadable
 from sagaflow.core.text import printable
+from sagaflow.runtime.alerts.alarm import Alarm
+from sagaflow.runtime.kept_reports import KeptReports
 from sagaflow.runtime.leases import LeaseKeeper
 from sagaflow.runtime.publisher import COORDINATE, DELIVER, Message, Publisher
 from sagaflow.runtime.recent_logs import RecentLogs
@@ -35,9 +38,12 @@ class Engine:
         self.catalog = catalog
         self.settings = settings
         self.database = Database(url, settings.pool_size)
+        self.renewals = Database(url)
         self.routes = Routes(celery, catalog, settings)
         self.publisher = PerProcess(partial(Publisher, celery))
-        self.leases = PerProcess(lambda: LeaseKeeper(Database(url), settings.lease))
+        self.leases = PerProcess(lambda: LeaseKeeper(self.renewals, settings.lease, self.database))
+        self.alarm = PerProcess(partial(Alarm, celery, settings))
+        self.kept_reports = PerProcess(KeptReports)
         self.atomic: Callable[[float], AbstractContextManager[AtomicTransaction]] = partial(
             atomic_transaction, self.database
         )
@@ -76,21 +82,38 @@ class Engine:
                 if lost:
                     loaded = runs.reload(writer, loaded)
                     if any(map(loaded.log.holds, written)):
+                        runs.confirm(writer)
                         break  # The winner was our own save, whose reply was lost.
                 log, now = loaded.log, loaded.clock.earliest()
                 move(log, now)
                 if not log.changed:
+                    runs.confirm(writer)  # A repeat, whose sender will not send it again.
                     return loaded
                 written = log.changes.events[-1:]
                 decision = advance(log, self.catalog, now)
                 work = [(each.at, self.routes.of_work(log, each)) for each in decision.work]
                 messages = schedule(log, work, now, publish=self.will_publish(joined))
-                alerts = log.changes.alerts
+                alerts = self.alerts_of(log)
                 if runs.save(writer, loaded):
                     break
         self.send_after(joined, messages)
         log_alerts(alerts)
         return loaded
+
+    def unreadable(self, log: Log) -> Lack | None:
+        """What this program cannot read of the run's carried values and results."""
+        lack = unreadable(log, self.catalog)
+        if lack and lack.error_text:  # A validator may need the framework, or the tenant.
+            with suppress(Exception), self.surround(), self.catalog.carriers.restored(log.carried):
+                lack = unreadable(log, self.catalog)
+        return lack
+
+    def alerts_of(self, log: Log) -> list[Alert]:
+        """Words the log's new alerts as the settings ask. Call it before the save."""
+        if self.settings.error_text:
+            for alert in log.changes.alerts:
+                alert.data["detail"] = alert.full_detail or alert.data["detail"]
+        return log.changes.alerts
 
     def send(self, messages: list[Message]) -> None:
         for message in messages:
@@ -111,6 +134,7 @@ class Engine:
 
     def close(self) -> None:
         self.database.close()
+        self.renewals.close()
         self.publisher.get().close()
 
     def will_publish(self, joined: CallerTransaction | None) -> bool:
@@ -124,7 +148,7 @@ class Engine:
 
 
 def log_alerts(alerts: list[Alert]) -> None:
-    for type, _, data in alerts:
+    for type, _, data, _ in alerts:
         level = logging.INFO if type == "dead_letter.resolved" else logging.ERROR
         extra = {"run_id": data["run_id"], "step": data["action"]}
         logger.log(

@@ -5,7 +5,7 @@ import threading
 import time
 from dataclasses import dataclass
 
-from sagaflow.core.errors import SagaflowError
+from sagaflow.core.errors import DatabaseUnavailable, SagaflowError
 from sagaflow.store import leases
 from sagaflow.store.database import Database
 
@@ -26,8 +26,10 @@ class Lease:
 class LeaseKeeper:
     """A thread with its own connection, which a quick attempt never needs."""
 
-    def __init__(self, database: Database, duration: float) -> None:
+    def __init__(self, database: Database, duration: float, shared: Database | None = None) -> None:
+        """`shared` is the worker's pool, idle during a call, for a server that has no room left."""
         self._database = database
+        self._shared = shared or database
         self._duration = duration
         self._held: set[Lease] = set()
         self._started = threading.Lock()
@@ -47,18 +49,21 @@ class LeaseKeeper:
         while True:
             time.sleep(min(self._duration / 8, 1))
             try:
-                self._renew()
+                try:
+                    self._renew(self._database)
+                except DatabaseUnavailable:
+                    self._renew(self._shared)
             except SagaflowError as error:
                 logger.warning("Leases were not renewed: %s", error)
 
-    def _renew(self) -> None:
+    def _renew(self, database: Database) -> None:
         now = time.monotonic()
         due = [lease for lease in self._held.copy() if now - lease.renewed >= self._duration / 8]
         in_time = [lease for lease in due if now <= lease.deadline + _TIME_TO_STOP]
         if in_time:
             attempts = [(lease.run_id, lease.seq) for lease in in_time]
-            leases.renew(self._database, attempts, self._duration)
+            leases.renew(database, attempts, self._duration)
         for lease in due:
             if now > lease.deadline + _TIME_TO_STOP and lease.calling:
-                leases.report_overdue(self._database, lease.run_id, lease.seq, self._duration)
+                leases.report_overdue(database, lease.run_id, lease.seq, self._duration)
             lease.renewed = now

@@ -2,6 +2,7 @@
 
 from sagaflow.core.letters import add_alert
 from sagaflow.core.log import Event, Log, Ref
+from sagaflow.core.readability import Lack
 from sagaflow.core.states import EventType
 from sagaflow.runtime.routes import Route
 
@@ -22,17 +23,18 @@ def others_wakes(log: Log, here: str) -> list[tuple[float, Route]]:
     return [(wake.due_at, Route(queue)) for queue, wake in log.wakes.items() if queue != here]
 
 
-def postpone(log: Log, ref: Ref, why: str, now: float, alert_after: float) -> float:
+def postpone(log: Log, ref: Ref, why: Lack, now: float, alert_after: float) -> float:
     """Uses no attempt, and alerts once if nobody takes it. Returns when to offer it again."""
     seen = _since_last_attempt(log, ref)
     first = seen.get(EventType.STEP_MISSING)
     if first is None:
-        first = Event(EventType.STEP_MISSING, ref, {"note": why})
+        first = Event(EventType.STEP_MISSING, ref, {"note": str(why)})
         log.add_event(first, now)
     waited = now - first.at
     if waited >= alert_after and EventType.NO_WORKER not in seen:
         log.add_event(Event(EventType.NO_WORKER, ref), now)
-        add_alert(log, "step.missing", ref.step, "missing", f"no worker can go on: {why}")
+        detail, full = (f"no worker can go on: {words}" for words in (why.what, why))
+        add_alert(log, "step.missing", ref.step, "missing", detail, full_detail=full)
     return now + min(max(waited / 4, 0.5), 15)
 
 

@@ -25,7 +25,7 @@ def start(
     if started:
         return started
     existing = runs.load(joined or engine.database, new.id)
-    _require_same(existing.log, saga, new)
+    _require_same(engine, existing.log, saga, new)
     return existing
 
 
@@ -65,7 +65,7 @@ def start_many(
     def existing(ids: list[str]) -> dict[str, Loaded]:
         loaded = runs.load_many(executor, ids) if ids else {}
         for id, run in loaded.items():
-            _require_same(run.log, saga, unique[id])
+            _require_same(engine, run.log, saga, unique[id])
         return loaded
 
     found = existing(list(unique))  # First, so that a conflict starts none of the others.
@@ -80,11 +80,16 @@ def start_many(
     return [found[new.id] for new in wanted]
 
 
-def _require_same(log: Log, saga: SagaDefinition, new: NewRun) -> None:
+def _require_same(engine: Engine, log: Log, saga: SagaDefinition, new: NewRun) -> None:
     if log.saga != saga.name:
         raise RunConflict(
             f"Run {log.id!r} belongs to saga {log.saga!r}, not {saga.name!r}. "
             "Ids are unique across sagas: use another, such as one with a prefix."
+        )
+    if name := engine.catalog.carriers.conflict(log.carried, new.carried):
+        raise RunConflict(
+            f"Run {log.id!r} already exists, for another {name}. Ids are unique across the whole "
+            f"database: put the {name} in this one."
         )
     if log.pruned_at is not None:
         same = log.input == plain.digest(new.input)

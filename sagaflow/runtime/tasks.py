@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 from time import monotonic
@@ -12,14 +13,15 @@ from celery import Task, signals
 
 from sagaflow.core.definitions import Action
 from sagaflow.core.errors import DatabaseRefused, DatabaseUnavailable, RunNotFound, SchemaError
-from sagaflow.core.redaction import public_error
+from sagaflow.core.formats import RunTooNew
 from sagaflow.core.reports import Report
 from sagaflow.core.states import Outcome
 from sagaflow.core.text import ErrorInfo, describe, printable
 from sagaflow.runtime import celery_internals
-from sagaflow.runtime.attempts import run_attempt
+from sagaflow.runtime.attempts import run_attempt, words_for
 from sagaflow.runtime.batches import in_groups
 from sagaflow.runtime.engine import Engine
+from sagaflow.runtime.error_summaries import frames_of
 from sagaflow.runtime.events import intake
 from sagaflow.runtime.log_context import logging_about
 from sagaflow.runtime.publisher import COORDINATE, DELIVER, PROBE, Message
@@ -82,7 +84,9 @@ class Tasks:
                     intake.deliver_all(engine)
                 elif intake.deliver(engine, saga) >= intake.BATCH:
                     engine.send([Message(DELIVER, saga, queue)])
-            except (DatabaseRefused, DatabaseUnavailable) as error:
+            except DatabaseRefused as error:
+                engine.alarm.get().sound(error, f"events cannot start saga {saga}")
+            except DatabaseUnavailable as error:
                 logger.warning("The events of saga %s will be offered again. %s", saga, error)
 
         engine.celery.task(name=DELIVER, **_OPTIONS)(deliver_events)
@@ -118,10 +122,16 @@ class Tasks:
         """If the runs are slow, the rest go back in groups of as many as were reached."""
         engine, ends_at, given = self._engine, monotonic() + TURN_SECONDS, len(run_ids)
         try:
-            logs = runs.load_many(engine.database, run_ids)
+            logs: dict[str, Loaded] = {}
+            with suppress(DatabaseRefused, RunTooNew):  # Then each is read alone.
+                logs = runs.load_many(engine.database, run_ids)
             while run_ids and monotonic() < ends_at:
                 run_id = run_ids.pop(0)
-                self._take_turn(task, run_id, queue, logs.pop(run_id, None))
+                try:
+                    self._take_turn(task, run_id, queue, logs.pop(run_id, None))
+                except Exception as error:  # Its fault is not that of the runs behind it.
+                    failure = type(error).__name__ + frames_of(error)
+                    logger.error("Run %s will be woken again: %s", printable(run_id), failure)
             if run_ids:
                 wakes.note_sent_again(engine.database, run_ids, queue)
                 engine.send(list(in_groups(run_ids, queue, max(given - len(run_ids), 1))))
@@ -141,10 +151,23 @@ class Tasks:
                 turn.end()
         except RunNotFound:
             return None  # Rolled back, or not yet committed; then its wake-up is sent again.
-        except (DatabaseRefused, DatabaseUnavailable, SchemaError) as error:
+        except (DatabaseRefused, RunTooNew) as error:
+            self._pass_on(turn, queue, error)
+            return None
+        except (DatabaseUnavailable, SchemaError) as error:
             logger.error("Run %s will be woken again. %s", printable(run_id), error)
             return None
         return turn
+
+    def _pass_on(self, turn: Turn, queue: str, error: DatabaseRefused | RunTooNew) -> None:
+        if turn.eager:
+            raise error
+        if isinstance(error, RunTooNew):
+            logger.warning("%s It is left for another worker.", printable(str(error)))
+        else:
+            self._engine.alarm.get().sound(error, "it cannot go on", run_id=turn.run_id)
+        with suppress(DatabaseRefused, DatabaseUnavailable):  # Then a probe will find it.
+            wakes.put_off(self._engine.database, turn.run_id, queue)
 
     def _events_of(self, coordinator: Task, turn: Turn) -> TaskEvents | None:
         """None while task events are off, and when every action is a message with its own."""
@@ -183,8 +206,11 @@ class Tasks:
         raised = traced.info and traced.info.retval
         if events and reached and not raised:
             events.succeeded(attempt, traced.retval)
-        elif events:
-            events.failed(attempt, raised or AttemptFailed("the task did not run"))
+        elif events and isinstance(raised, AttemptFailed):
+            events.failed(attempt, raised)
+        elif events:  # Another's exception, whose text stays out of Flower.
+            why = type(raised).__name__ if raised else "the task did not run"
+            events.failed(attempt, AttemptFailed(why))
         if not reached:  # The host's task class raised, or did not call the task.
             error = describe(raised) if raised else ErrorInfo("NotCalled", "the task did not run")
             turn.report(Report(Outcome.NOT_STARTED, error=error))
@@ -202,5 +228,5 @@ def _attempt_for_celery(turn: Turn | None) -> str:
         turn.end()
     summary = f"{attempt.kind} {attempt.number}: {report.outcome}"
     if report.error:
-        raise AttemptFailed(f"{summary}: {public_error(report.error, turn.loaded.log)}")
+        raise AttemptFailed(f"{summary}: {words_for(turn, report)}")
     return summary

@@ -1,6 +1,6 @@
 """OpenTelemetry spans for a run's start and its attempts, in processes that have loaded it.
 
-Spans never record an exception: its text may quote an input or a result.
+Spans never record an exception whole: its text may quote an input or a result.
 """
 
 import json
@@ -53,7 +53,10 @@ def current_headers() -> dict[str, str]:
     return headers
 
 
-def in_attempt_span(log: Log, attempt: Attempt, run: Callable[[], Report]) -> Report:
+def in_attempt_span(
+    log: Log, attempt: Attempt, run: Callable[[], tuple[Report, str]]
+) -> tuple[Report, str]:
+    """`run` gives the report, and what may be said of its error."""
     if not _in_use():
         return run()
     from opentelemetry import context, propagate, trace
@@ -78,12 +81,12 @@ def in_attempt_span(log: Log, attempt: Attempt, run: Callable[[], Report]) -> Re
             record_exception=False,
             set_status_on_exception=False,
         ) as span:
-            report = run()
+            report, words = run()
             span.set_attribute("sagaflow.outcome", report.outcome.value)
             if report.error:
                 span.set_attribute("error.type", report.error.type)
-                span.set_status(trace.StatusCode.ERROR)
-            return report
+                span.set_status(trace.StatusCode.ERROR, words)
+            return report, words
     finally:
         context.detach(token)
 

@@ -3,7 +3,8 @@
 import logging
 import time
 from contextlib import suppress
-from itertools import count
+from copy import copy
+from functools import partial
 from typing import Any, NamedTuple
 from uuid import uuid4
 
@@ -11,9 +12,17 @@ from sagaflow.core.advance import advance, claim
 from sagaflow.core.codec import Codec
 from sagaflow.core.decide import ABOUT_THE_LOCK, lock_needs_attention
 from sagaflow.core.definitions import Action
-from sagaflow.core.errors import DatabaseUnavailable, InvalidValue
+from sagaflow.core.errors import (
+    DatabaseRefused,
+    DatabaseUnavailable,
+    InvalidValue,
+    RunNotFound,
+    SchemaError,
+)
+from sagaflow.core.formats import RunTooNew
 from sagaflow.core.log import Alert, Attempt, Log, Ref
 from sagaflow.core.plan import indexes_of, name_of
+from sagaflow.core.readability import Lack
 from sagaflow.core.reports import Report, record, restore
 from sagaflow.core.results import item_of
 from sagaflow.core.states import NO_ANSWER, RunState, Side
@@ -83,7 +92,21 @@ class Turn:
             self._ends_at = 0
         # Settling counts from the recorded end, so take it from the server, after the call.
         self._stale |= report.outcome in NO_ANSWER
-        self._write_patiently(report)
+        assert self.claimed is not None
+        attempt = self.claimed.attempt
+        try:
+            self._write_patiently(report)
+        except (DatabaseRefused, SchemaError, RunNotFound) as error:
+            if self.eager:
+                raise
+            what = f"the report of {attempt.action} ({report.outcome}) cannot be recorded"
+            about = {"run_id": self.run_id, "saga": self.loaded.log.saga, "action": attempt.action}
+            self.engine.alarm.get().sound(error, what, **about)
+            if not isinstance(error, RunNotFound):
+                later = copy(self)
+                later._ends_at = 0
+                self.engine.kept_reports.get().keep(partial(later._write_patiently, report))
+            self.claimed = None
 
     def commit(self, report: Report, transaction: AtomicTransaction) -> None:
         """As `report`, inside an atomic action's transaction. If it raises, call `report`."""
@@ -93,7 +116,7 @@ class Turn:
         """Hands on the lock of a run that has ended. If this fails, its wake is still there."""
         log = self.loaded.log
         if not self._stale and lock_needs_attention(log, log.state):
-            with suppress(DatabaseUnavailable):
+            with suppress(DatabaseUnavailable, DatabaseRefused, RunTooNew):
                 self._ends_at = 0
                 self._pass_lock()
                 self._write(self.engine.database, None)
@@ -130,28 +153,43 @@ class Turn:
         self, executor: Executor, report: Report | None, atomic: AtomicTransaction | None = None
     ) -> None:
         try:
-            for lost in count():
-                with contention.writer(executor, self.run_id, lost) as writer:
-                    if self._stale:
-                        self.loaded = runs.reload(writer, self.loaded)
-                    self._stale = True
-                    log, now = self.loaded.log, self.loaded.clock.earliest()
-                    if report and self.claimed:
-                        self._record(log, self.claimed.attempt, report, now, fenced=bool(atomic))
-                    claimed, messages = self._plan_next(log, now)
-                    self._unlogged = self._saved_unawares(log) + log.changes.alerts
-                    if not log.changed or runs.save(writer, self.loaded):
-                        break
+            try:
+                claimed, messages = self._save(executor, report, fenced=bool(atomic))
+                readable = True
+            except RunTooNew:
+                if not (report and self.claimed):
+                    raise
+                runs.hand_over(executor, self.run_id, self.claimed.attempt, report)
+                claimed, messages, readable, self._unlogged = None, [], False, []
             if atomic:
                 atomic.commit()
         except BaseException:
             self.loaded.log.saved_version = 0  # What seemed saved may be gone: read it all again.
             raise
-        self._stale = self._first = False
+        self._stale, self._first = not readable, False
         self.claimed, self._token = claimed, str(uuid4())
         alerts, self._unlogged = self._unlogged, []
         log_alerts(alerts)
         self.engine.send(messages)
+
+    def _save(
+        self, executor: Executor, report: Report | None, *, fenced: bool
+    ) -> tuple[Claim | None, list[Message]]:
+        """Load, decide, save, until no other writer has come first."""
+        lost = 0
+        while True:
+            with contention.writer(executor, self.run_id, lost) as writer:
+                if self._stale:
+                    self.loaded = runs.reload(writer, self.loaded)
+                self._stale = True
+                log, now = self.loaded.log, self.loaded.clock.earliest()
+                if report and self.claimed:
+                    self._record(log, self.claimed.attempt, report, now, fenced=fenced)
+                planned = self._plan_next(log, now)
+                self._unlogged = self._saved_unawares(log) + self.engine.alerts_of(log)
+                if not log.changed or runs.save(writer, self.loaded):
+                    return planned
+            lost += 1
 
     def _saved_unawares(self, log: Log) -> list[Alert]:
         """The alerts of an earlier save that was committed though its reply was lost."""
@@ -165,7 +203,7 @@ class Turn:
     def _record(self, log: Log, mine: Attempt, report: Report, now: float, *, fenced: bool) -> None:
         attempt = log.find(mine)
         if log.pruned_at is not None:
-            raise LeaseLost(f"run {self.run_id!r} was pruned before this report came")
+            raise RunNotFound(f"Run {self.run_id!r} was pruned before this report came.")
         if attempt is None or attempt.lost_at is not None:
             self._ends_at = 0
             if fenced:
@@ -177,6 +215,8 @@ class Turn:
 
     def _plan_next(self, log: Log, now: float) -> tuple[Claim | None, list[Message]]:
         if not log.changed and (mine := self._already_claimed(log)):
+            # A primary shows commits that its standby never got. Only a save that returns tells.
+            log.next_seq()
             return mine, []
         engine, first = self.engine, self._first
         decision = advance(log, engine.catalog, now)
@@ -210,11 +250,13 @@ class Turn:
         in_time = first or time.monotonic() < self._ends_at
         return in_time and route.task == COORDINATE and route.queue == message.queue
 
-    def _claim(self, log: Log, work: Work, now: float) -> Claim | str:
+    def _claim(self, log: Log, work: Work, now: float) -> Claim | Lack:
         """The claim, or why this worker cannot make it."""
         able = self._means_for(log, work.ref)
-        if isinstance(able, str):
+        if isinstance(able, Lack):
             return able
+        if lack := self.engine.unreadable(log):
+            return lack
         action, codec = able
         attempt = claim(
             log,
@@ -228,17 +270,17 @@ class Turn:
         )
         return Claim(attempt, action, codec)
 
-    def _means_for(self, log: Log, ref: Ref) -> tuple[Action[Any, Any], Codec] | str:
+    def _means_for(self, log: Log, ref: Ref) -> tuple[Action[Any, Any], Codec] | Lack:
         catalog = self.engine.catalog
         action = catalog.action(ref)
         if action is None:
             what = "step" if ref.side is Side.STEP else f"{ref.side} for"
-            return f"its code has no {what} {name_of(ref.step)!r}"
+            return Lack(f"this code has no {what} {name_of(ref.step)!r}")
         if self.engine.on_greenlets and action.is_async:  # They would share one event loop.
-            return f"{action.name!r} is async, which its gevent or eventlet pool cannot run"
+            return Lack(f"{action.name!r} is async, which its gevent or eventlet pool cannot run")
         codec = catalog.input_codec(log.saga, ref)
         if codec is None:
-            return f"its code has no saga {log.saga!r}"
+            return Lack(f"this code has no saga {log.saga!r}")
         try:  # Here it costs no attempt. Inside the action it would leave doubt.
             if codec is not self._readable:
                 codec.decode(log.input)
@@ -246,7 +288,7 @@ class Turn:
             if indexes_of(ref.step):
                 item_of(log, catalog, ref.step)
         except InvalidValue as error:
-            return f"its code cannot read the run's input or item ({error})"
+            return Lack("this code cannot read the run's input or item", str(error))
         return action, codec
 
     def _already_claimed(self, log: Log) -> Claim | None:
@@ -254,6 +296,6 @@ class Turn:
         for attempt in log.unreported():
             if attempt.id == self._token:
                 means = self._means_for(log, attempt.ref)
-                assert not isinstance(means, str)
+                assert not isinstance(means, Lack)
                 return Claim(attempt, *means)
         return None

@@ -1,6 +1,7 @@
 """What `check` and the metrics ask about the system as a whole."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 
 from sagaflow.core.plan import Plan
 from sagaflow.store.counts import LIVE
@@ -51,10 +52,16 @@ def oldest_due(database: Database) -> tuple[str, str, float] | None:
     return next(iter(database.rows(_OLDEST_DUE)), None)
 
 
-def live_plans(database: Database) -> list[tuple[str, str, Plan]]:
+def live_plans(database: Database) -> Iterator[tuple[str, str, Plan]]:
     """Each saga and plan, stored and parsed, that a run which has not ended follows."""
     rows = database.rows(f"SELECT DISTINCT saga, plan FROM sagaflow.run WHERE {LIVE} ORDER BY 1, 2")
-    return [(saga, stored, Plan.parse(stored)) for saga, stored in rows]
+    for saga, stored in rows:
+        with suppress(KeyError, TypeError, ValueError):  # A newer release's, which loading finds.
+            yield saga, stored, Plan.parse(stored)
+
+
+def live_runs(database: Database) -> list[str]:
+    return [id for (id,) in database.rows(f"SELECT id FROM sagaflow.run WHERE {LIVE} ORDER BY 1")]
 
 
 def needing_step(database: Database, saga: str, plans: list[str], step: str) -> tuple[int, str]:

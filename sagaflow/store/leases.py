@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sagaflow.store.database import Database
+from sagaflow.store.database import Database, Executor
 
 _RENEW = """
 INSERT INTO sagaflow.renewal
@@ -24,10 +24,19 @@ SELECT sagaflow.lose(run_id, seq) FROM (
         SELECT FROM sagaflow.renewal
         WHERE (run_id, seq) = (a.run_id, a.seq) AND until >= (SELECT sagaflow.now())
     )
+    AND (a.overdue OR pg_try_advisory_xact_lock_shared(hashtextextended(a.id::text, 0)))
     ORDER BY a.lease_until LIMIT %s
     FOR UPDATE OF r SKIP LOCKED
 ) lapsed
 """
+
+
+def hold_while_open(transaction: Executor, attempt_id: str) -> None:
+    """An atomic attempt's transaction is its lease: that takes no thread and no other connection.
+
+    It ends with its process, or by its timeouts.
+    """
+    transaction.scalar("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", (attempt_id,))
 
 
 def renew(database: Database, attempts: Sequence[tuple[str, int]], lease: float) -> None:

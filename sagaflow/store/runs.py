@@ -9,9 +9,11 @@ from uuid import uuid4
 
 from sagaflow.core.catalog import SagaDefinition
 from sagaflow.core.errors import RunNotFound
+from sagaflow.core.formats import FORMAT, RunTooNew
 from sagaflow.core.log import Attempt, Event, Letter, Log, Ref, Wake
 from sagaflow.core.plan import Plan
 from sagaflow.core.progress import idleness
+from sagaflow.core.reports import Report
 from sagaflow.core.states import FINAL, EventType, Kind, Outcome, Reason, RunState, Side
 from sagaflow.core.terms import Terms
 from sagaflow.core.text import ErrorInfo
@@ -22,17 +24,17 @@ from sagaflow.store.hot import Hot
 _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 _START = Hot(
-    "SELECT sagaflow.start(%s, %s, %s, %s, %s, %s, %s, %s, %s, %s)",
+    "SELECT sagaflow.start(%s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s)",
     lambda array: [float(each) for each in array[1:-1].split(",")],
 )
-_LOAD = Hot("SELECT sagaflow.load(%s)", str)
-_LOAD_NEWS = Hot("SELECT sagaflow.load(%s, %s, CAST(%s AS integer[]))", str)
+_LOAD = Hot("SELECT sagaflow.load_v2(%s)", str)
+_LOAD_NEWS = Hot("SELECT sagaflow.load_v2(%s, %s, CAST(%s AS integer[]))", str)
 _LOAD_MANY = Hot(
-    "SELECT CAST(json_object_agg(id, sagaflow.load(id)) AS text) "
+    "SELECT CAST(json_object_agg(id, sagaflow.load_v2(id)) AS text) "
     "FROM json_array_elements_text(CAST(%s AS json)) id",
     str,
 )
-_SAVE = Hot("SELECT sagaflow.save(%s, %s, %s, %s, %s, %s, %s)", float)
+_SAVE = Hot("SELECT sagaflow.save_v2(%s, %s, %s, %s, %s, %s, %s, %s)", float)
 
 
 @dataclass(slots=True)
@@ -47,6 +49,7 @@ class NewRun:
     input: str
     lock: str | None
     given: object = None  # What `input` was made from.
+    carried: str | None = None
     secret: str = field(default_factory=lambda: str(uuid4()))
 
 
@@ -68,7 +71,7 @@ def insert(
         _START,
         (
             *(new.id, saga.name, saga.plan.stored, new.input, new.secret),
-            *(queue, saga.deadline, backlog, trace, new.lock),
+            *(queue, saga.deadline, backlog, trace, new.lock, FORMAT, new.carried),
         ),
     )
     if row is None:
@@ -83,11 +86,12 @@ def insert_many(
     queue: str,
     trace: str | None = None,
 ) -> dict[str, Loaded]:
-    """Those whose ids were free."""
+    """Those whose ids were free. They all carry what the first does."""
+    carried = runs[0].carried if runs else None
     rows, asked = [(new.id, new.input, new.secret, new.lock) for new in runs], monotonic()
     document = executor.scalar(
-        "SELECT sagaflow.start_many(%s, %s, %s, %s, %s, %s)",
-        (saga.name, saga.plan.stored, queue, saga.deadline, trace, _to_json(rows)),
+        "SELECT sagaflow.start_many(%s, %s, %s, %s, %s, %s, %s, %s)",
+        (saga.name, saga.plan.stored, queue, saga.deadline, trace, _to_json(rows), FORMAT, carried),
     )
     times, answered = json.loads(document), monotonic()
     return {
@@ -108,7 +112,7 @@ def _fresh(saga: SagaDefinition, new: NewRun, queue: str, clock: Clock) -> Loade
     now = clock.reading
     deadline = None if saga.deadline is None else now + saga.deadline
     log = Log(new.id, saga.name, saga.plan, new.input, new.secret, queue, now, deadline)
-    log.updated_at, log.idle_since, log.lock = now, now, new.lock
+    log.updated_at, log.idle_since, log.lock, log.carried = now, now, new.lock, new.carried
     return Loaded(log, clock)
 
 
@@ -130,23 +134,37 @@ def reload(executor: Executor, loaded: Loaded) -> Loaded:
     if not log.saved_version:
         return load(executor, log.id)
     log.discard_changes()
-    again = "{" + ",".join(str(attempt.seq) for attempt in log.unreported()) + "}"
-    document = executor.scalar(_LOAD_NEWS, (log.id, log.version, again))
-    known = log.version
-    loaded = _loaded(log.id, document, asked, log)
-    # The version goes back only if a failover has lost commits.
-    return loaded if log.version >= known else load(executor, log.id)
+    known, unreported = log.version, log.unreported()
+    again = "{" + ",".join(str(attempt.seq) for attempt in unreported) + "}"
+    document = executor.scalar(_LOAD_NEWS, (log.id, known, again))
+    # After a failover that lost commits, the news may be of another history than ours. A worker's
+    # claim is the last thing that it saved, so if that is there, all before it is too.
+    if document is not None and all(attempt.id in document for attempt in unreported):
+        loaded = _loaded(log.id, document, asked, log)
+        if log.version >= known:
+            return loaded
+    return load(executor, log.id)
 
 
 def _loaded(id: str, document: str | None, asked: float, log: Log | None = None) -> Loaded:
     answered = monotonic()
     if document is None:
         raise RunNotFound(f"There is no run {id!r}.")
-    now, fixed, moving, wakes, attempts, events, letters = json.loads(document)
+    format, now, *parts = json.loads(document)
+    if format > FORMAT:
+        raise RunTooNew(id)
+    try:
+        return Loaded(_read(id, log, *parts), Clock(now, asked, answered))
+    except (KeyError, TypeError, ValueError) as unknown:  # Whatever its number says.
+        raise RunTooNew(id) from unknown
+
+
+def _read(id: str, log: Log | None, fixed: Any, moving: Any, *rows: Any) -> Log:
+    wakes, attempts, events, letters = rows
     if log is None:
-        saga, plan, input, secret, queue, created_at, deadline, trace, lock = fixed
+        saga, plan, input, secret, queue, created_at, deadline, trace, lock, carried = fixed
         log = Log(id, saga, Plan.parse(plan), input, secret, queue, created_at, deadline, trace)
-        log.lock = lock
+        log.lock, log.carried = lock, carried
     state, log.updated_at, log.version, log.idle_since, log.pruned_at, log.lock_holder = moving
     log.state = RunState(state)
     log.wakes = {queue: Wake(due_at, sent_at) for queue, due_at, sent_at in wakes or ()}
@@ -159,16 +177,15 @@ def _loaded(id: str, document: str | None, asked: float, log: Log | None = None)
         for seq, step, side, action, reason, *rest in letters or ()
     ]
     log.mark_saved()
-    return Loaded(log, Clock(now, asked, answered))
+    return log
 
 
 def save(executor: Executor, loaded: Loaded) -> bool:
     """False if someone else wrote first. The log must then be reloaded."""
     log, asked = loaded.log, monotonic()
-    idle = idleness(log, loaded.clock.earliest())
+    idle, changes = idleness(log, loaded.clock.earliest()), _to_json(_changes(log))
     now = executor.scalar(
-        _SAVE,
-        (log.id, log.saved_version, log.version, log.state.value, _to_json(_changes(log)), *idle),
+        _SAVE, (log.id, log.saved_version, log.version, log.state.value, changes, *idle, FORMAT)
     )
     if now is None:
         return False
@@ -176,6 +193,21 @@ def save(executor: Executor, loaded: Loaded) -> bool:
     log.updated_at, log.idle_since = now, idle.since
     log.mark_saved()
     return True
+
+
+def confirm(executor: Executor) -> None:
+    """Once this has committed, what was read before it is durable.
+
+    Reading alone does not prove that: a primary shows a commit that its standby never got.
+    """
+    executor.scalar("SELECT sagaflow.confirm()")
+
+
+def hand_over(executor: Executor, id: str, attempt: Attempt, report: Report) -> None:
+    """Records a report in a run that is too new to be read, and wakes it for another worker."""
+    row = _to_json(_report_row(attempt, report))
+    if not executor.scalar("SELECT sagaflow.hand_over(%s, CAST(%s AS jsonb))", (id, row)):
+        raise RunNotFound(f"Run {id!r} no longer has this attempt.")
 
 
 def state_of(executor: Executor, id: str) -> RunState:
@@ -190,7 +222,7 @@ def state_of(executor: Executor, id: str) -> RunState:
 def _attempt(row: list[Any]) -> Attempt:
     seq, id, step, side, kind, action, number, key, terms, queue, worker, *rest = row
     started_at, lease_until, overdue, lost_at, outcome, end_seq, ended_at, *report = rest
-    result, error_type, error_text, retry_after, conclusive = report
+    result, error_type, error_text, retry_after, conclusive, error_summary = report
     return Attempt(
         *(seq, id, Ref(step, Side(side)), Kind(kind), action, number, key, Terms.parse(terms)),
         *(queue, worker, started_at, lease_until, overdue, lost_at),
@@ -201,6 +233,15 @@ def _attempt(row: list[Any]) -> Attempt:
         error=None if error_type is None else ErrorInfo(error_type, error_text),
         retry_after=retry_after,
         conclusive=conclusive,
+        error_summary=error_summary,
+    )
+
+
+def _report_row(a: Attempt, report: Attempt | Report) -> tuple[object, ...]:
+    return (
+        *(a.seq, report.outcome, a.end_seq, a.ended_at, report.result),
+        *(report.error or (None, None)),
+        *(report.retry_after, report.conclusive, a.id, report.error_summary),
     )
 
 
@@ -208,11 +249,7 @@ def _changes(log: Log) -> dict[str, object]:
     changes = log.changes
     rows: dict[str, object] = {}
     if a := changes.report:
-        rows["report"] = (
-            *(a.seq, a.outcome, a.end_seq, a.ended_at, a.result),
-            *(a.error or (None, None)),
-            *(a.retry_after, a.conclusive, a.id),
-        )
+        rows["report"] = _report_row(a, a)
     if a := changes.claim:
         rows["claim"] = (
             *(a.seq, a.id, *a.ref, a.kind, a.action, a.number, a.key, a.terms.stored),
@@ -233,5 +270,5 @@ def _changes(log: Log) -> dict[str, object]:
             for d in changes.letters.values()
         ]
     if changes.alerts:
-        rows["alerts"] = [(type, letter, _to_json(data)) for type, letter, data in changes.alerts]
+        rows["alerts"] = [(a.type, a.letter, _to_json(a.data)) for a in changes.alerts]
     return rows

@@ -10,7 +10,7 @@ from sagaflow.core.errors import SchemaError
 from sagaflow.store.database import MIGRATE, Database, Executor, translate
 
 # Revisions are numbered, so that code can tell an older schema from a newer one.
-REVISION = "0001"
+REVISION = "0002"
 _MIGRATION_LOCK = int.from_bytes(b"sagaflow")
 _one_at_a_time = threading.Lock()  # Alembic's `op` is a global.
 

@@ -13,7 +13,7 @@ AND coalesce(idle_since, (SELECT min(due_at) FROM sagaflow.wake WHERE run_id = r
     < (SELECT sagaflow.now() - make_interval(secs => %(after)s))
 """
 
-_FIND = f"SELECT id FROM sagaflow.run WHERE {_STALLED} LIMIT %(limit)s"
+_FIND = f"SELECT id, saga FROM sagaflow.run WHERE {_STALLED} LIMIT %(limit)s"
 
 # The version stays: a worker that is about to save this run has no reason to read it again.
 _ALERT = f"""
@@ -29,8 +29,9 @@ RETURNING 1
 """
 
 
-def find(database: Database, after: float, limit: int) -> list[str]:
-    return [id for (id,) in database.rows(_FIND, {"after": after, "limit": limit})]
+def find(database: Database, after: float, limit: int) -> list[tuple[str, str]]:
+    """Their ids and sagas."""
+    return database.rows(_FIND, {"after": after, "limit": limit})
 
 
 def alert(database: Database, id: str, after: float, data: dict[str, Any]) -> bool:

@@ -27,6 +27,16 @@ WHERE ctid = ANY (ARRAY(
 ))
 """
 
+_PUT_OFF = """
+UPDATE sagaflow.wake SET sent_at = NULL, due_at = sagaflow.now() + least(greatest(
+    (sagaflow.now() - (SELECT updated_at FROM sagaflow.run WHERE id = run_id)) / 4, '0.5 s'
+), '15 s')
+WHERE ctid = ANY (ARRAY(
+    SELECT ctid FROM sagaflow.wake WHERE run_id = %s AND queue = %s AND sent_at IS NOT NULL
+    FOR UPDATE SKIP LOCKED
+))
+"""
+
 # The pause after a probe's arrival lets the runs of the messages just ahead of it be claimed.
 # While a transaction holds a run, its worker is waiting, and each repeat would tie up another.
 _RELEASE_LOST = """
@@ -88,6 +98,11 @@ def waiting(database: Database, queue: str, most: int) -> int:
 def note_sent_again(database: Database, run_ids: Sequence[str], queue: str) -> None:
     """So that no probe sent before now takes them for lost."""
     database.rows(_SEND_AGAIN, (list(run_ids), queue))
+
+
+def put_off(database: Database, run_id: str, queue: str) -> None:
+    """Offers a run again later, the more slowly the longer it has stood still."""
+    database.rows(_PUT_OFF, (run_id, queue))
 
 
 def release_lost(database: Database, limit: int) -> list[tuple[str, str]]:

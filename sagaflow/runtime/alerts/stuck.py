@@ -1,7 +1,8 @@
 """Raises `run.stuck`, from the log alone: the sweeper has none of the application's code."""
 
-from sagaflow.core.letters import add_alert
-from sagaflow.core.log import Log
+from sagaflow.core.formats import RunTooNew
+from sagaflow.core.letters import alert_data
+from sagaflow.core.log import Alert, Log
 from sagaflow.core.plan import name_of
 from sagaflow.core.states import Outcome, RunState
 from sagaflow.core.text import span
@@ -13,12 +14,14 @@ from sagaflow.store.database import Database
 
 def alert_stuck_runs(database: Database, after: float) -> int:
     alerted = 0
-    for id in stalls.find(database, after, BATCH):
-        log = runs.load(database, id).log
-        action, why = _hold_up(log)
-        add_alert(log, "run.stuck", action, "stuck", f"no progress for {span(after)}: {why}")
-        if stalls.alert(database, id, after, log.changes.alerts[-1].data):
-            log_alerts(log.changes.alerts)
+    for id, saga in stalls.find(database, after, BATCH):
+        try:
+            action, why = _hold_up(runs.load(database, id).log)
+        except RunTooNew:
+            action, why = None, "it needs a worker with a newer release of sagaflow"
+        data = alert_data(id, saga, action, "stuck", f"no progress for {span(after)}: {why}")
+        if stalls.alert(database, id, after, data):
+            log_alerts([Alert("run.stuck", None, data)])
             alerted += 1
     return alerted
 
@@ -29,7 +32,8 @@ def _hold_up(log: Log) -> tuple[str | None, str]:
         return latest.action, f"attempt {latest.number} of {latest.action} is still running"
     if latest and latest.outcome is not Outcome.APPLIED:
         ended = f"attempt {latest.number} of {latest.action} ended in {latest.outcome}"
-        return latest.action, ended + (f" ({latest.error.type})" if latest.error else "")
+        error = latest.error and (latest.error_summary or latest.error.type)
+        return latest.action, ended + (f" ({error})" if error else "")
     behind = {*log.plan.pauses, *(name_of(ref.step) for ref in log.attempts)}
     ahead = (name for name in log.plan.steps if name not in behind)
     action = next(ahead, None) if log.state is RunState.RUNNING else None

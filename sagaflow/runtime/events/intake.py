@@ -17,7 +17,6 @@ from sagaflow.core.definitions import Step
 from sagaflow.core.envelope import Envelope, Subscription
 from sagaflow.core.errors import InvalidValue
 from sagaflow.core.outcomes import Rejected
-from sagaflow.core.redaction import without_values
 from sagaflow.runtime import starting
 from sagaflow.runtime.engine import Engine
 from sagaflow.runtime.starting import insert_and_wake
@@ -134,7 +133,7 @@ def _new_run(
             stored = saga.codec.encode(plain.load(event.payload))
             return NewRun(id, stored, saga.lock_key(stored))
     except InvalidValue as error:
-        why = without_values(str(error), event.payload)
+        why = str(error)
     except Exception as error:
         why = f"the saga's lock= raised {type(error).__name__}"
     raise InvalidValue(f"{subject}: {why}")

@@ -1,0 +1,80 @@
+"""Values that follow a run from its start into every attempt, such as the tenant."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any, NamedTuple
+
+from sagaflow.core.codec import Codec
+from sagaflow.core.definitions import checked
+from sagaflow.core.errors import DefinitionError, InvalidValue
+from sagaflow.core.options import check_name
+
+
+class _Carrier(NamedTuple):
+    capture: Callable[[], object]
+    restore: Callable[[Any], AbstractContextManager[object]]
+    codec: Codec
+    identifies: bool
+
+
+class Carriers:
+    """A run stores their values as one JSON object, by name, or None if there were none."""
+
+    def __init__(self) -> None:
+        self._by_name: dict[str, _Carrier] = {}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._by_name
+
+    def add(
+        self,
+        name: str,
+        capture: Callable[[], object],
+        restore: Callable[[Any], AbstractContextManager[object]],
+        identifies: bool,
+    ) -> None:
+        subject = f"carry({check_name(name, 'a carried value')!r})"
+        if name in self._by_name:
+            raise DefinitionError(f"{subject}: that name is already used. Choose another.")
+        if not callable(capture):
+            raise DefinitionError(f"{subject}: capture= must be a function of no arguments.")
+        checked(restore, f"{subject}: restore=", "the value, that returns a context manager")
+        codec = Codec(Any, name, if_untyped="Capture its id or its name.")
+        self._by_name[name] = _Carrier(capture, restore, codec, identifies)
+
+    def capture(self) -> str | None:
+        texts = {name: each.codec.encode(each.capture()) for name, each in self._by_name.items()}
+        return json.dumps(texts) if texts else None
+
+    def lacking(self, stored: str | None) -> str | None:
+        """The name of a stored value that this program cannot restore."""
+        return next((name for name in _texts(stored) if name not in self._by_name), None)
+
+    def conflict(self, stored: str | None, other: str | None) -> str | None:
+        """The name of an identifying value that two starts differ in."""
+        first, second = _texts(stored), _texts(other)
+        for name in first.keys() & second.keys():
+            carrier = self._by_name[name]
+            if carrier.identifies and not carrier.codec.same(first[name], second[name]):
+                return name
+        return None
+
+    @contextmanager
+    def restored(self, stored: str | None) -> Iterator[None]:
+        """In the order that they were declared in, the first outermost."""
+        with ExitStack() as stack:
+            for name, text in _texts(stored).items():
+                carrier = self._by_name[name]
+                surrounding = carrier.restore(carrier.codec.decode(text))
+                if not isinstance(surrounding, AbstractContextManager):
+                    raise InvalidValue(
+                        f"The restore= of carry({name!r}) must return a context manager, not "
+                        f"{type(surrounding).__name__}. Write it with @contextmanager."
+                    )
+                stack.enter_context(surrounding)
+            yield
+
+
+def _texts(stored: str | None) -> dict[str, str]:
+    return json.loads(stored) if stored else {}

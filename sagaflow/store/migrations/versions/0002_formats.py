@@ -1,0 +1,14 @@
+"""Format numbers, carried values and durable commits. Each subject has its own SQL file."""
+
+from pathlib import Path
+
+from alembic import op
+
+revision = "0002"
+down_revision = "0001"
+
+
+def upgrade() -> None:
+    for part in sorted(Path(__file__).parent.glob("0002_*.sql")):
+        sql = part.read_text(encoding="utf-8")
+        op.get_bind().exec_driver_sql(sql, execution_options={"no_parameters": True})
