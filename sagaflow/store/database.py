@@ -11,6 +11,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from sagaflow.store.faults import MIGRATE as MIGRATE
 from sagaflow.store.faults import lost_a_race as lost_a_race
+from sagaflow.store.faults import on_read_only_node
 from sagaflow.store.faults import translate as translate
 from sagaflow.store.hot import Hot, HotConnection
 from sagaflow.store.per_process import PerProcess
@@ -62,7 +63,9 @@ class Database:
                 return again_if_outraced(self._execute, sql, parameters)
             except _Disconnected:
                 return again_if_outraced(self._execute, sql, parameters)
-        except (psycopg.Error, sqlalchemy.exc.SQLAlchemyError, _Disconnected) as error:
+        except _Disconnected as lost:
+            raise translate(lost.args[0]) from None
+        except (psycopg.Error, sqlalchemy.exc.SQLAlchemyError) as error:
             raise translate(error) from None
 
     @contextmanager
@@ -91,11 +94,11 @@ class Database:
             cursor = connection.execute(sql, parameters or None)
             return cursor.fetchall() if cursor.rownumber is not None else []
         except psycopg.Error as error:
-            if not connection.closed:
+            if not (connection.closed or on_read_only_node(error)):
                 raise
             pooled.invalidate()
             self.close()  # Whatever ended this one has probably ended the others.
-            raise _Disconnected(str(error)) from None
+            raise _Disconnected(error) from None
         finally:
             pool.give_back(pooled)
 

@@ -40,6 +40,11 @@ def lost_a_race(error: Exception) -> bool:
     return sqlstate_of(error) in ("40001", "40P01")
 
 
+def on_read_only_node(error: BaseException) -> bool:
+    """Nothing was written, and only a new connection can reach the primary."""
+    return sqlstate_of(error) == "25006"
+
+
 def translate(error: Exception) -> SagaflowError:
     """Any failure to connect counts as passing, even a wrong password or a missing database.
 

@@ -182,12 +182,13 @@ class Postgres(_SocketServer):
 
 
 class PgBouncer(_SocketServer):
-    """Pools every database of `postgres` in transaction mode."""
+    """Pools every database of `postgres` in transaction mode. `settings` are PgBouncer's."""
 
     _program = binaries.PGBOUNCER
 
-    def __init__(self, postgres: Postgres) -> None:
+    def __init__(self, postgres: Postgres, settings: dict[str, str] | None = None) -> None:
         super().__init__()
+        self._settings = settings or {}
         self._postgres = postgres
 
     def _prepare(self, scratch: Scratch) -> None:
@@ -203,6 +204,7 @@ class PgBouncer(_SocketServer):
             "server_login_retry = 1",
             # Successive transactions get different connections, which exposes session state.
             "server_round_robin = 1",
+            *(f"{name} = {value}" for name, value in self._settings.items()),
         ]
         scratch.write("pgbouncer.ini", "\n".join(lines) + "\n")
 

@@ -1,8 +1,10 @@
-"""A proxy in front of PostgreSQL that can lose the reply to a commit."""
+"""A proxy in front of PostgreSQL that can lose a reply, stop forwarding or change its server."""
 
+import pwd
 import socket
 import threading
 from contextlib import suppress
+from dataclasses import dataclass
 
 from sagaflow.testing.processes import Scratch
 
@@ -16,12 +18,16 @@ class PostgresProxy:
 
     def __init__(self, postgres):
         self.replies_lost = 0
-        self._postgres = postgres
-        self._marker = None
+        self._postgres = self._target = postgres
+        self._lines = []
+        self._deaf = False
+        self._marker = self._freezing_marker = None
         self._lock = threading.Lock()
-        self._scratch = Scratch()
+        self._scratch = Scratch(pwd.getpwuid(postgres.directory.stat().st_uid))
+        self.directory = self._scratch.path  # A PgBouncer can take this for its server.
         self._listener = socket.socket(socket.AF_UNIX)
         self._listener.bind(str(self._scratch.path / SOCKET))
+        (self.directory / SOCKET).chmod(0o777)
         self._listener.listen()
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -30,6 +36,8 @@ class PostgresProxy:
 
     def __exit__(self, *error):
         _hang_up(self._listener)
+        for line in self._lines:
+            line.hang_up()
         self._scratch.close()
 
     def url(self, database_url):
@@ -40,37 +48,67 @@ class PostgresProxy:
         """Let the next transaction that sends these bytes end, then hang up instead of replying."""
         self._marker = marker
 
+    def freeze(self, *, new_ones_too=False):
+        """The open connections stay open, and nothing passes through them again."""
+        self._deaf = new_ones_too
+        for line in list(self._lines):
+            line.frozen = True
+
+    def freeze_at(self, marker):
+        """Freeze the next connection that sends these bytes, which do not get through."""
+        self._freezing_marker = marker
+
+    def move_to(self, postgres):
+        """As a virtual address or a DNS name moves: open connections stay where they are."""
+        self._target = postgres
+
     def _accept(self):
         with suppress(OSError):
             while True:
                 client, _ = self._listener.accept()
-                server = socket.socket(socket.AF_UNIX)
-                if server.connect_ex(str(self._postgres.directory / SOCKET)):  # It is down.
-                    server.close()
-                    _hang_up(client)
+                line = _Line(client, socket.socket(socket.AF_UNIX), frozen=self._deaf)
+                if line.server.connect_ex(str(self._target.directory / SOCKET)):  # It is down.
+                    line.hang_up()
                     continue
-                ends = (client, server, threading.Event())
+                self._lines.append(line)
                 for forward in (self._forward_requests, self._forward_replies):
-                    threading.Thread(target=forward, args=ends, daemon=True).start()
+                    threading.Thread(target=forward, args=(line,), daemon=True).start()
 
-    def _forward_requests(self, client, server, doomed):
+    def _forward_requests(self, line):
         with suppress(OSError):
-            while data := client.recv(65536):
+            while data := line.client.recv(65536):
                 with self._lock:
                     if self._marker and self._marker in data:
-                        self._marker = None
-                        doomed.set()
-                server.sendall(data)
-        _hang_up(server)
+                        self._marker, line.doomed = None, True
+                    if self._freezing_marker and self._freezing_marker in data:
+                        self._freezing_marker, line.frozen = None, True
+                if not line.frozen:
+                    line.server.sendall(data)
+        if not line.frozen:
+            _hang_up(line.server)
 
-    def _forward_replies(self, client, server, doomed):
+    def _forward_replies(self, line):
         with suppress(OSError):
-            while data := server.recv(65536):
-                if doomed.is_set() and data.endswith(READY_AND_IDLE):
+            while data := line.server.recv(65536):
+                if line.doomed and data.endswith(READY_AND_IDLE):
                     self.replies_lost += 1
                     break
-                client.sendall(data)
-        _hang_up(client)
+                if not line.frozen:
+                    line.client.sendall(data)
+        if not line.frozen:
+            _hang_up(line.client)
+
+
+@dataclass
+class _Line:
+    client: socket.socket
+    server: socket.socket
+    frozen: bool
+    doomed: bool = False
+
+    def hang_up(self):
+        _hang_up(self.client)
+        _hang_up(self.server)
 
 
 def _hang_up(connection):
