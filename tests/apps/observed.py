@@ -4,6 +4,7 @@ import json
 import logging
 import os
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Annotated
 
 from celery import signals
@@ -98,7 +99,10 @@ def tokenize(ctx) -> str:
 
 @sagas.step(idempotent=False, irreversible=True, settle=0)
 def quote_values(ctx) -> None:
-    raise LookupError(f"no {ctx.input} or {ctx.result(tokenize)} at {ctx.input['url'][::-1]}")
+    error = LookupError(f"no {ctx.input} or {ctx.result(tokenize)} at {ctx.input['url'][::-1]}")
+    error.args = (f"{error} for /pay?api_key={os.environ['TEST_API_KEY']}",)
+    error.response = SimpleNamespace(status_code=503)
+    raise error
 
 
 @sagas.step(atomic=True, irreversible=True, attempts=2, if_fails="park", **QUICKLY)

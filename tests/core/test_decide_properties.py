@@ -27,6 +27,7 @@ def play(seed, trouble=0.4, cancel_after=None, operator_moves=0):
 
 def check(world):
     log, provider, step = world.log, world.provider, world.catalog.step
+    assert not world.overtaken, "a call landed after its action was done"
     for ref in (ref for ref, count in provider.applied.items() if count > 1):
         # Nothing can stop a thread from calling after its window, but a person must hear of it.
         assert ref in world.overran, "an effect was repeated"
@@ -110,8 +111,14 @@ def test_without_trouble_only_a_deadline_or_a_missing_signal_stops_a_run():
         ("repeat_until", lambda self: float("inf")),
         ("settles_at", lambda self, before=None: 0),
         ("doubts", lambda self: [c for c in self.unanswered() if c is self.calls[-1]]),
+        ("quiet_at", lambda self: 0),
     ],
-    ids=["repeats outside the window", "does not wait to settle", "forgets earlier doubt"],
+    ids=[
+        "repeats outside the window",
+        "does not wait to settle",
+        "forgets earlier doubt",
+        "goes on ahead of a slow call",
+    ],
 )
 def test_the_check_catches_a_broken_rule(monkeypatch, method, broken):
     monkeypatch.setattr(Evidence, method, broken)

@@ -137,6 +137,7 @@ def test_the_advice_says_when_a_move_ends_in_a_rollback(play, cause):
     play.report(hotel, Report(Outcome.REJECTED) if cause == "hotel failed" else APPLIED)
     if cause and "deadline" in cause:
         play.log.deadline = play.now + 30  # Before ship has settled.
+    play.now += 60
     version = play.log.version
 
     reasons = {each.move: each.reason for each in explain(play.log, play.catalog, play.now)}
@@ -145,11 +146,39 @@ def test_the_advice_says_when_a_move_ends_in_a_rollback(play, cause):
     said = f"the run rolls back, since {cause}" if cause else "it is tried again"
     assert said in reasons[Move.NOT_APPLIED]
     assert "the run goes on" in reasons[Move.APPLIED]
+    assert play.move(Move.NOT_APPLIED).state == ("compensated" if cause else "running")
+
+
+def test_a_ruling_falls_if_its_call_turns_out_to_have_been_still_running(play):
+    play.start(play.step("ship"))
+    lost = play.claim()
+    lost.outcome, lost.lost_at = Outcome.LOST, play.now
+    play.now += 90
+    advance(play.log, play.catalog, play.now)
     play.move(Move.NOT_APPLIED)
-    play.now += 61
-    assert advance(play.log, play.catalog, play.now).state == (
-        "compensated" if cause else "running"
-    )
+
+    play.report(lost, ERROR)
+    play.now += 3600
+
+    assert advance(play.log, play.catalog, play.now).state == "parked"
+
+
+@pytest.mark.parametrize(
+    ("idempotent", "late_by", "letters"),
+    [(True, 5, []), (True, 100, ["late_report"]), (timedelta.max, 100, [])],
+)
+def test_a_repeatable_call_that_succeeds_after_it_has_settled_is_reported(
+    play, idempotent, late_by, letters
+):
+    play.start(play.step("suspend", idempotent=idempotent) | play.step("activate"))
+    frozen = play.claim()
+    frozen.outcome, frozen.lost_at = Outcome.LOST, play.now
+    play.attempt(APPLIED)
+    play.now += late_by
+
+    [work] = play.report(frozen, APPLIED).work
+
+    assert (work.ref.step, [letter.reason for letter in play.log.letters]) == ("activate", letters)
 
 
 def test_a_signal_that_is_too_late_for_a_parked_run_stays_so(play):
@@ -214,6 +243,7 @@ def test_a_compensation_gets_the_key_that_was_applied_and_not_a_newer_one(play):
     lost = play.claim()
     lost.outcome, lost.lost_at = Outcome.LOST, play.now
     assert advance(play.log, play.catalog, play.now).state == "parked"
+    play.now += 90
     apply(play.log, play.catalog, play.now, Request(Move.NOT_APPLIED, new_key=True))
     play.report(lost, APPLIED)
     play.attempt(Report(Outcome.REJECTED))

@@ -15,12 +15,14 @@ from sagaflow import CannotCancel, Refused, SignalRefused
 from sagaflow.core.advance import advance, cancel, claim
 from sagaflow.core.catalog import Catalog
 from sagaflow.core.decide import decide
+from sagaflow.core.evidence import Evidence
 from sagaflow.core.log import Log
 from sagaflow.core.moves import Move, target
 from sagaflow.core.reports import Report, record
 from sagaflow.core.signals import signal
 from sagaflow.core.states import FINAL, EventType, Kind, Outcome, Side
 from sagaflow.core.text import ErrorInfo
+from sagaflow.core.verdict import Verdict, judge
 from sagaflow.operations.recovery import Request, apply
 
 LEASE = 8
@@ -61,7 +63,7 @@ class World:
         self._agenda = []
         self._order = itertools.count()
         self._looks = set()
-        self._effects_to_come = Counter()
+        self.overtaken = set()
         self.operator_moves = 0
         self.overran = set()
 
@@ -95,15 +97,12 @@ class World:
             signal(self.log, self.catalog, self.now, name, None)
 
     def _operate(self):
-        """An operator who tries any move at all, but states only what is true."""
+        """An operator who tries any move at all, and states what the provider shows just now."""
         ref = target(self.log)
         if ref is None:
             return
         moves = [Move.RETRY, Move.VERIFY, Move.SKIP, Move.COMPENSATE]
-        if self.provider.applied[ref]:
-            moves.append(Move.APPLIED)
-        elif not self._effects_to_come[ref]:
-            moves.append(Move.NOT_APPLIED)
+        moves.append(Move.APPLIED if self.provider.applied[ref] else Move.NOT_APPLIED)
         self.random.shuffle(moves)
         for move in moves:
             with suppress(Refused):
@@ -254,10 +253,12 @@ class World:
 
     def _effect(self, attempt, delay):
         def land():
-            self._effects_to_come[attempt.ref] -= 1
+            if attempt.terms.applies_repeats and not attempt.terms.harmless:
+                action = Evidence(self.log, attempt.ref, None, self.now)
+                if judge(action) is Verdict.APPLIED:
+                    self.overtaken.add(attempt.ref)
             self.provider.apply(attempt.ref, attempt.key, attempt.terms.window, self.now)
 
-        self._effects_to_come[attempt.ref] += 1
         self.after(delay, land)
 
     def _report(self, attempt, delay, report):

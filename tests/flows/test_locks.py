@@ -103,3 +103,22 @@ def test_a_run_that_leaves_sees_the_one_that_has_just_come(deploy, database_url)
         wait_until_asking(2)
 
     assert flows.wait(coming).state == "completed"
+
+
+def test_an_uncommitted_signal_on_the_next_in_line_holds_up_no_worker(deploy):
+    accounts = deploy("tests.apps.accounts")
+    accounts.worker(concurrency=1)
+    first, second, third = (accounts.ledger() for _ in range(3))
+    holder = accounts.start("review", first, "account")
+    accounts.start("review", second, "account")
+    waiter = in_line(accounts, second)
+
+    with Session(make_engine(accounts.database_url)) as session:
+        waiter.signal("approved", session=session)
+        assert holder.signal("approved").wait(PATIENCE).state == "completed"
+        accounts.start("activation", third, "account")
+        in_line(accounts, third)
+        assert accounts.finish("wiring", accounts.ledger()).state == "completed"
+        session.commit()
+
+    assert [accounts.wait(ledger).state for ledger in (second, third)] == ["completed"] * 2

@@ -22,7 +22,8 @@ OBSERVED = "tests.apps.observed"
 
 @pytest.fixture
 def files(tmp_path):
-    return {"TEST_SPANS": str(tmp_path / "spans"), "TEST_RECORDS": str(tmp_path / "records")}
+    paths = {"TEST_SPANS": str(tmp_path / "spans"), "TEST_RECORDS": str(tmp_path / "records")}
+    return {**paths, "TEST_API_KEY": "sk_live_51ab"}
 
 
 def read_lines(path):
@@ -149,6 +150,7 @@ def test_values_and_passwords_stay_out_of_everything_that_is_sent(
     card, database_password = "marker4f9c1e", "dbsecret77aa"
     database_url = database_url.replace("postgres@", f"postgres:{database_password}@")
     secrets = [card, card[::-1], database_password, re.findall(r"://:(\w+)@", broker_url)[0]]
+    secrets.append(files["TEST_API_KEY"])  # Which no stored value holds.
     shop = deploy(OBSERVED, database_url=database_url, missing_step_after=0.1)
     sagas = ["quoting", "failing_sql", "unstorable", "invalid_result", "outdated"]
     ledgers = {saga: shop.ledger() for saga in sagas}
@@ -160,7 +162,7 @@ def test_values_and_passwords_stay_out_of_everything_that_is_sent(
         for saga in sagas[:-1]:
             run = shop.finish(saga, ledgers[saga], {"card": card, "url": broker_url[::-1]})
             assert run.state == "parked"
-        worker.wait_for_output("unknown card")
+        worker.wait_for_output("step.missing")
         flower.wait_for(ledgers["quoting"], "step.tokenize SUCCESS", "step.quote_values FAILURE")
         flower.wait_for(ledgers["failing_sql"], *["step.store_card FAILURE"] * 2)
         flower.wait_for(ledgers["unstorable"], "step.return_object FAILURE")
@@ -181,7 +183,22 @@ def test_values_and_passwords_stay_out_of_everything_that_is_sent(
         "alerts": str(shop.query("SELECT alert::text FROM sagaflow.alert")),
     }.items():
         assert "IntegrityError" in output, f"{name} was not captured"
+        assert "LookupError (HTTP 503) at observed.py:" in output, name
         leaks = [line for line in output.lower().splitlines() if any(s in line for s in secrets)]
         assert not leaks, name
     stored = shop.app.sagas.get(ledgers["quoting"].run_id).steps["quote_values"].error
     assert card in stored.text
+
+
+def test_a_setting_adds_the_text_of_errors(deploy, files):
+    shop = deploy(OBSERVED, error_text=True)
+    worker = shop.worker(env=files)
+
+    assert shop.finish("quoting", shop.ledger(), {"card": "c", "url": "u"}).state == "parked"
+
+    worker.shut_down()
+    alerts, spans = shop.query("SELECT data FROM sagaflow.alert"), read_lines(files["TEST_SPANS"])
+    task = [line for line in worker.output().splitlines() if "AttemptFailed" in line]
+    logged = [line for line in worker.output().splitlines() if "attempt 1, may have" in line]
+    for output in (alerts, spans, task, logged):
+        assert "api_key=sk_live_51ab" in str(output)

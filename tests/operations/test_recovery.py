@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 
 import pytest
 
@@ -108,32 +109,23 @@ def test_a_wrong_statement_changes_nothing(shop, arguments, complaint):
 
 
 @pytest.mark.parametrize("new_key", [False, True])
-def test_not_applied_waits_until_the_action_has_settled(shop, new_key):
+def test_not_applied_is_refused_until_the_action_has_settled(shop, new_key):
     ledger, run = park(shop, "slow_payout", "pay_slowly", FAIL_WITH_500)
+    settles = run.steps["pay_slowly"].ended_at + timedelta(hours=1, microseconds=999_999)
+    until = f"until {settles:%Y-%m-%d %H:%M:%S} UTC"
 
-    run.resolve(applied=False, new_key=new_key)
-    shop.wake(ledger)
-    shop.drain()
+    with pytest.raises(Refused, match=until):
+        run.resolve(applied=False, new_key=new_key)
 
-    waiting = shop.app.sagas.get(ledger.run_id).steps["pay_slowly"]
-    assert (waiting.state, waiting.attempts) == ("indeterminate", 1)
+    [(alert,)] = shop.query("SELECT data FROM sagaflow.alert WHERE run_id = %s", run.id)
+    assert until in alert["detail"]
+    assert not [command for command in alert["commands"] if "--not-applied" in command]
+    assert shop.wait(ledger).history == run.history
     let_pass(shop, ledger, hours=1)
-    assert shop.wait(ledger).state == "completed"
+    assert run.resolve(applied=False, new_key=new_key).wait(PATIENCE).state == "completed"
     first, second = ledger.calls("pay_slowly")
     assert (first.key != second.key) is new_key
     assert ledger.effects == ["pay_slowly"]
-
-
-def test_not_applied_can_be_taken_back_until_the_action_has_settled(shop):
-    ledger = shop.ledger()
-    ledger.script("ship", APPLY_THEN_500)
-    waiting = shop.finish("orders.checkout", ledger).resolve(applied=False)
-    assert safe_moves(waiting) == ["resolve --applied"]
-
-    run = waiting.resolve(applied=True, result="label-1").wait(PATIENCE)
-
-    assert (run.state, safe_moves(run)) == ("completed", [])
-    assert ledger.called == ["charge", "ship"]
 
 
 def test_verify_asks_again_and_goes_on_from_the_answer(shop):

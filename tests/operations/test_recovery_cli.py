@@ -68,13 +68,17 @@ def test_a_command_from_an_old_alert_does_not_act_on_the_next_parking(shop, tmp_
     assert len(ledger.calls("pay_out")) == 2
 
 
-def test_not_applied_says_how_long_the_run_waits_and_may_change_the_key(shop):
+def test_not_applied_says_when_it_is_allowed_and_may_change_the_key(shop):
     ledger, run = park(shop, "slow_payout", "pay_slowly", FAIL_WITH_500)
 
-    said = command_line(shop, "resolve", run.id, "--not-applied", "--new-key").stdout
+    arguments = ("resolve", run.id, "--not-applied", "--new-key")
 
-    assert re.search(r"waits (60|59\.\d) min", said)
+    early = command_line(shop, *arguments)
+
+    assert early.exit_code == 1
+    assert re.search(r"UTC \((60|59\.\d) min from now", early.stderr)
     let_pass(shop, ledger, hours=1)
+    assert command_line(shop, *arguments).exit_code == 0
     assert shop.wait(ledger).state == "completed"
     assert ledger.effect("pay_slowly").key != run.steps["pay_slowly"].key
 
