@@ -23,6 +23,7 @@ from pydantic import (
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from sqlalchemy import URL
 
+from sagaflow.core import broker_urls
 from sagaflow.core.envelope import NAME, NAME_RULE
 from sagaflow.core.errors import ConfigurationError
 from sagaflow.core.terms import MAX_DURATION
@@ -110,15 +111,14 @@ def _check_event_url(url: SecretStr) -> SecretStr:
         if find_spec("confluent_kafka") is None:
             raise ValueError("Kafka needs the kafka extra: pip install confluent-kafka")
         return url
-    try:
-        parts = urlsplit(text)
-        usable = parts.hostname and parts.port != 0 and "@" not in parts.path + parts.fragment
-    except ValueError:  # Its message quotes the URL.
-        usable = False
-    if not usable or not re.match(r"(rediss?|amqps?)://", text):
+    urls = broker_urls.split(text)
+    if not all(map(broker_urls.is_readable, urls)):
+        raise ValueError(broker_urls.UNREADABLE)
+    scheme = "amqps?://" if text.startswith("amqp") else "rediss?://"
+    if not urls or not all(re.match(scheme, each) and urlsplit(each).hostname for each in urls):
         raise ValueError(
-            "it must be a redis://, rediss://, amqp://, amqps:// or kafka:// URL, with any "
-            "@, / or # in its password percent-encoded"
+            "it must be a redis://, rediss://, amqp://, amqps:// or kafka:// URL with a host, or "
+            "several Redis or several AMQP URLs with ; between them"
         )
     return url
 

@@ -9,6 +9,7 @@ from sagaflow.core.errors import DatabaseRefused, DatabaseUnavailable, SchemaErr
 from sagaflow.core.log import Ref
 from sagaflow.core.text import span
 from sagaflow.operations import broker, events
+from sagaflow.operations.readability import unreadable_runs
 from sagaflow.runtime.alerts.sinks import configured_sinks
 from sagaflow.runtime.engine import Engine
 from sagaflow.store import deliveries, health, schema
@@ -78,12 +79,19 @@ class _Inspector:
         return True, detail
 
     def steps(self) -> _Verdict:
-        if gaps := [f"{what} ({runs} run(s), such as {id!r})" for what, runs, id in self._gaps()]:
-            return False, (
-                f"Runs in flight need what this code lacks: {'; '.join(gaps)}. "
+        faults = []
+        if gaps := _listed(self._gaps()):
+            faults.append(
+                f"Runs in flight need what this code lacks: {gaps}. "
                 "Keep it declared until they have ended."
             )
-        return True, "This code has every step that runs in flight need."
+        if unreadable := _listed(unreadable_runs(self.engine)):
+            faults.append(
+                f"Runs in flight would wait for other code: {unreadable}. "
+                "Keep reading what they stored until they have ended: give a new field a default."
+            )
+        fine = "This code has every step that runs in flight need, and can read their values."
+        return not faults, " ".join(faults) or fine
 
     def alerts(self) -> _Verdict:
         engine = self.engine
@@ -135,6 +143,10 @@ class _Inspector:
                 yield f"step {name!r} of saga {saga!r}", runs, id
         for name, runs, id in health.needing_compensation(database, without_undo):
             yield f"the compensation of step {name!r}", runs, id
+
+
+def _listed(causes: Iterator[tuple[str, int, str]]) -> str:
+    return "; ".join(f"{what} ({runs} run(s), such as {id!r})" for what, runs, id in causes)
 
 
 CHECKS: dict[str, Callable[[_Inspector], _Verdict]] = {

@@ -117,7 +117,7 @@ class Sweeper:
         # Each alone: what kept them from being claimed may have been a run in their message.
         for run_id, queue in (each for each in due if each in self._lost):
             message = Message(COORDINATE, run_id, queue)
-            if self._publisher.send(message) and self._publisher.deals_in_turn:
+            if self._publisher.send(message, everywhere=True) and self._publisher.deals_in_turn:
                 # A frozen worker still gets its turn. Of two workers it would get every repeat,
                 # and the live one every probe. Two in a row cannot both go to it.
                 self._publisher.send(message)

@@ -7,6 +7,7 @@ from unittest import mock
 import pytest
 
 from sagaflow import Applied, Rejected, RunConflict, SchemaError
+from sagaflow.store import leases
 from sagaflow.testing.clock import MovableClock
 from sagaflow.testing.processes import wait_until
 from tests.operations.upkeep import cli
@@ -161,6 +162,8 @@ def test_each_run_finishes_with_the_same_keys(old, frozen, clock):
         for operation, key in run["effects"]:
             ledger.serve(Call(operation, key, 1, 0, "released", None, 0))
     sagas.migrate()
+    clock.move_to(frozen["at"] + 60)
+    assert leases.expire(sagas._engine.database, 10) == 2  # So that their backoffs pass too.
     clock.move_to(frozen["at"] + LATER.total_seconds())
     old.wake(old.provider.ledger("ruled-early"))
     old.worker()
