@@ -1,10 +1,9 @@
 """Turns a response from requests or httpx into an attempt's outcome."""
 
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 from typing import Any, Protocol, TypeVar
 
 from sagaflow.core.outcomes import NoAnswer, Rejected, TryAgain
+from sagaflow.core.retry_after import retry_after
 
 __all__ = ["IndeterminateResponse", "check_response"]
 
@@ -13,8 +12,6 @@ _NOT_NOW = (425, 429)
 _DOUBTFUL_4XX = (408, 409, 424, 499)
 # After these a client sends the same request again, so the last answer is about that request.
 _RESENT = (307, 308, 401, 407)
-# A Retry-After beyond this is more likely a timestamp or milliseconds than meant.
-_LONGEST_WAIT = 86400.0
 
 
 class _Response(Protocol):
@@ -46,7 +43,7 @@ def check_response(response: Response, *, accept_202: bool = False) -> Response:
             f"not {type(response).__name__}."
         )
     earlier = [each.status_code for each in response.history]
-    wait = _retry_after(response.headers.get("Retry-After", ""))
+    wait = retry_after(response.headers.get("Retry-After", ""))
 
     def doubt(why: str) -> IndeterminateResponse:
         return IndeterminateResponse(f"HTTP {status}{why}", after=wait)
@@ -74,16 +71,3 @@ def _was_retried(response: object) -> bool:
     """By urllib3, beneath requests. A 500 and then a 429 would look like the 429 alone."""
     retries = getattr(getattr(response, "raw", None), "retries", None)
     return bool(retries and retries.history)
-
-
-def _retry_after(header: str) -> float | None:
-    header = header.strip()
-    if header.isascii() and header.replace(".", "", 1).isdigit():
-        seconds = float(header)
-    else:
-        try:
-            moment = parsedate_to_datetime(header)
-        except (ValueError, OverflowError):
-            return None
-        seconds = (moment.replace(tzinfo=moment.tzinfo or UTC) - datetime.now(UTC)).total_seconds()
-    return min(seconds, _LONGEST_WAIT) if seconds > 0 else None

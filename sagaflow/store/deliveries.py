@@ -31,13 +31,14 @@ WHERE (alert_id, sink) IN (
 """
 
 # A row stays until its sink has taken it, and so holds back the later alerts of its dead letter.
+# A failing sink is tried by one sweeper, for which the others wait.
 _TAKE = """
-UPDATE sagaflow.delivery taken
-SET held_until = sagaflow.now() + make_interval(secs => %(hold)s), attempts = attempts + 1
-FROM sagaflow.alert a
-WHERE a.id = taken.alert_id AND taken.sink = %(sink)s AND taken.alert_id = (
+WITH rested AS (
+    SELECT failures FROM sagaflow.sink
+    WHERE name = %(sink)s AND greatest(resting_until, asked_until) <= (SELECT sagaflow.now())
+), next AS (
     SELECT alert_id FROM sagaflow.delivery d
-    WHERE sink = %(sink)s
+    WHERE sink = %(sink)s AND EXISTS (SELECT FROM rested)
     AND due_at <= (SELECT sagaflow.now()) AND held_until <= (SELECT sagaflow.now())
     AND NOT EXISTS (
         SELECT FROM sagaflow.alert this
@@ -47,11 +48,39 @@ WHERE a.id = taken.alert_id AND taken.sink = %(sink)s AND taken.alert_id = (
     )
     ORDER BY due_at, alert_id LIMIT 1
     FOR UPDATE SKIP LOCKED
+), trial AS (
+    UPDATE sagaflow.sink SET resting_until = sagaflow.now() + make_interval(secs => %(hold)s)
+    WHERE name = %(sink)s AND failures > 0 AND EXISTS (SELECT FROM next)
+    AND greatest(resting_until, asked_until) <= (SELECT sagaflow.now())
+    RETURNING 1
 )
+UPDATE sagaflow.delivery taken
+SET held_until = sagaflow.now() + make_interval(secs => %(hold)s), attempts = attempts + 1
+FROM sagaflow.alert a, rested
+WHERE a.id = taken.alert_id AND taken.sink = %(sink)s
+AND taken.alert_id = (SELECT alert_id FROM next)
+AND (rested.failures = 0 OR EXISTS (SELECT FROM trial))
 RETURNING a.id, taken.attempts, a.uid::text, coalesce((
     SELECT uid FROM sagaflow.alert
     WHERE run_id = a.run_id AND letter = a.letter AND type = 'dead_letter.opened' LIMIT 1
-), a.uid)::text, a.letter, a.type, a.created_at, a.data, sagaflow.now()
+), a.uid)::text, a.letter, a.type, a.created_at, a.data, sagaflow.now(), rested.failures
+"""
+
+# Requests that were on their way together count as one failure. So does one alert that fails
+# again and again, which may be that alert's fault, and has a growing pause of its own.
+_REST = """
+UPDATE sagaflow.sink SET (failures, resting_until) = (
+    SELECT count, sagaflow.now() + make_interval(secs => least(2 ^ least(count - 1, 20), %(most)s))
+    FROM greatest(failures, 1, %(seen)s + (failed_on IS DISTINCT FROM %(alert)s)::int) count
+), failed_on = %(alert)s,
+asked_until = greatest(asked_until, sagaflow.now() + make_interval(secs => %(asked)s))
+WHERE name = %(sink)s
+RETURNING date_part('epoch', resting_until - sagaflow.now())
+"""
+
+_END_REST = """
+UPDATE sagaflow.sink SET failures = 0, resting_until = '-infinity'
+WHERE name = %s AND failures = %s
 """
 
 _POSTPONE = """
@@ -72,8 +101,11 @@ WHERE s.seen_at IS NOT NULL ORDER BY s.name
 """
 
 _DISCARD = """
-WITH retired AS (UPDATE sagaflow.sink SET seen_at = NULL WHERE name = %(sink)s),
-gone AS (DELETE FROM sagaflow.delivery WHERE sink = %(sink)s RETURNING 1)
+WITH retired AS (
+    UPDATE sagaflow.sink
+    SET seen_at = NULL, failures = 0, resting_until = '-infinity', asked_until = '-infinity'
+    WHERE name = %(sink)s
+), gone AS (DELETE FROM sagaflow.delivery WHERE sink = %(sink)s RETURNING 1)
 SELECT count(*) FROM gone
 """
 
@@ -88,6 +120,7 @@ class Delivery(NamedTuple):
     created_at: datetime
     data: dict[str, Any]
     taken_at: datetime
+    sink_failures: int  # In a row, when it was taken.
 
 
 class Backlog(NamedTuple):
@@ -105,7 +138,9 @@ def attend(database: Database, sink: str) -> None:
 
 
 def hurry(database: Database, sink: str) -> None:
+    """Ends our own pauses, though not one that the sink asked for."""
     database.rows(_HURRY, (sink,))
+    database.rows("UPDATE sagaflow.sink SET resting_until = '-infinity' WHERE name = %s", (sink,))
 
 
 def take(database: Database, sink: str, hold: float) -> Delivery | None:
@@ -122,6 +157,18 @@ def complete(database: Database, sink: str, delivery: Delivery) -> None:
 
 def postpone(database: Database, sink: str, delivery: Delivery, seconds: float, why: str) -> None:
     database.rows(_POSTPONE, (seconds, why, delivery.alert_id, sink, delivery.attempt))
+
+
+def rest(database: Database, sink: str, delivery: Delivery, asked: float, most: float) -> float:
+    """Keeps every sweeper from the sink for a pause that doubles up to `most`, and returns it."""
+    failed = {"sink": sink, "alert": delivery.alert_id, "seen": delivery.sink_failures}
+    return float(database.rows(_REST, {**failed, "asked": asked, "most": most})[0][0])
+
+
+def end_rest(database: Database, sink: str, delivery: Delivery) -> None:
+    """The sink has answered this request. That proves nothing if another has failed since."""
+    if delivery.sink_failures:
+        database.rows(_END_REST, (sink, delivery.sink_failures))
 
 
 def backlogs(database: Database) -> list[Backlog]:

@@ -1,7 +1,6 @@
 """Delivers one sink's alerts, at least once each, and never gives up."""
 
 import logging
-from time import monotonic
 
 from sagaflow.core.text import printable, span
 from sagaflow.runtime.alerts.notice import Notice, Sink, Undelivered
@@ -13,6 +12,8 @@ from sagaflow.store.deliveries import Delivery
 logger = logging.getLogger("sagaflow.sweeper")
 
 LONGEST_PAUSE = 600
+# A new alert waits this long at most for a sink that has come back.
+LONGEST_REST = 60
 
 
 class Courier:
@@ -22,7 +23,6 @@ class Courier:
         self._sink = sink
         self._hold = 2 * timeout + 5
         self._fresh = True
-        self._resting_until = 0.0
         self.duties = [Duty(self.attend, every=5), Duty(self.deliver, every=0.4, full=1)]
 
     def attend(self) -> int:
@@ -34,8 +34,6 @@ class Courier:
 
     def deliver(self) -> int:
         """A crash after the call leaves the row held for a while, and then it is sent again."""
-        if monotonic() < self._resting_until:
-            return 0
         delivery = deliveries.take(self._database, self._name, self._hold)
         if delivery is None:
             return 0
@@ -54,12 +52,17 @@ class Courier:
             self._postpone(delivery, failure)
             return 0
         deliveries.complete(self._database, self._name, delivery)
+        deliveries.end_rest(self._database, self._name, delivery)
         return 1
 
     def _postpone(self, delivery: Delivery, failure: Undelivered) -> None:
         asked = min(failure.retry_after, LONGEST_PAUSE)
-        self._resting_until = monotonic() + asked  # A rate limit is on the sink, not the alert.
         pause = max(asked, min(2 ** min(delivery.attempt - 1, 10), LONGEST_PAUSE))
+        if failure.for_content:
+            deliveries.end_rest(self._database, self._name, delivery)
+        else:
+            rest = deliveries.rest(self._database, self._name, delivery, asked, LONGEST_REST)
+            pause = max(pause, rest)
         deliveries.postpone(self._database, self._name, delivery, pause, str(failure))
         run_id = delivery.data["run_id"]
         logger.warning(

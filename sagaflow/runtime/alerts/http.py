@@ -12,8 +12,12 @@ from urllib.request import AbstractHTTPHandler, OpenerDirector, ProxyHandler, Re
 
 from pydantic import SecretStr
 
+from sagaflow.core.retry_after import retry_after
 from sagaflow.runtime.alerts.notice import Undelivered
 from sagaflow.runtime.connection_errors import explain
+
+# 403 is how a firewall in front of a webhook answers a body that it dislikes.
+_ABOUT_CONTENT = (400, 403, 406, 409, 413, 415, 422)
 
 
 def post(url: SecretStr, body: bytes, timeout: float, headers: Mapping[str, str] = {}) -> None:
@@ -23,7 +27,7 @@ def post(url: SecretStr, body: bytes, timeout: float, headers: Mapping[str, str]
     opener.add_handler(handler)
     try:
         with opener.open(_request(url, body, headers), timeout=timeout) as response:
-            status, retry_after = response.status, response.headers.get("Retry-After", "").strip()
+            status, wait = response.status, retry_after(response.headers.get("Retry-After", ""))
     except Exception as error:
         raise Undelivered("timed out" if handler.expired else explain(error)) from None
     finally:
@@ -31,7 +35,8 @@ def post(url: SecretStr, body: bytes, timeout: float, headers: Mapping[str, str]
     if 300 <= status < 400:
         raise Undelivered(f"HTTP {status}, and redirects are not followed")
     if not 200 <= status < 300:
-        raise Undelivered(f"HTTP {status}", float(retry_after) if retry_after.isdecimal() else 0)
+        for_content = status in _ABOUT_CONTENT and not wait
+        raise Undelivered(f"HTTP {status}", wait or 0, for_content=for_content)
 
 
 def _request(url: SecretStr, body: bytes, headers: Mapping[str, str]) -> Request:

@@ -33,9 +33,11 @@ class Notice:
 class Undelivered(Exception):
     """Its text is logged and stored, so it holds no URL, no secret and no part of a reply."""
 
-    def __init__(self, why: str, retry_after: float = 0) -> None:
+    def __init__(self, why: str, retry_after: float = 0, *, for_content: bool = False) -> None:
+        """`for_content` says that the sink works, and may well take other alerts."""
         super().__init__(why)
         self.retry_after = retry_after
+        self.for_content = for_content
 
 
 # Returns once the notice has been taken, or raises `Undelivered`.
