@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 UNREADABLE = (
-    "its URL cannot be read. Write it as scheme://user:password@host:port/path, and percent-encode "
+    "its URL cannot be read. Write it like redis://user:password@host:6379/0, and percent-encode "
     "the password: / as %2F, ? as %3F, # as %23, ; as %3B, [ as %5B and ] as %5D"
 )
+_REDIS = ("redis", "rediss", "sentinel")
+_AMQP = ("amqp", "amqps", "pyamqp", "librabbitmq")
 
 
 def split(given: str | Sequence[str]) -> list[str]:
@@ -21,20 +23,21 @@ def split(given: str | Sequence[str]) -> list[str]:
 
 def is_readable(url: str) -> bool:
     """False also if it parses, but with a part of the password as its host or port."""
-    if "://" not in url:
+    scheme, separator, _ = url.lower().partition("://")
+    if not separator:
         return "@" not in url
+    if scheme not in _REDIS + _AMQP:
+        return True  # Some of kombu's other transports have a syntax of their own.
     try:
         parts = urlsplit(url)
-        _ = parts.port
+        parts.port  # noqa: B018 (it raises)
     except ValueError:
         return False
-    if not parts.scheme or ";" in url:
-        return False
-    if ":" not in parts.netloc:
-        return True
     names = "".join(name for name, _ in parse_qsl(parts.query, keep_blank_values=True))
+    if ";" in url or "@" in names + parts.fragment or ("@" in parts.query and not parts.hostname):
+        return False
+    if scheme in _REDIS:
+        return bool(re.fullmatch(r"/{0,2}\d*", unquote(parts.path)))
     # A virtual host may have an @ in its name, but that is not followed by a port or a path.
-    may_have_at = "amqp" in parts.scheme and "@" in parts.netloc
-    in_path = re.search("@.*[:/]" if may_have_at else "@", parts.path)
-    in_query = "@" in names or ("@" in parts.query and not parts.hostname)
-    return not (in_path or in_query or "@" in parts.fragment)
+    ends_in_password = ":" in parts.netloc and "@" not in parts.netloc
+    return not re.search("@" if ends_in_password else "@.*[:/]", parts.path)

@@ -40,7 +40,7 @@ def make_impatient(connection: kombu.Connection, timeout: float) -> None:
         "retry_on_timeout": False,
     }
     if _is_sentinel(connection):
-        once = {"retry": Retry(NoBackoff(), 0), "retry_on_timeout": False}
+        once = {"retry": Retry(NoBackoff(), 0)}
         options["sentinel_kwargs"] = {**(options.get("sentinel_kwargs") or {}), **sockets, **once}
     connection.connect_timeout, connection.transport_options = timeout, options
 

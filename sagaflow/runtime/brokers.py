@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from time import monotonic
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import kombu
 from celery import Celery
@@ -116,7 +116,8 @@ class Brokers:
 
     def _master_is_silent(self, error: Exception) -> bool:
         """The next Sentinel would name the same one. A silent Sentinel raises another error."""
-        return self._is_one_server and isinstance(error, RedisTimeoutError)
+        timed_out = any(isinstance(each, RedisTimeoutError) for each in (error, error.__cause__))
+        return self._is_one_server and timed_out
 
     def _in_order(self) -> list[int]:
         first, count = _preferred.get(self.urls, 0), len(self.urls)
@@ -127,7 +128,10 @@ class Brokers:
             # Later URLs take what they leave out from the first.
             if not all(broker_urls.is_readable(self.urls[each]) for each in (0, index)):
                 raise Explained(broker_urls.UNREADABLE)
-            connection = self._connect(self.urls, index)
+            try:
+                connection = self._connect(self.urls, index)
+            except (KeyError, TypeError, ValueError):  # An unknown scheme or parameter.
+                raise Explained(broker_urls.UNREADABLE) from None
             broker_internals.make_impatient(connection, self._timeout)
             self._connections[index] = connection
         return self._connections[index]
@@ -135,3 +139,10 @@ class Brokers:
     def _drop(self, index: int) -> None:
         if (connection := self._connections.pop(index, None)) is not None:
             broker_internals.drop(connection)
+
+
+def refuse_unreadable_url(conf: Any, **_: object) -> None:
+    """For `celeryd_init`. Celery would end the worker too, but quote the password as it does."""
+    for given in (conf.broker_read_url, conf.broker_write_url):
+        if not all(map(broker_urls.is_readable, broker_urls.split(given or "")[:1])):
+            raise SystemExit(f"The broker cannot be used: {broker_urls.UNREADABLE}.")

@@ -1,6 +1,8 @@
 """Kafka: a topic for each event, and a consumer group for each subscriber."""
 
+import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -10,6 +12,8 @@ from sagaflow.core.envelope import CONTENT_TYPE, Subscription
 from sagaflow.runtime.events.transport import TIMEOUT, Batch, Transport
 from sagaflow.settings import KAFKA_CONSUMER, KAFKA_PRODUCER
 from sagaflow.store.outbox import Outgoing
+
+logger = logging.getLogger("sagaflow")
 
 _CONSUMER_DEFAULTS = {
     # How long a killed worker keeps its partitions. The library's default is 45 s.
@@ -83,7 +87,8 @@ class KafkaTransport(Transport):
     def close(self) -> None:
         consumer, self._consumer, self._producer = self._consumer, None, None
         if consumer is not None:
-            consumer.close()
+            with suppress(KafkaException):  # Its group misses it soon enough.
+                consumer.close()
 
     def _topic(self, event: str) -> str:
         return f"{self._exchange}.{event}"
@@ -97,8 +102,15 @@ class KafkaTransport(Transport):
     def _config(self, defaults: dict[str, Any], fixed: dict[str, Any]) -> dict[str, Any]:
         servers = self._url.removeprefix("kafka://").rstrip("/")
         given = self._settings.event_kafka
-        # Errors only: each client would warn of every setting that is meant for the other.
-        return {"log_level": 3, **defaults, **given, **fixed, "bootstrap.servers": servers}
+        # The library's own log quotes addresses, logins and the brokers' replies.
+        quiet = {"log_level": 0, "error_cb": partial(_log_once, set())}
+        return {**quiet, **defaults, **given, **fixed, "bootstrap.servers": servers}
+
+
+def _log_once(logged: set[int], error: KafkaError) -> None:
+    if error.code() not in logged:
+        logged.add(error.code())
+        logger.warning("The event transport has trouble: %s.", _explain(error))
 
 
 def _commit(consumer: Consumer, offsets: dict[Any, Any]) -> None:
