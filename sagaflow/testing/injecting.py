@@ -35,7 +35,7 @@ from sagaflow.testing.scene import Mishap, ReplyLost, Trap
 from sagaflow.testing.worker import Crash, name_of_attempt
 
 Called = tuple[Report, BaseException | None]
-_FOR_EVER = 400 * 86400.0  # What idempotent=True is held to: longer than providers keep keys.
+_FOR_EVER = 400 * 86400.0  # What an endless window is held to: longer than providers keep keys.
 _LEEWAY = 5.0  # Real time passes too, between moving the clock and the claim.
 _CRASHES_AFTER = (Fault.CRASH_AFTER, Fault.LATE_REPEAT, Fault.LAPSED_WINDOW)
 

@@ -23,6 +23,7 @@ class Contract:
     safe_if_absent: bool = False
     irreversible: bool = False
     harmless: bool = False
+    repeatable: bool = False  # Declared idempotent=True, so it waits for its slow calls.
     # A parked run would keep its lock, so the actions of a saga with a lock never give up.
     dependable: bool = False
 
@@ -35,7 +36,8 @@ class Contract:
         options = {"attempts": self.attempts, "backoff": 0.25, "backoff_max": 2}
         if self.atomic:
             return options | {"atomic": True, "timeout": ATOMIC_TIMEOUT}
-        idempotent = timedelta(seconds=WINDOW) if self.memory == WINDOW else self.memory == ALWAYS
+        windows = {NEVER: False, WINDOW: timedelta(seconds=WINDOW), ALWAYS: timedelta.max}
+        idempotent = self.repeatable or windows[self.memory]
         options |= {"idempotent": idempotent, "timeout": TIMEOUT, "settle": SETTLE}
         flags = ("safe_if_absent", "irreversible", "harmless")
         return options | {flag: True for flag in flags if getattr(self, flag)}
@@ -46,10 +48,10 @@ CONTRACTS = {
     "release": Contract(atomic=True, dependable=True, undoes="reserve"),
     "book": Contract(atomic=True, dependable=True),
     "unbook": Contract(atomic=True, dependable=True, undoes="book"),
-    "hold": Contract(ALWAYS, dependable=True),
+    "hold": Contract(ALWAYS, repeatable=True, dependable=True),
     "free": Contract(ALWAYS, dependable=True, undoes="hold"),
-    "seat": Contract(ALWAYS),
-    "unseat": Contract(ALWAYS, undoes="seat"),
+    "seat": Contract(ALWAYS, repeatable=True),
+    "unseat": Contract(ALWAYS, repeatable=True, undoes="seat"),
     "insure": Contract(ALWAYS),
     "uninsure": Contract(ALWAYS, undoes="insure"),
     "invoice": Contract(ALWAYS),
