@@ -167,6 +167,8 @@ class Run:
 
         loaded = app._engine.change(self.id, record, joined)
         if too_late:
+            if joined:
+                joined.may_go_uncommitted()
             raise too_late
         return Run(app, loaded, joined)
 

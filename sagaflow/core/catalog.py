@@ -9,7 +9,7 @@ from uuid import UUID
 from sagaflow.core.carrying import Carriers
 from sagaflow.core.codec import Codec
 from sagaflow.core.compile import Compiler
-from sagaflow.core.definitions import Action, Function, Step, checked
+from sagaflow.core.definitions import Action, Function, Step, checked, require_input_type
 from sagaflow.core.errors import DefinitionError, InvalidValue
 from sagaflow.core.flows import Wait
 from sagaflow.core.ids import check_id
@@ -86,6 +86,7 @@ class Catalog:
         compiler = Compiler(name, self.actions)
         plan = compiler.plan(flow, on_rollback, on_compensated)
         if input_type is None:
+            require_input_type(compiler.steps, subject)
             codec = _inferred_codec(compiler.steps) or Codec(Any, "input", if_untyped=_GIVE_INPUT)
         else:
             codec = Codec(input_type, "input", subject)

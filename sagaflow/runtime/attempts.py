@@ -27,6 +27,7 @@ from sagaflow.store.transactions import AtomicTransaction
 logger = logging.getLogger("sagaflow")
 
 _STOPS = (SystemExit, KeyboardInterrupt)
+_RETURNED = (Outcome.APPLIED, Outcome.NOT_APPLIED)
 _TOO_LATE = Report(
     Outcome.NOT_STARTED,
     error=ErrorInfo("LeaseLapsed", "the worker was held up between its claim and its call"),
@@ -122,7 +123,14 @@ def _call(
         time_limit = TimeLimit(context.time_left, interrupt=False)
     else:
         time_limit = TimeLimit(context.time_left, interrupt=True, before_async=engine.before_async)
-    return call(claim.action, attempt.kind, context, log, time_limit)
+    report, error = call(claim.action, attempt.kind, context, log, time_limit)
+    if engine.after_return and not transaction and report.outcome in _RETURNED:
+        try:
+            time_limit.call(engine.after_return)
+        except BaseException as raised:
+            failed = Report(Outcome.ERROR, error=describe(raised))
+            return timed_out(claim.action) if time_limit.expired else failed, raised
+    return report, error
 
 
 def _call_atomically(turn: Turn, claim: Claim) -> tuple[Report, BaseException | None]:

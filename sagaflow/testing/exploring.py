@@ -1,6 +1,5 @@
 """Runs a saga under every schedule of faults, and has the test's check judge each end."""
 
-import inspect
 import logging
 import random
 import re
@@ -15,6 +14,7 @@ from uuid import UUID
 
 from sagaflow.app.run import Run
 from sagaflow.app.saga import Saga
+from sagaflow.core.annotations import signature
 from sagaflow.core.definitions import Action
 from sagaflow.core.errors import ConfigurationError
 from sagaflow.runtime import turn
@@ -213,7 +213,7 @@ def _require_sense(
     if not callable(check):
         raise ConfigurationError(f"check must be a function of the run, not {check!r}.")
     try:
-        inspect.signature(check).bind(None)
+        signature(check, follow_wrapped=False).bind(None)
     except TypeError:
         raise ConfigurationError("check must be a function of one argument, the run.") from None
     if type(depth) is not int or depth < 1:

@@ -5,11 +5,12 @@ from typing import Any
 
 from django.contrib import admin
 from django.core.exceptions import PermissionDenied
+from django.db import connections, transaction
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path
 
-from sagaflow.contrib.django import admin_lists, admin_run, models
+from sagaflow.contrib.django import admin_lists, admin_run, conf, models
 from sagaflow.core.errors import DatabaseRefused, DatabaseUnavailable, SchemaError
 
 View = Callable[[HttpRequest], HttpResponse]
@@ -47,7 +48,10 @@ class _ReadOnly(admin.ModelAdmin):  # type: ignore[type-arg]
             return response
 
         url_name = f"sagaflow_{self.opts.model_name}_{name}"
-        return path(route, self.admin_site.admin_view(permitted), name=url_name)
+        guarded = self.admin_site.admin_view(permitted)
+        for alias in set(connections) - {conf.alias()}:  # A move is refused in their transactions.
+            guarded = transaction.non_atomic_requests(using=alias)(guarded)
+        return path(route, guarded, name=url_name)
 
 
 @admin.register(models.Run)
