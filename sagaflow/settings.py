@@ -9,8 +9,6 @@ from importlib.util import find_spec
 from typing import Annotated, Any, Self, TypedDict
 from urllib.parse import urlsplit
 
-from psycopg import ProgrammingError
-from psycopg.conninfo import conninfo_to_dict
 from pydantic import (
     AfterValidator,
     BeforeValidator,
@@ -21,9 +19,9 @@ from pydantic import (
     model_validator,
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
-from sqlalchemy import URL
 
 from sagaflow.core import broker_urls
+from sagaflow.core import database_url as urls
 from sagaflow.core.envelope import NAME, NAME_RULE
 from sagaflow.core.errors import ConfigurationError
 from sagaflow.core.terms import MAX_DURATION
@@ -230,30 +228,8 @@ class Settings(BaseSettings):
     @field_validator("database_url", mode="before")
     @classmethod
     def _as_libpq_url(cls, given: object) -> str:
-        if isinstance(given, URL):
-            given = given.render_as_string(hide_password=False)
-        elif isinstance(given, SecretStr):
-            given = given.get_secret_value()
-        url, matched = re.subn(
-            r"^postgres(ql)?(\+\w+)?://", "postgresql://", str(given).strip(), flags=re.IGNORECASE
-        )
-        if not matched:
-            raise ValueError("it must be a PostgreSQL URL: postgresql://user:password@host/name")
-        # libpq's own complaints quote the URL, or the part of a password that it misread.
-        try:
-            parts = conninfo_to_dict(url)
-        except ProgrammingError:
-            parts = None
-        if (
-            parts is None
-            or "@" in f"{parts.get('host')}{parts.get('dbname')}"
-            or not re.fullmatch(r"[\d,]*", str(parts.get("port", "")))
-        ):
-            raise ValueError(
-                "it cannot be read as a URL. Check its port and parameters, and percent-encode "
-                "any @, /, % or space in its password"
-            )
-        return url
+        url = given.get_secret_value() if isinstance(given, SecretStr) else given
+        return urls.write(urls.read(url))
 
 
 def load_settings(**given: Any) -> Settings:

@@ -32,8 +32,10 @@ def test_every_spelling_of_the_url_is_the_same(given):
     [
         "mysql://shop:hunter2@127.0.0.1/shop",
         "postgresql://shop:a@hunter2@127.0.0.1/shop",
-        "postgresql://shop:hunter2/a@127.0.0.1/shop",
-        "postgresql://shop:hunter2%zz@127.0.0.1/shop",
+        "postgresql://shop:a@b/hunter2@127.0.0.1/shop",
+        "postgresql://shop:a@b?hunter2=c@127.0.0.1/shop",
+        "postgresql://shop:hunter2/shop",
+        "postgresql://shop:hunter2@/shop?host=a:1&host=b:hunter2",
         "postgresql://shop:hunter2@127.0.0.1/shop?nonsense=1",
     ],
 )

@@ -9,6 +9,7 @@ import psycopg
 import sqlalchemy
 from psycopg.conninfo import conninfo_to_dict
 
+from sagaflow.core.database_url import place_of
 from sagaflow.store.faults import MIGRATE as MIGRATE
 from sagaflow.store.faults import lost_a_race as lost_a_race
 from sagaflow.store.faults import on_read_only_node
@@ -50,7 +51,7 @@ class Database:
     @property
     def place(self) -> str:
         """Which database this is, with no secret."""
-        return " ".join(str(self._options.get(part)) for part in ("host", "port", "dbname"))
+        return " ".join(place_of(self._options))
 
     def scalar(self, sql: str, parameters: Sequence[object] = ()) -> Any:
         rows = self.rows(sql, parameters)

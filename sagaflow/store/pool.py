@@ -1,5 +1,6 @@
 """One process's connections."""
 
+import os
 from contextlib import suppress
 from functools import partial
 from typing import Any, cast
@@ -59,6 +60,8 @@ def _open(
     options: dict[str, Any], dialect: object, record: object, args: object, adapters: dict[str, Any]
 ) -> psycopg.Connection:
     """Connects to the first host that can write."""
+    if options.get("service") or os.environ.get("PGSERVICE"):  # Only libpq knows its hosts.
+        options = {"target_session_attrs": "read-write", **options}
     failures = []
     for attempt in conninfo_attempts(options):
         try:

@@ -178,5 +178,10 @@ def _impatience() -> Callable[[], None]:
 def _address_of(line: pq.abc.PGconn) -> str:
     """The very server that the line goes to, with the same login."""
     given = {each.keyword.decode(): each.val.decode() for each in line.info if each.val is not None}
+    given |= {
+        "host": line.host.decode(),
+        "port": line.port.decode(),
+        "hostaddr": line.hostaddr.decode(),
+    }
     given |= {"connect_timeout": str(_ANSWER_WITHIN), "target_session_attrs": "any"}
     return make_conninfo(**given)

@@ -8,8 +8,7 @@ from functools import cache
 from typing import Any, Protocol
 from uuid import uuid4
 
-import sqlalchemy
-
+from sagaflow.core import database_url
 from sagaflow.core.errors import ConfigurationError, DatabaseRefused, DatabaseUnavailable
 from sagaflow.store import schema
 from sagaflow.store.database import Database, Parameters
@@ -48,14 +47,14 @@ class CommittedDatabase:
 
 @contextmanager
 def new_database() -> Iterator[KitDatabase]:
-    server = os.environ.get(SERVER_VARIABLE, "").strip() or _throwaway_server()
-    if not server.startswith(("postgresql://", "postgres://")):
-        raise ConfigurationError(
-            f"{SERVER_VARIABLE} must be a URL such as postgresql://user:password@host/postgres."
-        )
+    given = os.environ.get(SERVER_VARIABLE, "").strip() or _throwaway_server()
+    try:
+        server = database_url.read(given)
+    except ValueError as error:
+        raise ConfigurationError(f"{SERVER_VARIABLE} is wrong: {error}.") from None
     name = f"sagaflow_test_{uuid4().hex}"
-    created = CommittedDatabase(_url_of(server, name))
-    with closing(Database(server)) as admin:
+    created = CommittedDatabase(database_url.write(server | {"dbname": name}))
+    with closing(Database(database_url.write(server))) as admin:
         try:
             admin.rows(f"CREATE DATABASE {name}")
         except (DatabaseRefused, DatabaseUnavailable) as error:
@@ -82,9 +81,3 @@ def _throwaway_server() -> str:
         error.add_note(f"Or set {SERVER_VARIABLE} to a server on which tests may create databases.")
         raise
     return server.url()
-
-
-def _url_of(server: str, name: str) -> str:
-    url = sqlalchemy.make_url(server).set(drivername="postgresql", database=name)
-    # A dbname parameter would win over the path.
-    return url.difference_update_query(["dbname"]).render_as_string(hide_password=False)

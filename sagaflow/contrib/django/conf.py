@@ -5,21 +5,18 @@ import importlib.util
 import re
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import quote, urlencode
 
 from celery import Celery, current_app
 from django.conf import settings
 from django.db import DEFAULT_DB_ALIAS, connections
 from kombu.utils.imports import symbol_by_name
-from psycopg.pq import Conninfo
 
+from sagaflow.core import database_url as urls
 from sagaflow.core.errors import ConfigurationError
 from sagaflow.settings import Settings
 
 _DJANGO_KEYS = ("CELERY_APP", "DATABASE")
 _ENGINE_KEYS = tuple(name.upper() for name in Settings.model_fields if name != "database_url")
-# The rest of OPTIONS, such as pool and isolation_level, is for Django or its driver.
-_LIBPQ_KEYWORDS = frozenset(option.keyword.decode() for option in Conninfo.get_defaults())
 
 
 def given() -> Mapping[str, Any]:
@@ -68,14 +65,21 @@ def database_url() -> str:
     """The same server, database, user and role as Django's own connections."""
     database = connections.settings[alias()]
     options = database["OPTIONS"]
-    parts = {"dbname": database["NAME"]} if database["NAME"] else {}
-    parts |= {key: options[key] for key in options if key in _LIBPQ_KEYWORDS}
+    pool = options.get("pool")
+    parts = {"conninfo": pool.get("conninfo", "")} if isinstance(pool, Mapping) else {}
+    parts |= {"dbname": database["NAME"] or None}
+    # The rest of OPTIONS is for Django or a custom backend: libpq would refuse it there too.
+    parts |= {key: options[key] for key in options if key in {*urls.LIBPQ_KEYWORDS, "conninfo"}}
     parts |= {k.lower(): database[k] for k in ("USER", "PASSWORD", "HOST", "PORT") if database[k]}
+    try:
+        # The driver, too, takes each as its text, which a lazy secret counts on.
+        ours = urls.from_arguments({k: str(v) for k, v in parts.items() if v is not None})
+    except ValueError as error:
+        raise ConfigurationError(f"DATABASES[{alias()!r}] is wrong: {error}.") from None
     if role := options.get("assume_role"):
         escaped = re.sub(r"[\\\s]", r"\\\g<0>", role)
-        parts["options"] = f"{parts.get('options') or ''} -c role={escaped}"
-    present = {key: value for key, value in parts.items() if value is not None}
-    return f"postgresql://?{urlencode(present, quote_via=quote)}"
+        ours["options"] = f"{ours.get('options', '')} -c role={escaped}"
+    return urls.write(ours)
 
 
 def celery_app() -> Celery:
