@@ -126,7 +126,8 @@ def _call(
     report, error = call(claim.action, attempt.kind, context, log, time_limit)
     if engine.after_return and not transaction and report.outcome in _RETURNED:
         try:
-            time_limit.call(engine.after_return)
+            with time_limit:
+                time_limit.call(engine.after_return)
         except BaseException as raised:
             failed = Report(Outcome.ERROR, error=describe(raised))
             return timed_out(claim.action) if time_limit.expired else failed, raised

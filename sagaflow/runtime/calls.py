@@ -10,18 +10,36 @@ from sagaflow.core.errors import InvalidValue
 from sagaflow.core.log import Log
 from sagaflow.core.outcomes import Applied, NoAnswer, NotApplied, Rejected, TryAgain
 from sagaflow.core.reports import Report
-from sagaflow.core.states import Kind, Outcome, Side
+from sagaflow.core.states import NO_ANSWER, Kind, Outcome, Side
 from sagaflow.core.text import ErrorInfo, describe, span
+from sagaflow.runtime.pool_child import Retire
 from sagaflow.runtime.timeouts import TimeLimit
 
 _REFUSALS = (Rejected, TryAgain, NotApplied)
+_RETURNED = (Outcome.APPLIED, Outcome.NOT_APPLIED)
 _LAZY = (GeneratorType, AsyncGeneratorType)
 
 
 def call(
     action: Action[Any, Any], kind: Kind, context: Context[Any], log: Log, limit: TimeLimit
 ) -> tuple[Report, BaseException | None]:
-    """Never raises: it returns the exception, if there was one, beside the report."""
+    """Returns the action's exception, if there was one, beside the report.
+
+    An action that returns has said that it is done, so what it leaves running is its own affair.
+    """
+    with limit:
+        report, error = _call(action, kind, context, log, limit)
+        if report.outcome not in _RETURNED:
+            terms = action.terms
+            in_doubt = kind is Kind.CALL and report.outcome in NO_ANSWER and terms.leaves_doubt
+            if limit.end_offspring(threads_matter=in_doubt and not terms.harmless):
+                error = Retire(error)
+    return report, error
+
+
+def _call(
+    action: Action[Any, Any], kind: Kind, context: Context[Any], log: Log, limit: TimeLimit
+) -> tuple[Report, BaseException | None]:
     function = action.verifier if kind is Kind.VERIFY else action.function
     assert function is not None
     value, error = None, None

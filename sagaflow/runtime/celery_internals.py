@@ -1,4 +1,7 @@
-"""Every use of Celery and kombu beyond their documented interface. Read this on an upgrade."""
+"""Uses of Celery and kombu beyond their documented interface. Read this on an upgrade.
+
+Those that keep a worker going when its broker fails are in `consumer_internals`.
+"""
 
 import os
 from collections.abc import Callable, Sequence
@@ -8,6 +11,7 @@ from uuid import uuid4
 
 import billiard
 import kombu
+from billiard.pool import EX_RECYCLE
 from celery import Celery, Task, signals
 from celery.app.trace import build_tracer
 from celery.events.event import Event, get_exchange
@@ -16,6 +20,8 @@ from celery.utils.time import utcoffset
 Tracer = Callable[[str, Sequence[object], dict[str, object], dict[str, object]], Any]
 Request = Any
 TaskEvent = dict[str, object]
+
+EXIT_TO_BE_REPLACED: int = EX_RECYCLE
 
 _EVENTS_ON = "sagaflow_task_events"
 

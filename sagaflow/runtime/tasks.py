@@ -24,6 +24,7 @@ from sagaflow.runtime.engine import Engine
 from sagaflow.runtime.error_summaries import frames_of
 from sagaflow.runtime.events import intake
 from sagaflow.runtime.log_context import logging_about
+from sagaflow.runtime.pool_child import shielded
 from sagaflow.runtime.publisher import COORDINATE, DELIVER, PROBE, Message
 from sagaflow.runtime.routes import task_name
 from sagaflow.runtime.task_events import EventSender, TaskEvents
@@ -90,7 +91,7 @@ class Tasks:
                 logger.warning("The events of saga %s will be offered again. %s", saga, error)
 
         engine.celery.task(name=DELIVER, **_OPTIONS)(deliver_events)
-        engine.celery.task(name=COORDINATE, **_OPTIONS)(coordinate)
+        engine.celery.task(name=COORDINATE, **_OPTIONS)(shielded(coordinate, self._flush_events))
         engine.celery.task(name=PROBE, **_OPTIONS)(probe)
 
     def add(self, action: Action[Any, Any]) -> None:
@@ -106,7 +107,7 @@ class Tasks:
 
         attempt.__doc__ = action.__doc__
         name = task_name(action.side, action.name)
-        self._engine.celery.task(name=name, **_OPTIONS)(attempt)
+        self._engine.celery.task(name=name, **_OPTIONS)(shielded(attempt, self._flush_events))
 
     def _take_turn(self, task: Task, run_id: str, queue: str, loaded: Loaded | None = None) -> None:
         with logging_about(run_id):

@@ -15,7 +15,7 @@ from sagaflow.core.errors import (
     DatabaseUnavailable,
     SchemaError,
 )
-from sagaflow.runtime import celery_internals, watchdog
+from sagaflow.runtime import celery_internals, consumer_internals, watchdog
 from sagaflow.runtime.engine import Engine
 from sagaflow.runtime.events import subscriptions
 from sagaflow.runtime.publisher import COORDINATE, DELIVER, PROBE, serializer_for
@@ -38,7 +38,7 @@ def add_worker_step(engine: Engine) -> None:
             celery_internals.note_task_events_on(COORDINATE)
             engine.routes.check()
             engine.on_greenlets = celery_internals.has_green_pool(worker)
-            _lift_host_limits(engine, worker)
+            _prepare_tasks(engine, worker)
             watchdog.watch(partial(celery_internals.pool_children, worker))
 
         def start(self, worker: Any) -> None:
@@ -53,15 +53,17 @@ def add_worker_step(engine: Engine) -> None:
         terminate = stop
 
     engine.celery.steps["worker"].add(SagaflowStep)
+    engine.celery.steps["consumer"].add(consumer_internals.ConsumerStep)
 
 
-def _lift_host_limits(engine: Engine, worker: Any) -> None:
+def _prepare_tasks(engine: Engine, worker: Any) -> None:
     """The host's limits are for its own tasks. Ours are bounded by their actions' timeouts."""
     actions = engine.catalog.actions.values()
     limit = _TIME_TO_REPORT + max((action.terms.timeout for action in actions), default=0)
     own = (COORDINATE, DELIVER, PROBE)
     for name in (*own, *(task_name(action.side, action.name) for action in actions)):
         task = engine.celery.tasks[name]
+        consumer_internals.spare_requests(task)
         if name in own:
             task.rate_limit = None
         # Only where needed: the pool keeps each task's timer in memory until it would have fired.

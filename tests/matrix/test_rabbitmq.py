@@ -23,15 +23,31 @@ from tests.engine.test_worker_crashes import (  # noqa: F401
     test_a_worker_stopped_past_its_lease_overwrites_nothing_and_starts_nothing,
     test_warm_shutdown_makes_nothing_indeterminate,
 )
+from tests.engine.test_worker_survival import (
+    EITHER_MESSAGE,
+    assert_it_ran_once,
+    start_charging,
+    test_a_cold_shutdown_does_not_wait_for_the_step_in_hand,  # noqa: F401
+    test_sigterm_to_the_whole_group_finishes_the_step_in_hand,  # noqa: F401
+)
+from tests.support.provider import PATIENCE, ApplyLate
 from tests.support.rabbitmq import RabbitMQ
 
 # Only tells "gives up" from "waits for the broker", which here would be for ever.
 GIVES_UP_WITHIN = 20
+CONSUMER_TIMEOUT = 4
 
 
 @pytest.fixture(scope="module")
 def rabbitmq():
     with RabbitMQ() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def impatient_rabbitmq():
+    settings = [f"consumer_timeout = {CONSUMER_TIMEOUT * 1000}", "channel_tick_interval = 500"]
+    with RabbitMQ(settings) as server:
         yield server
 
 
@@ -90,6 +106,74 @@ def test_every_run_finishes_when_the_broker_crashes_in_mid_step(shop, rabbitmq):
     rabbitmq.start()
 
     assert_each_ran_once(shop, ledgers)
+
+
+@EITHER_MESSAGE
+def test_a_broker_restart_does_not_cancel_the_step_in_hand(deploy, rabbitmq, inline):
+    cancelling = {"worker_cancel_long_running_tasks_on_connection_loss": True}
+    shop = deploy(inline=inline, celery=cancelling)
+    worker = shop.worker()
+    ledger, hold = start_charging(shop)
+
+    rabbitmq.stop()
+    rabbitmq.start()
+    wait_until(lambda: worker.output().count("Connected to") > 1, PATIENCE, "a new connection")
+    hold.release()
+
+    assert_it_ran_once(shop, ledger)
+
+
+def outlast_the_consumer_timeout(shop):
+    """One slow step, with wake-ups prefetched behind it."""
+    ledgers = [shop.ledger() for _ in range(3)]
+    ledgers[0].script("charge", ApplyLate(2.5 * CONSUMER_TIMEOUT))
+    shop.start("orders.checkout", ledgers[0])
+    shop.wait_for_call(ledgers[0], "charge")
+    for ledger in ledgers[1:]:
+        shop.start("orders.checkout", ledger)
+    for ledger in ledgers:
+        assert_it_ran_once(shop, ledger)
+    assert shop.workers[0].alive
+
+
+@pytest.mark.parametrize(
+    ("pool", "options"),
+    [
+        ("prefork", {}),
+        ("prefork", {"inline": False}),
+        ("prefork", {"celery": {"task_default_rate_limit": "20/m"}}),
+        ("threads", {}),
+        ("gevent", {}),
+    ],
+    ids=["prefork", "own_message", "rate_limit", "threads", "gevent"],
+)
+def test_old_messages_are_acknowledged_before_the_consumer_timeout(
+    deploy, impatient_rabbitmq, pool, options
+):
+    impatient_rabbitmq.delete()
+    shop = deploy("tests.apps.early_acks", broker_url=impatient_rabbitmq.url(), **options)
+    worker = shop.worker(pool=pool, concurrency=2 if pool == "gevent" else 1)
+
+    outlast_the_consumer_timeout(shop)
+
+    assert "Connection to broker lost" not in worker.output()
+    assert "Couldn't ack" not in worker.output()
+
+
+@pytest.mark.parametrize(
+    ("pool", "inline"),
+    [("prefork", True), ("prefork", False), ("solo", True), ("threads", True), ("gevent", True)],
+)
+def test_a_worker_outlasts_a_shorter_consumer_timeout(deploy, impatient_rabbitmq, pool, inline):
+    impatient_rabbitmq.delete()
+    cancelling = {"worker_cancel_long_running_tasks_on_connection_loss": True}
+    shop = deploy(broker_url=impatient_rabbitmq.url(), inline=inline, celery=cancelling)
+    worker = shop.worker(pool=pool, concurrency=1)
+
+    outlast_the_consumer_timeout(shop)
+
+    worker.wait_for_output("Connection to broker lost")
+    assert shop.finish("orders.checkout", shop.ledger()).state == "completed"
 
 
 def test_a_frozen_worker_is_not_dealt_every_repeat_of_a_wake_up(deploy):

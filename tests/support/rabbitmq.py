@@ -20,8 +20,10 @@ class RabbitMQ(_Server):
         "rabbitmq-env", "rabbitmq-server", "rabbitmq", ("usr/lib/rabbitmq/lib/*/sbin",)
     )
 
-    def __init__(self):
+    def __init__(self, settings=()):
+        """`settings` are further lines of rabbitmq.conf."""
         super().__init__()
+        self._settings = settings
         self.port, self._epmd_port, self._cluster_port = (self._reserve_port() for _ in range(3))
         self._password = secrets.token_hex(16)
         self._epmd = None
@@ -62,6 +64,7 @@ class RabbitMQ(_Server):
             f"listeners.tcp.default = 127.0.0.1:{self.port}",
             "default_user = test",
             f"default_pass = {self._password}",
+            *self._settings,
         ]
         scratch.write("rabbitmq.conf", "\n".join(lines) + "\n")
         # Left to Erlang, epmd would be a daemon that outlives us.

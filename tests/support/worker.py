@@ -13,13 +13,23 @@ ROOT = Path(__file__).parents[2]
 
 class Worker(Process):
     def __init__(
-        self, module, name, *, env, log, pool="prefork", concurrency=2, queues=None, arguments=()
+        self,
+        module,
+        name,
+        *,
+        env,
+        log,
+        pool="prefork",
+        concurrency=2,
+        queues=None,
+        arguments=(),
+        mingle=False,
     ):
         self.name = name
         argv = [sys.executable, "-m", "celery", "-A", f"{module}:celery", "worker"]
         argv += [f"--hostname={name}@test", f"--pool={pool}", f"--concurrency={concurrency}"]
         # Mingling only adds a second to every start.
-        argv += ["--loglevel=INFO", "--without-mingle", *arguments]
+        argv += ["--loglevel=INFO", *([] if mingle else ["--without-mingle"]), *arguments]
         if queues:
             argv.append(f"--queues={','.join(queues)}")
         super().__init__(argv, env={**env, "TEST_WORKER": name}, cwd=ROOT, log=log)
