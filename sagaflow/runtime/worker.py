@@ -6,7 +6,7 @@ import pickle
 from functools import partial
 from typing import Any
 
-from celery import bootsteps
+from celery import bootsteps, signals
 from celery.utils.nodenames import node_format
 
 from sagaflow.core.errors import (
@@ -15,7 +15,7 @@ from sagaflow.core.errors import (
     DatabaseUnavailable,
     SchemaError,
 )
-from sagaflow.runtime import celery_internals, consumer_internals, watchdog
+from sagaflow.runtime import brokers, celery_internals, consumer_internals, watchdog
 from sagaflow.runtime.engine import Engine
 from sagaflow.runtime.events import subscriptions
 from sagaflow.runtime.publisher import COORDINATE, DELIVER, PROBE, serializer_for
@@ -54,6 +54,7 @@ def add_worker_step(engine: Engine) -> None:
 
     engine.celery.steps["worker"].add(SagaflowStep)
     engine.celery.steps["consumer"].add(consumer_internals.ConsumerStep)
+    signals.celeryd_init.connect(brokers.refuse_unreadable_url)
 
 
 def _prepare_tasks(engine: Engine, worker: Any) -> None:

@@ -54,6 +54,13 @@ def test_other_slips_in_the_url_get_the_same_advice(deploy, redis, form):
     assert_explained(cli(shop, "check", "broker").output)
 
 
+def test_a_worker_that_cannot_start_names_the_fix(deploy, redis):
+    worker = deploy(broker_url=url(redis, MISREAD[0])).worker(pool="solo", wait=False)
+
+    assert worker.wait(PATIENCE) == 1
+    assert_explained(worker.output())
+
+
 def test_a_workers_sweeper_names_the_fix(deploy, private_redis):
     unreadable = [
         url(private_redis, each) for each in MISREAD if each[0] != "[" and ";" not in each
