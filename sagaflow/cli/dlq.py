@@ -11,9 +11,11 @@ from rich.progress import track
 from sagaflow.cli import render
 from sagaflow.cli.parameters import duration, name
 from sagaflow.cli.root import current_app, json_option
+from sagaflow.core.snapshot import DeadLetter
 from sagaflow.core.states import Reason
 from sagaflow.core.text import printable
 from sagaflow.operations.dead_letters import retry_all
+from sagaflow.operations.filters import check_filters
 from sagaflow.store import queries
 
 _REFUSALS_SHOWN = 10
@@ -37,6 +39,12 @@ def _filters(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
+def _open_letters(filters: dict[str, Any]) -> list[DeadLetter]:
+    engine = current_app()._engine
+    check_filters(engine, filters["saga"], filters["action"])
+    return queries.open_letters(engine.database, **filters)
+
+
 def _say_none(filters: dict[str, Any]) -> None:
     click.echo("No open dead letters" + (" match." if any(filters.values()) else "."))
 
@@ -46,7 +54,7 @@ def _say_none(filters: dict[str, Any]) -> None:
 @json_option
 def list_letters(as_json: bool, **filters: Any) -> None:
     """List the open dead letters, oldest first."""
-    letters = queries.open_letters(current_app()._engine.database, **filters)
+    letters = _open_letters(filters)
     if as_json:
         render.print_json(letters)
     elif not letters:
@@ -71,7 +79,7 @@ def list_letters(as_json: bool, **filters: Any) -> None:
 def retry(dry_run: bool, note: str | None, as_json: bool, **filters: Any) -> None:
     """Retry every parked run where that is safe, and leave the others."""
     engine = current_app()._engine
-    letters = queries.open_letters(engine.database, **filters)
+    letters = _open_letters(filters)
     stderr = Console(stderr=True)
     outcomes = list(
         track(

@@ -1,6 +1,7 @@
 """Values as people type them on a command line."""
 
 import json
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -11,17 +12,37 @@ import click
 
 from sagaflow.core.errors import InvalidValue
 from sagaflow.core.ids import check_id
-from sagaflow.core.typed import read_duration, read_json
+from sagaflow.core.typed import read_duration, read_typed_json
 
 T = TypeVar("T")
+_MAX_JSON_BYTES = 16 << 20  # Room for a value of 1 MiB, however it is indented and escaped.
 
 
 def parse_json(text: str, option: str) -> Any:
+    """JSON itself, `@` and the name of a file that has it, or `-` for standard input."""
+    is_source = text == "-" or text.startswith("@")
     try:
-        return read_json(text)
+        return read_typed_json(_read(text.removeprefix("@")) if is_source else text)
     except InvalidValue as error:
         example = json.dumps({"sku": "A1"})
-        raise click.BadParameter(f"{error} Quote it like '{example}'.", param_hint=option) from None
+        hint = "" if is_source else f" Quote it like '{example}', or give @FILE."
+        raise click.BadParameter(f"{error}{hint}", param_hint=option) from None
+
+
+def _read(path: str) -> str:
+    name = "Standard input" if path == "-" else f"File {path!r}"
+    try:
+        with click.open_file(os.path.expanduser(path), "rb") as file:
+            data: bytes = file.read(_MAX_JSON_BYTES + 1)
+        if len(data) > _MAX_JSON_BYTES:
+            raise InvalidValue(
+                f"{name} is too large: a value has at most 1 MiB. Pass the data's id instead."
+            )
+        return data.decode(json.detect_encoding(data))
+    except OSError as error:
+        raise InvalidValue(f"{name} cannot be read: {error.strerror}.") from None
+    except UnicodeError:
+        raise InvalidValue(f"{name} is not text in UTF-8. Save it with that encoding.") from None
 
 
 @contextmanager

@@ -11,12 +11,19 @@ from sagaflow.cli.root import current_app, json_option, saga_named
 from sagaflow.core.commands import quote
 from sagaflow.core.states import RunState
 from sagaflow.core.text import printable
+from sagaflow.operations.filters import check_filters
 from sagaflow.store import queries
 
 
 @click.command()
 @click.argument("saga")
-@click.option("--input", "input_json", default="null", metavar="JSON", help="The run's input.")
+@click.option(
+    "--input",
+    "input_json",
+    default="null",
+    metavar="JSON",
+    help="The run's input. @FILE or - reads it.",
+)
 @click.option("--id", help="Starting the same id again returns the same run.")
 @json_option
 def start(saga: str, input_json: str, id: str | None, as_json: bool) -> None:
@@ -41,7 +48,9 @@ def start(saga: str, input_json: str, id: str | None, as_json: bool) -> None:
 @json_option
 def list_runs(as_json: bool, limit: int, **filters: Any) -> None:
     """List runs, newest first."""
-    found = queries.list_runs(current_app()._engine.database, limit=limit + 1, **filters)
+    engine = current_app()._engine
+    check_filters(engine, filters["saga"])
+    found = queries.list_runs(engine.database, limit=limit + 1, **filters)
     page = found[:limit]
     if as_json:
         render.print_json(page)
@@ -70,7 +79,9 @@ def show(run_id: str, whole: bool, as_json: bool) -> None:
 @click.command()
 @click.argument("run_id", metavar="RUN")
 @click.argument("name", type=str.strip)
-@click.option("--payload", default="null", metavar="JSON", help="What the wait's result will be.")
+@click.option(
+    "--payload", default="null", metavar="JSON", help="The wait's result. @FILE or - reads it."
+)
 def signal(run_id: str, name: str, payload: str) -> None:
     """Answer a run's wait_for(NAME)."""
     run = current_app().get(run_id).signal(name, parse_json(payload, "--payload"))

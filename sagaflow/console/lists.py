@@ -12,6 +12,7 @@ from sagaflow.app.sagaflow import Sagaflow
 from sagaflow.core.errors import InvalidValue
 from sagaflow.core.ids import check_id
 from sagaflow.core.states import Reason, RunState
+from sagaflow.operations.filters import check_filters
 from sagaflow.store import queries, search
 from sagaflow.store.counts import counts_by_saga_and_state
 from sagaflow.store.database import Database
@@ -47,6 +48,7 @@ class Lists:
 
     def runs(self) -> ResponseReturnValue:
         prefix, saga, state, after = _text("q"), _text("saga"), _word(RunState), _text("after")
+        check_filters(self._sagas._engine, saga)
         if prefix:
             found = search.runs_by_prefix(
                 self._database, prefix, saga=saga, state=state, after=after, limit=PAGE_SIZE + 1
@@ -69,6 +71,7 @@ class Lists:
 
     def dead_letters(self) -> str:
         saga, action, reason = _text("saga"), _text("action"), _word(Reason, "reason")
+        check_filters(self._sagas._engine, saga, action)
         page = _text("page") or "1"
         if not (page.isdecimal() and len(page) < 10 and int(page) > 0):
             raise InvalidValue(f"The page must be a number from 1, not {page!r}.")

@@ -12,7 +12,7 @@ from sagaflow.core.errors import InvalidValue, Refused
 from sagaflow.core.moves import Move, letters_version, target
 from sagaflow.core.snapshot import moment
 from sagaflow.core.states import FINAL
-from sagaflow.core.typed import read_json
+from sagaflow.core.typed import read_typed_json
 from sagaflow.operations.outline import recent
 from sagaflow.operations.recovery import MAX_NOTE_LENGTH, Request, recover
 
@@ -68,7 +68,7 @@ def _submitted() -> Request:
         move,
         by=f"{g.user} (console)",
         note=form.get("note", "").strip(),
-        result=read_json(result) if result else None,
+        result=read_typed_json(result) if result else None,
         new_key="new_key" in form,
         seen=seen,
     )

@@ -1,37 +1,24 @@
 """Turns a value into stored text, and back into its annotated type."""
 
-import json
-from collections.abc import Container, Iterable
-from contextlib import suppress
+from collections.abc import Container, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
-from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import ErrorDetails
 
 from sagaflow.core import plain
-from sagaflow.core.classes import classes_in, fields_of
-from sagaflow.core.errors import DefinitionError, InvalidValue
+from sagaflow.core.classes import classes_in, declared_fields, has_validators, is_model, validate
+from sagaflow.core.conversion import Converter
+from sagaflow.core.errors import InvalidValue
+from sagaflow.core.exact import Exact, as_declared
 from sagaflow.core.losses import require_classes, require_same
+from sagaflow.core.storable import adapter_for
 from sagaflow.core.text import brief, describe
 
 _READ_BACK_AS_GIVEN = (int, bool, type(None))
-
-
-class _StorableCheck(GenerateJsonSchema):
-    """A type that JSON Schema cannot describe cannot be stored either, with these corrections."""
-
-    def generator_schema(self, schema: Any) -> JsonSchemaValue:
-        return self.handle_invalid_for_json_schema(schema, "an iterator")
-
-    def is_subclass_schema(self, schema: Any) -> JsonSchemaValue:
-        return self.handle_invalid_for_json_schema(schema, "a class")
-
-    def function_plain_schema(self, schema: Any) -> JsonSchemaValue:
-        return {}
-
-    def default_schema(self, schema: Any) -> JsonSchemaValue:
-        return self.generate_inner(schema["schema"])
 
 
 class Codec:
@@ -50,53 +37,43 @@ class Codec:
         as plain data or, given the advice `if_untyped`, is refused.
         """
         self.annotation = annotation
-        self._subject = subject
+        self.subject = subject
         self._mentioned = (annotation, *mentioned)
         self._if_untyped = if_untyped
-        self._builders: dict[str, TypeAdapter[Any]] = {}
         self._adapter: TypeAdapter[Any] | None = None
-        if annotation in (Any, object):
-            return
-        try:
-            self._adapter = TypeAdapter(annotation)
-            self._adapter.json_schema(schema_generator=_StorableCheck)
-        except PydanticUserError as error:
-            raise DefinitionError(
-                f"{owner}: its {subject} type {annotation!r} cannot be stored "
-                f"({str(error).splitlines()[0].split('. ')[0]}). "
-                "Use plain values, dataclasses or pydantic models; for an object, use its id."
-            ) from error
+        if annotation not in (Any, object):
+            self._adapter = adapter_for(annotation, f"{owner}: its {subject} type")
 
     def encode(self, value: object) -> str:
         if type(value) is self.annotation and self.annotation in _READ_BACK_AS_GIVEN:
-            return plain.dump(value, self._subject)
-        try:
-            if self._adapter is None:
-                return self._encode_untyped(value)
-            try:
-                return self._encode_typed(value, ())
-            except InvalidValue as refusal:
-                # Some annotations cannot pick the class from plain data: Literal[Kind.A], or a
-                # union of look-alikes. Then the classes' names are stored too.
+            return plain.dump(value, self.subject)
+        return self.convert(value)[1]
+
+    def convert(self, given: object) -> tuple[Any, str]:
+        """The value as its annotated type, and text that is known to read back as that."""
+        with self._explained("cannot be stored"):
+            text = plain.dump(given, self.subject, self._forms[0] if self._forms else ())
+            # Not a dict that is yet to become a model, whose defaults would be made twice.
+            likely = self._adapter is None or not self._models or is_model(type(given))
+            if likely and self._forms:
                 with suppress(InvalidValue):
-                    return self._encode_typed(value, set(self._classes.values()))
-                raise refusal from None
-        except InvalidValue:
-            raise
-        except Exception as error:  # Properties and validators are the user's code.
-            raise InvalidValue(f"{self._subject} cannot be stored: {describe(error)}") from error
+                    if self._exact.identical(given, restored := self.decode(text)):
+                        self._require_classes(given, restored)
+                        return given, text
+            value = self._converter.convert(given) if self._converter else given
+            return value, self._store(value)
 
     def decode(self, text: str) -> Any:
         try:
-            value = plain.load(text, self._build)
-            if self._adapter is None:
-                return value
-            return self._adapter.validate_python(value, strict=False, by_name=True)
-        except ValidationError as error:
-            # Not chained: pydantic's own message quotes the value, which may be private.
-            raise InvalidValue(self._explain(error)) from None
-        except Exception as error:
-            raise InvalidValue(f"{self._subject} cannot be read: {describe(error)}") from error
+            if not plain.is_exact(text):
+                value = plain.load(text, self._build)
+                if self._adapter is None:
+                    return value
+                return self._adapter.validate_python(value, strict=False, by_name=True)
+            return as_declared(plain.load_exactly(text, self._build_exactly), self.annotation)
+        except Exception:
+            with self._explained("cannot be read", ours_too=True):
+                raise
 
     def accepts(self, value: object) -> bool:
         try:
@@ -105,74 +82,129 @@ class Codec:
             return False
         return True
 
+    def encode_by_annotation(self, given: object) -> str:
+        """The text that was stored before there was an exact form. It may have lost something."""
+        path = (self.subject,)
+        for named in self._forms or ((),):
+            with suppress(InvalidValue):
+                text = plain.without_clocks(plain.dump(given, self.subject, named))
+                require_same(given, restored := self.decode(text), path)
+                normal = plain.dump(restored, self.subject, named)
+                with suppress(InvalidValue):
+                    require_same(restored, self.decode(normal), path, inside=True)
+                    return normal
+                return text
+        return self.encode(given)
+
+    @cached_property
+    def hides_what_was_sent(self) -> bool:
+        """Whether the stored text leaves that open, for a default, a validator or a union."""
+        return any(
+            has_validators(kind)
+            or any(field.factory for field in declared_fields(kind).values())
+            or (self._converter and self._converter.has_choices)
+            for kind in self._models
+        )
+
     def same(self, stored: str, text: str, value: object = None) -> bool:
-        """Whether `stored`, perhaps by older code, means the same as `text`, made from `value`."""
-        if stored == text or plain.fingerprint(stored) == plain.fingerprint(text):
-            return True
-        try:
-            # The model may have gained a default since. And what a default makes afresh each
-            # time, such as an id, is no difference.
-            again = self.encode(value) if isinstance(value, dict) else text
-            texts = (self.encode(self.decode(stored)), text, again)
-        except InvalidValue:
-            return False
-        return _same_but_for(*(json.loads(plain.fingerprint(each)) for each in texts))
+        from sagaflow.core.sameness import Sending
+
+        return stored == text or Sending(self, value).repeats(stored)
 
     @cached_property
     def _classes(self) -> dict[str, type]:
-        return classes_in(self._mentioned, {})
+        return classes_in(self._mentioned)
+
+    @cached_property
+    def _models(self) -> list[type]:
+        return list(filter(is_model, self._classes.values()))
+
+    @cached_property
+    def _exact(self) -> Exact:
+        # A result may be of a subclass, since refusing it would come after its step's effect.
+        return Exact(self._mentioned, self.subject, subclasses=self.subject == "result")
+
+    @cached_property
+    def _converter(self) -> Converter | None:
+        if self._adapter is None:
+            return None
+        return Converter(self.annotation, self._adapter, self._exact, self.subject)
+
+    @cached_property
+    def _forms(self) -> tuple[Container[type], ...]:
+        """The classes to name in each plain form that is worth trying, the plainest first."""
+        named = set(self._classes.values())
+        if self._adapter is None:
+            return (named,)
+        fields = (field for kind in self._models for field in declared_fields(kind).values())
+        if any(field.factory and not field.init for field in fields):
+            return ()  # Made again at each reading, it might be the same today and not tomorrow.
+        # Some annotations cannot pick the class from plain data: Literal[Kind.A], or look-alikes.
+        return ((), named) if named else ((),)
+
+    def _store(self, value: object, *, as_it_is: bool = False) -> str:
+        refusal = None
+        for named in self._forms:
+            text = plain.dump(value, self.subject, named)
+            try:
+                restored = self.decode(text)
+            except InvalidValue as error:
+                refusal = refusal or error
+                continue
+            if self._exact.identical(value, restored):
+                self._require_classes(value, restored)
+                return text
+        text = self._exact.dump(value)
+        try:
+            restored = self.decode(text)
+        except InvalidValue as error:
+            raise refusal or error from None  # The first has the whole path.
+        self._require_classes(value, restored)
+        if self._exact.identical(value, restored):
+            return text
+        require_same(value, restored, (self.subject,), inside=True)
+        if as_it_is:
+            raise InvalidValue(f"{self.subject} would change each time that it is read.")
+        # Nothing checked this dataclass when it was built: it has 5 in a Decimal field, say.
+        return self._store(restored, as_it_is=True)
+
+    def _require_classes(self, given: object, restored: object) -> None:
+        if self._adapter is None and self._if_untyped:
+            require_classes(given, restored, (self.subject,), self._if_untyped)
 
     def _build(self, name: str, value: object) -> object:
-        if name not in self._classes:
-            if self._adapter is None and self._if_untyped:
-                raise InvalidValue(f"it is a {name}, which this code no longer mentions")
-            return value
-        if name not in self._builders:
-            self._builders[name] = TypeAdapter(self._classes[name])
-        return self._builders[name].validate_python(value, strict=False, by_name=True)
+        if name in self._classes:
+            return validate(self._classes[name], value)
+        if self._adapter is None and self._if_untyped:
+            raise InvalidValue(f"it is a {name}, which this code no longer mentions")
+        return value
 
-    def _encode_untyped(self, value: object) -> str:
-        text = plain.dump(value, self._subject, set(self._classes.values()))
-        restored = self.decode(text)
-        if self._if_untyped:
-            require_classes(value, restored, (self._subject,), self._if_untyped)
-            require_same(value, restored, (self._subject,))
-        return text
-
-    def _encode_typed(self, value: object, named: Container[type]) -> str:
-        path = (self._subject,)
-        text = plain.dump(value, self._subject, named)
-        restored = self.decode(text)
-        require_same(value, restored, path)
-        if type(restored) in (str, int, bool, type(None)) and restored == value:
-            return text
-        # One spelling for one value, so that a dict and its model start the same run, and a
-        # default that is made afresh is made once.
-        normal = plain.dump(restored, self._subject, named)
-        if normal != text:
+    def _build_exactly(self, name: str, module: str, data: object) -> object:
+        if self._adapter is None and not self._if_untyped:
             with suppress(InvalidValue):
-                require_same(restored, self.decode(normal), path, inside=True)
-                return normal
-        if fields_of(value) is None:  # A model has been compared already.
-            require_same(restored, self.decode(text), path, inside=True)
+                return self._exact.build(name, module, data)
+            return data
+        return self._exact.build(name, module, data)
+
+    @contextmanager
+    def _explained(self, what: str, *, ours_too: bool = False) -> Iterator[None]:
+        try:
+            yield
+        except ValidationError as error:
+            problems = "; ".join(map(self._problem, error.errors(include_url=False)[:5]))
+            name = getattr(self.annotation, "__name__", self.annotation)
+            # Not chained: pydantic's own message quotes the value, which may be private.
+            raise InvalidValue(f"{self.subject} does not fit {name}. {problems}") from None
+        except Exception as error:  # Properties and validators are the user's code.
+            if isinstance(error, InvalidValue) and not ours_too:
+                raise
+            raise InvalidValue(f"{self.subject} {what}: {describe(error)}") from error
+
+    def _problem(self, problem: ErrorDetails) -> str:
+        text = f"{plain.spell((self.subject, *problem['loc']))}: {brief(problem['msg'], 200)}"
+        given = getattr(problem["input"], "kwargs", problem["input"])
+        if problem["type"] == "missing" and isinstance(given, dict):
+            keys = {str(key).lower(): key for key in given}
+            for near in get_close_matches(str(problem["loc"][-1]).lower(), keys, 1, 0.75):
+                text += f", and {brief(str(keys[near]), 40)!r} is not it"
         return text
-
-    def _explain(self, error: ValidationError) -> str:
-        problems = [
-            f"{plain.spell((self._subject, *problem['loc']))}: {brief(problem['msg'], 200)}"
-            for problem in error.errors(include_input=False, include_url=False)[:5]
-        ]
-        name = getattr(self.annotation, "__name__", self.annotation)
-        return f"{self._subject} does not fit {name}. " + "; ".join(problems)
-
-
-def _same_but_for(stored: Any, one: Any, other: Any) -> bool:
-    """Whether `stored` is `one`, wherever `one` and `other` agree."""
-    trees = (stored, one, other)
-    if one != other and all(isinstance(tree, dict) for tree in trees):
-        return stored.keys() == one.keys() and all(
-            _same_but_for(stored[key], one[key], other.get(key)) for key in one
-        )
-    if one != other and all(isinstance(tree, list) for tree in trees):
-        return len(stored) == len(one) and all(map(_same_but_for, *trees))
-    return bool(one != other or json.dumps(stored) == json.dumps(one))

@@ -22,6 +22,7 @@ from sagaflow.core.log import Log
 from sagaflow.core.options import CompensationOptions, Options, StepOptions, check_name
 from sagaflow.core.outcomes import Applied, NotApplied
 from sagaflow.core.states import Side
+from sagaflow.core.storable import adapter_for, is_for_storage
 from sagaflow.core.terms import Terms
 from sagaflow.core.text import describe
 
@@ -179,6 +180,8 @@ class Step(Action[In, Result], Flow[In], HasResult[Result]):
             self.input_type = input_type(function)
         except NameError as error:
             self.missing_input_type = str(error)
+        if is_for_storage(self.input_type):
+            adapter_for(self.input_type, f"{self}: its input type")
         self.undo: Compensation[In] | None = None
         self.condition: Condition | None = None
         self._register = register

@@ -8,7 +8,7 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -42,11 +42,16 @@ class Envelope:
     payload: str  # In its stored form.
     correlation: str
     trace: Mapping[str, object]
+    # Of one that was received: the payload, with its numbers as they were written.
+    data: object = field(default=None, compare=False)
 
     @cached_property
     def digest(self) -> str:
         """Equal for two sendings of one event, whatever their time, trace or key order."""
-        return _hash(self.type, plain.digest(self.payload))
+        return self.seal(plain.digest(plain.without_clocks(self.payload)))
+
+    def seal(self, digest_of_payload: str) -> str:
+        return _hash(self.type, digest_of_payload)
 
     @property
     def trace_headers(self) -> dict[str, str]:
@@ -100,11 +105,11 @@ def parse(body: bytes) -> Envelope:
     source, id, type = (_attribute(fields, name) for name in ("source", "id", "type"))
     correlation = id if fields.get("correlationid") is None else _attribute(fields, "correlationid")
     try:
-        payload = plain.dump(_data(fields, text), "data")
+        payload = plain.dump(data := _data(fields, text), "data")
     except Exception:  # Each tag's reader has errors of its own, which quote the value.
         raise InvalidValue("its data is nested too deep, too large or wrongly encoded") from None
     trace = {name: fields.get(name) for name in _TRACE_HEADERS}
-    return Envelope(source, id, type, payload, correlation, trace)
+    return Envelope(source, id, type, payload, correlation, trace, data)
 
 
 def run_id(saga: str, source: str, event_id: str) -> str:

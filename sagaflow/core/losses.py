@@ -10,6 +10,8 @@ from sagaflow.core.errors import InvalidValue
 
 def require_same(given: object, restored: object, path: plain.Path, inside: bool = False) -> None:
     """Inside a model nothing may change. Outside one, data may be converted to its annotation."""
+    if given is restored:
+        return
     fields, restored_fields = fields_of(given, derived=True), fields_of(restored, derived=True)
     if fields is not None and restored_fields is not None:
         if type(given).__qualname__.split("[")[0] != type(restored).__qualname__.split("[")[0]:
@@ -64,6 +66,6 @@ def _changed(path: plain.Path, given: object, restored: object) -> InvalidValue:
             "Make the value and its annotation agree."
         )
     return InvalidValue(
-        f"{plain.spell(path)} would be read back with another value. A validator must leave a "
-        "valid value as it is, and a field with init=False must follow from the others."
+        f"{plain.spell(path)} would be read back with another value. Make the value and its "
+        "annotation agree."
     )

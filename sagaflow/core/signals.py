@@ -1,11 +1,11 @@
 """Records a signal for a `wait_for`."""
 
-from sagaflow.core import plain
 from sagaflow.core.advance import advance
 from sagaflow.core.catalog import Catalog
 from sagaflow.core.errors import RunNotFound, SignalRefused
 from sagaflow.core.evidence import Evidence
 from sagaflow.core.log import Event, Log, Ref
+from sagaflow.core.sameness import Sending
 from sagaflow.core.states import FINAL, EventType
 
 
@@ -26,10 +26,10 @@ def signal(
         raise SignalRefused(
             f"Run {log.id!r} has no wait_for({name!r}). It takes: {', '.join(known) or 'none'}."
         )
-    stored = catalog.payload_codec(log.saga, name).encode(payload)
+    sent = Sending(catalog.payload_codec(log.saga, name), payload)
     wait = Evidence(log, Ref(name), None, now)
     if earlier := wait.last(EventType.SIGNAL):
-        if plain.fingerprint(earlier.data["result"]) == plain.fingerprint(stored):
+        if sent.repeats(earlier.data["result"]):
             return None
         raise SignalRefused(
             f"Run {log.id!r} already has signal {name!r} with another payload. The first stands."
@@ -41,5 +41,5 @@ def signal(
         return SignalRefused(
             f"Signal {name!r} came too late: run {log.id!r} is {ended or log.state}, and {what}."
         )
-    log.add_event(Event(EventType.SIGNAL, Ref(name), {"result": stored}), now)
+    log.add_event(Event(EventType.SIGNAL, Ref(name), {"result": sent.text}), now)
     return None

@@ -8,6 +8,7 @@ from sagaflow.core.annotations import result_type
 from sagaflow.core.codec import Codec
 from sagaflow.core.errors import DefinitionError
 from sagaflow.core.outcomes import Applied, NotApplied, Rejected
+from sagaflow.core.sameness import Digested
 from sagaflow.guard import rules
 from sagaflow.guard.transactions import join
 from sagaflow.store.guard_keys import Key, Row
@@ -63,9 +64,14 @@ class GuardedStep(_Guarded[Db, Result], Generic[Db, Input, Result]):
     ) -> Applied[Result] | Rejected:
         """Runs the handler in `db`'s transaction, unless the key already has an outcome."""
         scoped = rules.key_of(self.operation, caller, key)
-        fingerprint = plain.digest(plain.dump(input, "input"))
+        sent = Digested(input, "input")
         row = rules.run_step(
-            join(db), scoped, fingerprint, lambda: self._handle(db, input), wait=True
+            join(db),
+            scoped,
+            sent.digests,
+            lambda: self._handle(db, input),
+            wait=True,
+            repeats=sent.repeats,
         )
         return self._answer(scoped, row)
 

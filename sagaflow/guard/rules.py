@@ -50,9 +50,16 @@ def key_of(operation: str, caller: object, key: object) -> Key:
 
 
 def run_step(
-    transaction: Transaction, key: Key, fingerprint: str, handler: Callable[[], str], *, wait: bool
+    transaction: Transaction,
+    key: Key,
+    fingerprint: str,
+    handler: Callable[[], str],
+    *,
+    wait: bool,
+    repeats: Callable[[str], bool] | None = None,
 ) -> Row:
-    return _once(transaction, key, fingerprint, lambda: Row("applied", handler()), wait)
+    """`repeats` tells whether another fingerprint is of the same call."""
+    return _once(transaction, key, fingerprint, lambda: Row("applied", handler()), wait, repeats)
 
 
 def run_compensation(
@@ -94,11 +101,17 @@ def outcome_of(key: Key, row: Row) -> str:
 
 
 def _once(
-    transaction: Transaction, key: Key, fingerprint: str, act: Callable[[], Row], wait: bool
+    transaction: Transaction,
+    key: Key,
+    fingerprint: str,
+    act: Callable[[], Row],
+    wait: bool,
+    repeats: Callable[[str], bool] | None = None,
 ) -> Row:
     with transaction.savepoint():  # Any error takes the claim back too.
         if found := _claim(transaction, key, fingerprint, wait):
-            if found.state != "barred" and found.fingerprint != fingerprint:
+            same = repeats(found.fingerprint) if repeats else found.fingerprint == fingerprint
+            if found.state != "barred" and not same:
                 raise KeyReused(
                     f"{_spell(key)} was first used with other parameters. "
                     "Repeat those exactly, or use a new key for a new request."

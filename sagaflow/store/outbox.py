@@ -6,9 +6,11 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from sagaflow.core.envelope import Envelope
+from sagaflow.core.sameness import Digested
 from sagaflow.store.database import Database, Executor
 
 _PUBLISH = "SELECT sagaflow.publish(%s, %s, %s, %s, %s, %s)"
+_DIGESTS = "SELECT digest FROM sagaflow.outbox WHERE id = %s"
 
 # A replay that races with pruning can leave a row with no envelope, which would fail its batch.
 _TAKE = """
@@ -73,12 +75,21 @@ class Position(NamedTuple):
 
 
 def insert(
-    executor: Executor, event: Envelope, text: str, *, relay: bool, known: Mapping[str, str]
+    executor: Executor,
+    event: Envelope,
+    text: str,
+    sent: Digested | None = None,
+    *,
+    relay: bool,
+    known: Mapping[str, str],
 ) -> bool:
     """False if the id belongs to a different event. `known` has each subscriber's queue."""
+    digests = sent.digests if sent else event.digest
     answer: str = executor.scalar(
-        _PUBLISH, (event.id, event.type, event.digest, text, relay, json.dumps(known))
+        _PUBLISH, (event.id, event.type, digests, text, relay, json.dumps(known))
     )
+    if answer == "conflict" and sent:  # Their digests are not all the same, but one may be.
+        return sent.repeats(executor.scalar(_DIGESTS, (event.id,)))
     return answer != "conflict"
 
 

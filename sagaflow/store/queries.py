@@ -115,3 +115,16 @@ def open_letters(
         DeadLetter(run_id, saga, action, Reason(reason), detail, opened.astimezone(UTC), None)
         for run_id, saga, action, reason, detail, opened in database.rows(_OPEN_LETTERS, parameters)
     ]
+
+
+def saga_names(database: Database) -> set[str]:
+    """Of every saga that has a run, if only a pruned one."""
+    states = [*(each.value for each in RunState), "pruned"]
+    sql = "SELECT saga FROM unnest(%s::text[]) state, sagaflow.sagas_in(state) saga"
+    return {saga for (saga,) in database.rows(sql, (states,))}
+
+
+def actions_with_letters(database: Database) -> set[str]:
+    """Resolved ones too: a name stays good for a filter once its letters have been dealt with."""
+    sql = "SELECT DISTINCT split_part(action, '[', 1) FROM sagaflow.dead_letter"
+    return {action for (action,) in database.rows(sql)}

@@ -55,7 +55,6 @@ class Refund:
 
 class Account(pydantic.BaseModel, Generic[T], strict=True):
     number: T = pydantic.Field(alias="accountNumber")
-    token: pydantic.SecretStr
     site: pydantic.HttpUrl
     hidden: int = pydantic.Field(exclude=True)
     pair: tuple[int, date]
@@ -119,7 +118,7 @@ leaves = st.one_of(
     st.binary(),
     st.decimals(),
     st.uuids(),
-    st.datetimes().map(lambda moment: moment.replace(fold=0)),
+    st.datetimes(),
 )
 keys = st.sampled_from(["$", "v"]) | st.text() | st.integers()
 
@@ -135,7 +134,6 @@ def test_models_come_back_by_annotation():
     assert repr(round_trip(order, Order)) == repr(order)
     account = Account[int](
         accountNumber=5,
-        token=pydantic.SecretStr("s3"),
         site="https://shop.example",
         hidden=9,
         pair=(1, date(2026, 1, 1)),
@@ -150,8 +148,7 @@ def test_a_dict_and_its_model_are_stored_alike():
 
 def test_a_validator_is_never_applied_twice():
     assert round_trip({"amount": 5}, InCents).amount == 500
-    with pytest.raises(InvalidValue, match=r"input\.amount would be read back with another value"):
-        round_trip(InCents(amount=5), InCents)
+    assert round_trip(InCents(amount=5), InCents).amount == 500
 
 
 @pytest.mark.parametrize(
@@ -239,11 +236,6 @@ class Patch(pydantic.BaseModel):
         return len(self.keys)
 
 
-class Request(pydantic.BaseModel):
-    amount: int
-    reference: UUID = pydantic.Field(default_factory=uuid4)
-
-
 @pytest.mark.parametrize(
     ("value", "annotation"),
     [
@@ -265,23 +257,11 @@ def test_a_model_keeps_which_nones_were_set_and_not_its_caches():
     assert round_trip(patch, Patch).model_dump(exclude_unset=True) == {"keys": ["a"], "name": None}
 
 
-def test_a_value_that_would_read_differently_each_time_is_refused():
-    for value in (Ticket(), {}):
-        with pytest.raises(InvalidValue, match=r"input\.reference would be read back with another"):
-            round_trip(value, Ticket)
-
-
-def test_the_same_input_is_recognised_across_defaults():
-    codec = Codec(Request, "input")
-    stored = codec.encode({"amount": 5})
+def test_what_a_model_makes_for_itself_is_made_once():
+    codec, ticket = Codec(Ticket, "input"), Ticket()
+    assert codec.decode(codec.encode(ticket)) == ticket
+    stored = codec.encode({})
     assert codec.decode(stored) == codec.decode(stored)
-    for value, same in [({"amount": 5}, True), ({"amount": 6}, False), (Request(amount=5), False)]:
-        assert codec.same(stored, codec.encode(value), value) is same
-
-    lines = Codec(Line, "input")
-    before_colours = plain.dump({"sku": "A", "price": Decimal(1)}, "input")
-    assert lines.same(before_colours, lines.encode(Line("A", Decimal(1))))
-    assert not Codec(Any, "input").same("1", "true")
 
 
 def test_without_an_annotation_a_class_is_found_or_refused():

@@ -11,9 +11,10 @@ from django.template.response import TemplateResponse
 from django.utils.http import urlencode
 
 from sagaflow.contrib.django import sagas
-from sagaflow.core.errors import RunNotFound
+from sagaflow.core.errors import InvalidValue, RunNotFound
 from sagaflow.core.snapshot import DeadLetter
 from sagaflow.core.states import Reason, RunState
+from sagaflow.operations.filters import check_filters
 from sagaflow.store import queries, search
 
 PAGE = 50
@@ -100,8 +101,13 @@ class _Asked:
     """What the address asks for. A value that makes no sense is left out, and the page says so."""
 
     def __init__(self, form: forms.Form) -> None:
-        self._ignored = list(form.errors)
+        ignored = ", ".join(form.errors)
+        self._problem = ignored and f"Not understood, so ignored: {ignored}."
         self._values = {name: value for name, value in form.cleaned_data.items() if value}
+        try:
+            check_filters(sagas._engine, self["saga"])
+        except InvalidValue as error:
+            self._problem = f"{error} {self._problem}".strip()
 
     def __getitem__(self, name: str) -> Any:
         return self._values.get(name)
@@ -129,6 +135,6 @@ class _Asked:
             "q": self["q"] or "",
             "kept": [pair for pair in self._values.items() if pair[0] not in ("q", "after")],
             "first": self["after"] and self.link(),
-            "problem": self._ignored and f"Not understood, so ignored: {', '.join(self._ignored)}.",
+            "problem": self._problem,
         }
         return TemplateResponse(request, f"admin/sagaflow/{template}.html", context)

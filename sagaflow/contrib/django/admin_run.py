@@ -13,7 +13,7 @@ from sagaflow.contrib.django import sagas
 from sagaflow.core.errors import InvalidValue, Refused, RunNotFound
 from sagaflow.core.moves import Move, letters_version, target
 from sagaflow.core.states import FINAL, EventType
-from sagaflow.core.typed import read_json
+from sagaflow.core.typed import read_typed_json
 from sagaflow.operations.outline import outline, recent
 from sagaflow.operations.recovery import MAX_NOTE_LENGTH, Request, recover
 
@@ -80,7 +80,7 @@ def _move(request: HttpRequest, run: Run) -> str:
     if given["move"] == CANCEL:
         run.cancel(by=by, note=given["note"])
     else:
-        result = read_json(given["result"]) if given["result"] else None
+        result = read_typed_json(given["result"]) if given["result"] else None
         move = Request(
             Move(given["move"]), by, given["note"], result, given["new_key"], given["seen"]
         )

@@ -4,11 +4,12 @@ import json
 from datetime import UTC, datetime
 from uuid import UUID, uuid4, uuid5
 
-from sagaflow.core import plain
 from sagaflow.core.envelope import Envelope, check_event_name
 from sagaflow.core.errors import EventConflict
 from sagaflow.core.ids import check_id
 from sagaflow.core.log import Attempt, Log
+from sagaflow.core.payloads import dump_payload
+from sagaflow.core.sameness import Digested
 from sagaflow.runtime.engine import Engine
 from sagaflow.runtime.events.subscriptions import subscribers
 from sagaflow.runtime.tracing import current_headers
@@ -34,7 +35,7 @@ def publish(
     executor = joined or engine.database
     source = source_of(engine, executor)
     envelope = _envelope(source, event, payload, id, correlation, current_headers())
-    _write(engine, executor, envelope)
+    _write(engine, executor, envelope, payload)
     if engine.eager and joined is None:
         engine.deliver_eagerly()
     elif engine.eager and joined and joined.announces_commit:
@@ -67,7 +68,7 @@ class AttemptPublisher:
         correlation = inbox.correlation_of(transaction, log.id)
         source = source_of(self._engine, transaction)
         envelope = _envelope(source, event, payload, id, correlation, trace)
-        _write(self._engine, transaction, envelope)
+        _write(self._engine, transaction, envelope, payload)
         return envelope.id
 
 
@@ -84,17 +85,18 @@ def _envelope(
         source=source,
         id=id,
         type=check_event_name(event),
-        payload=plain.dump(payload, "payload"),
+        payload=dump_payload(payload),
         correlation=id if correlation is None else check_id(correlation, "A correlation id"),
         trace=trace,
     )
 
 
-def _write(engine: Engine, executor: Executor, envelope: Envelope) -> None:
+def _write(engine: Engine, executor: Executor, envelope: Envelope, payload: object) -> None:
     if not outbox.insert(
         executor,
         envelope,
         envelope.dump(datetime.now(UTC)),
+        Digested(payload, "payload", envelope.seal),
         relay=engine.settings.event_url is not None,
         known=subscribers(engine).get(envelope.type, {}),
     ):

@@ -1,0 +1,198 @@
+"""Turns what was given into its annotated type, and refuses what pydantic would misread."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import date, datetime
+from functools import cached_property
+from typing import Any, get_args, get_origin
+
+from pydantic import RootModel, TypeAdapter, ValidationError
+from typing_extensions import is_typeddict
+
+from sagaflow.core import plain
+from sagaflow.core.classes import (
+    ABSENT,
+    SEQUENCES,
+    children,
+    declared_fields,
+    fields_of,
+    has_validators,
+    is_model,
+    is_validator,
+    members_of,
+    parts_of,
+    unwrap,
+    validate,
+)
+from sagaflow.core.errors import InvalidValue
+from sagaflow.core.exact import Exact, fits
+from sagaflow.core.losses import require_same
+from sagaflow.core.typed import TypedObject
+
+_NUMBER = re.compile(r"[+-]?(\d+)(\.\d*)?")
+_DATE_AS_DIGITS = re.compile(r"(19|20)\d\d[01]\d[0-3]\d(\d{4}|\d{6})?")
+_DIGITS_OF_A_TIMESTAMP = (9, 10, 13)
+
+
+class Converter:
+    def __init__(
+        self, annotation: Any, adapter: TypeAdapter[Any], exact: Exact, subject: str
+    ) -> None:
+        self._annotation = annotation
+        self._adapter = adapter
+        self._exact = exact
+        self._subject = subject
+        self._parts = parts_of(annotation)
+
+    def convert(self, given: object) -> Any:
+        """Raises `ValidationError` or `InvalidValue`."""
+        try:
+            value = self._validate(self._copy(given))
+        except ValidationError:  # A Path may yet do for a str, or a model for a dict.
+            value = self._validate(plain.load(plain.dump(given, self._subject)))
+        if self.has_choices:
+            value = self._choose(given, value, self._annotation)
+        require_same(given, value, (self._subject,))
+        self._check(given, given, value, (self._subject,), set())
+        return value
+
+    @cached_property
+    def has_choices(self) -> bool:
+        return any(map(_is_choice, self._parts))
+
+    def _validate(self, data: object) -> Any:
+        return self._adapter.validate_python(data, strict=False, by_name=True)
+
+    def _copy(self, value: Any, spoil: tuple[object, object] = (ABSENT, None)) -> object:
+        """For validators to work on. `spoil` is a dict in it and a key, whose value is replaced."""
+        if isinstance(value, float) or self._exact.knows(type(value)):
+            return value
+        if type(value) in (list, tuple):
+            return type(value)(self._copy(item, spoil) for item in value)
+        if type(value) in plain.TAGGED and type(value) is not dict:
+            return value
+        if (fields := value if isinstance(value, Mapping) else fields_of(value)) is None:
+            return plain.load(plain.dump(value, self._subject))
+        if isinstance(value, RootModel):
+            return self._copy(value.root, spoil)
+        copy = {key: self._copy(item, spoil) for key, item in fields.items()}
+        return {**copy, spoil[1]: object()} if value is spoil[0] else copy
+
+    def _choose(self, given: object, value: Any, annotation: Any) -> Any:
+        """In a union, pydantic prefers a model to the dict that was given. This takes that back."""
+        annotation, metadata = unwrap(annotation)
+        if given is value or given is ABSENT or any(map(is_validator, metadata)):
+            return value
+        if members := members_of(annotation):
+            if _is_choice(annotation) and not self._exact.identical(given, value):
+                # A string may have been changed on purpose, as by `str_strip_whitespace`.
+                for member in () if type(given) is str and type(value) is str else members:
+                    with suppress(ValidationError):
+                        other = self._choose(given, validate(member, self._copy(given)), member)
+                        if self._exact.identical(given, other):
+                            return other
+            return self._choose(given, value, next((m for m in members if fits(value, m)), Any))
+        kind, arguments = get_origin(annotation) or annotation, get_args(annotation)
+        if not isinstance(kind, type) or (is_model(kind) and has_validators(type(value))):
+            return value
+        fields = declared_fields(kind)
+        chosen = {}
+        for key, source, item in children(given, value):
+            if fields:
+                name = list(fields)[key] if isinstance(value, tuple) else key
+                inner = fields[name].annotation if name in fields else Any
+            elif kind is tuple and arguments and arguments[-1] is not ...:
+                inner = arguments[key]
+            else:
+                inner = arguments[-1 if isinstance(value, Mapping) else 0] if arguments else Any
+            if (other := self._choose(source, item, inner)) is not item:
+                chosen[key] = other
+        return _with_items(value, chosen) if chosen else value
+
+    def _check(
+        self, root: object, given: object, value: object, path: plain.Path, read: set[object]
+    ) -> None:
+        """`read` has the keys that no field has, but which a validator was found to read."""
+        if given is value or given is ABSENT:
+            return
+        if isinstance(value, date):
+            _require_no_timestamp_by_mistake(given, value, path)
+        if isinstance(given, Mapping):
+            for key, names in self._keys_without_a_field(given, value):
+                meant = next((name for name in names if _bare(name) == _bare(key)), None)
+                if not isinstance(given, TypedObject) and (
+                    meant is None or given.get(meant, ABSENT) == given[key]
+                ):
+                    continue
+                if (type(value), key) not in read and not self._reads(root, given, key):
+                    fix = f"Write it as {meant!r}." if meant else f"It has: {', '.join(names)}."
+                    raise InvalidValue(f"{plain.spell(path)} has no field {key!r:.80}. {fix}")
+                read.add((type(value), key))
+        for key, source, item in children(given, value):
+            self._check(
+                root, source, item, path if isinstance(value, RootModel) else (*path, key), read
+            )
+
+    def _keys_without_a_field(
+        self, given: Mapping[Any, object], value: Any
+    ) -> list[tuple[object, list[str]]]:
+        """Each with the keys that there are fields for."""
+        if isinstance(value, RootModel):
+            return []
+        if (fields := fields_of(value)) is not None:
+            kinds, kept = [type(value)], fields.keys()
+        elif isinstance(value, dict) and len(value) < len(given):
+            kinds, kept = [k for k in self._typed_dicts if fits(value, k)], value.keys()
+        else:
+            return []
+        declared = (f for kind in kinds for f in declared_fields(kind).values() if f.init)
+        names = list(dict.fromkeys(str(key.path[0]) for field in declared for key in field.keys))
+        return [(key, names) for key in given if key not in kept and key not in names]
+
+    @cached_property
+    def _typed_dicts(self) -> list[type]:
+        return list(filter(is_typeddict, self._parts))
+
+    def _reads(self, root: object, given: object, key: object) -> bool:
+        """A validator may take a key that no field has. Then nonsense under that key shows."""
+        try:
+            plain.dump(self._validate(self._copy(root, (given, key))), self._subject)
+        except Exception:
+            return True
+        return False
+
+
+def _is_choice(part: object) -> bool:
+    return len([member for member in members_of(part) if member is not type(None)]) > 1
+
+
+def _bare(key: object) -> str:
+    return re.sub(r"[\W_]", "", str(key)).casefold()
+
+
+def _with_items(value: Any, items: Mapping[Any, object]) -> object:
+    if isinstance(value, tuple):
+        merged = [items.get(index, item) for index, item in enumerate(value)]
+        return value._make(merged) if hasattr(value, "_make") else tuple(merged)
+    for key, item in items.items():
+        if isinstance(value, (dict, *SEQUENCES)):
+            value[key] = item  # type: ignore[index]
+        else:
+            object.__setattr__(value, key, item)
+    return value
+
+
+def _require_no_timestamp_by_mistake(given: object, value: date, path: plain.Path) -> None:
+    """To pydantic, "20260301" is a number of seconds, and so a day in 1970."""
+    if isinstance(given, date) or not (number := _NUMBER.fullmatch(str(given).strip())):
+        return
+    unlikely = isinstance(given, str) and len(number[1]) not in _DIGITS_OF_A_TIMESTAMP
+    if unlikely or _DATE_AS_DIGITS.fullmatch(number[1]):
+        with suppress(ValidationError):  # Then a validator of the user's has read it.
+            if validate(datetime, given).timetuple()[:3] == value.timetuple()[:3]:
+                raise InvalidValue(
+                    f"{plain.spell(path)} is only digits, and would be read as a Unix time in "
+                    f"{value.year}. Write a date with dashes, as in 2026-03-01 or "
+                    "2026-03-01T09:30:00Z."
+                )

@@ -1,0 +1,217 @@
+"""Tells whether what is sent now was sent before: a start, a signal, an event or a guarded call.
+
+What was sent twice is the same, whatever ids and times its model's defaults made each time. A
+sending is known by a few digests, and two are the same if they share one. The digests are stored.
+"""
+
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
+from datetime import date, datetime, timedelta
+from enum import Enum
+from functools import cache, cached_property
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from pydantic import BaseModel
+
+from sagaflow.core import plain
+from sagaflow.core.classes import (
+    ABSENT,
+    SEQUENCES,
+    Field,
+    children,
+    declared_fields,
+    fields_of,
+    is_model,
+)
+from sagaflow.core.codec import Codec
+from sagaflow.core.errors import InvalidValue
+
+_JUST_NOW = timedelta(hours=1)
+_A_DAY = 86400
+_CONTAINERS = (Mapping, set, frozenset, *SEQUENCES)
+
+
+class Sending:
+    """A value that is stored with its digests: a run's input, or a signal's payload."""
+
+    def __init__(self, codec: Codec, given: object) -> None:
+        self._codec = codec
+        self._given = given
+        self._value, self.bare_text = codec.convert(given)
+
+    @cached_property
+    def text(self) -> str:
+        if not self._codec.hides_what_was_sent:
+            return self.bare_text
+        return plain.with_digests(self.bare_text, " ".join(self._digests))
+
+    def repeats(self, stored: str) -> bool:
+        if stored == self.text or self.repeats_pruned(plain.digest(stored)):
+            return True
+        if plain.recorded_digests(stored):
+            return False
+        try:  # It was stored without digests, and its model may have gained a field since.
+            earlier = self._codec.decode(stored)
+        except InvalidValue:
+            return False
+        fresh = {each.path for each in self._made if _is_fresh(each.factory)}
+        return _digest_without(earlier, fresh) == _digest_without(self._value, fresh)
+
+    def repeats_pruned(self, digests: str) -> bool:
+        return _share_one(
+            digests, self._digests, lambda: self._codec.encode_by_annotation(self._given)
+        )
+
+    @cached_property
+    def _made(self) -> list["_Made"]:
+        return list(_made_in(self._given, self._value, ()))
+
+    @cached_property
+    def _digests(self) -> list[str]:
+        found = [plain.digest(self.bare_text)]
+        if self._codec.hides_what_was_sent:
+            found += _digests_as_sent(self._value, self._made)
+            if isinstance(self._given, dict):  # A validator may make things afresh too.
+                found.append(_digest_without(self._given, ()))
+        return list(dict.fromkeys(found))
+
+
+class Digested:
+    """A value of which only the digests are kept: a guarded call's input, or an event's payload."""
+
+    def __init__(self, value: object, subject: str, seal: Callable[[str], str] = str) -> None:
+        """`seal` makes each digest into what is stored."""
+        self._text = plain.dump_to_digest(value, subject)
+        self._seal = seal
+        made = list(_made_in(value, value, ()))
+        found = [plain.digest(self._text), *(_digests_as_sent(value, made) if made else ())]
+        self._digests = [seal(each) for each in dict.fromkeys(found)]
+        self.digests = " ".join(self._digests)
+
+    def repeats(self, digests: str) -> bool:
+        return _share_one(
+            digests, self._digests, lambda: plain.without_clocks(self._text), self._seal
+        )
+
+
+def _share_one(
+    stored: str,
+    digests: list[str],
+    earlier_form: Callable[[], str],
+    seal: Callable[[str], str] = str,
+) -> bool:
+    """A lone digest may be from an earlier release, which stored less of some values."""
+    theirs = stored.split()
+    if not set(theirs).isdisjoint(digests):
+        return True
+    return len(theirs) == 1 and stored == seal(plain.digest(earlier_form()))
+
+
+class _Made(NamedTuple):
+    """A field that its `default_factory` filled, not the sender."""
+
+    path: plain.Path
+    factory: Callable[..., object]
+    # Taken for made because it is about now. A repeat that comes later may judge otherwise.
+    by_the_clock: bool = False
+
+
+def _made_in(given: object, value: object, path: plain.Path) -> Iterator[_Made]:
+    declared = declared_fields(type(value)) if is_model(type(value)) else {}
+    for key, source, item in children(given, value):
+        here, field = (*path, key), declared.get(key)
+        if field is None or field.factory is None or is_model(type(item)):
+            yield from _made_in(source, item, here)
+            continue
+        if isinstance(value, BaseModel):
+            left_out, known = key not in value.model_fields_set, True
+        else:
+            from_a_dict = isinstance(given, Mapping) and source is ABSENT
+            left_out = not field.init or (from_a_dict and given.keys() <= declared.keys())  # type: ignore[attr-defined]
+            known = left_out or (isinstance(given, Mapping) and source is not ABSENT)
+        if isinstance(item, _CONTAINERS):  # It may have been filled after it was made.
+            if left_out and _is_fresh(field.factory):
+                yield _Made(here, field.factory)
+            else:
+                yield from _made_in(source, item, here)
+        elif left_out:
+            yield _Made(here, field.factory)
+        elif not known and _looks_made(item, field.factory):
+            yield _Made(here, field.factory, by_the_clock=isinstance(item, date))
+
+
+@cache
+def _sample(factory: Callable[[], object]) -> tuple[Any, bool]:
+    """One of its values, and whether it makes others."""
+    try:
+        first = factory()
+        time.sleep(0.002)  # Or a clock might read the same twice.
+        return first, bool(first != factory()) or _reads_a_slow_clock(first)
+    except Exception:  # It works from the other fields, or from the request in hand.
+        return ABSENT, True
+
+
+def _is_fresh(factory: Callable[[], object]) -> bool:
+    return _sample(factory)[1]
+
+
+def _reads_a_slow_clock(sample: object) -> bool:
+    if isinstance(sample, int | float):
+        return abs(sample - time.time()) < _A_DAY
+    return isinstance(sample, date) or (isinstance(sample, str) and time.strftime("%Y") in sample)
+
+
+def _looks_made(item: Any, factory: Callable[[], Any]) -> bool:
+    """A dataclass does not record which fields it was given, so this goes by their values."""
+    sample, fresh = _sample(factory)
+    if not fresh or type(item) is not type(sample):
+        return False
+    if isinstance(item, datetime):
+        with suppress(TypeError):  # Only one of them has a zone.
+            return bool(abs(factory() - item) < _JUST_NOW)
+        return False
+    if isinstance(item, date):
+        return bool(item == factory())
+    if isinstance(item, UUID):
+        return bool(item.version == sample.version)
+    return not isinstance(item, str) or abs(len(item) - len(sample)) <= 4
+
+
+def _digests_as_sent(value: object, made: list[_Made]) -> list[str]:
+    surely = frozenset(each.path for each in made if not each.by_the_clock)
+    choices = dict.fromkeys([surely, frozenset(each.path for each in made)])
+    return [_digest_without(value, paths) for paths in choices]
+
+
+def _digest_without(value: object, paths: Collection[plain.Path]) -> str:
+    """Fields that have their default are left out too, so that a model may gain some."""
+
+    def outline(value: Any, path: plain.Path) -> object:
+        if (fields := fields_of(value, derived=True)) is not None:
+            declared = declared_fields(type(value))
+            kept = {
+                name: outline(item, (*path, name))
+                for name, item in fields.items()
+                if (*path, name) not in paths and not _is_default(value, item, declared.get(name))
+            }
+            return {**kept, "its class": type(value).__name__.partition("[")[0]}
+        if isinstance(value, Mapping):
+            return {key: outline(item, (*path, key)) for key, item in value.items()}
+        if isinstance(value, SEQUENCES) and not isinstance(value, Enum):
+            items = [outline(item, (*path, index)) for index, item in enumerate(value)]
+            return tuple(items) if isinstance(value, tuple) else items
+        return value
+
+    return plain.digest(plain.dump_outline(outline(value, ())))
+
+
+def _is_default(model: object, item: object, field: Field | None) -> bool:
+    if field is None or (item is None and isinstance(model, BaseModel)):  # That None was set.
+        return False
+    default = field.default
+    if field.factory in (list, dict, set) or (field.factory and not isinstance(model, BaseModel)):
+        sample, fresh = _sample(field.factory)
+        default = ABSENT if fresh else sample
+    return type(item) is type(default) and bool(item == default)
