@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import lru_cache
+from contextlib import closing, contextmanager
+from functools import lru_cache, partial
 from typing import Any, Protocol
 
 import sqlalchemy
@@ -11,23 +11,34 @@ from sqlalchemy import Connection, event
 from sqlalchemy.orm import Session, SessionTransaction, scoped_session
 
 from sagaflow.core.errors import ConfigurationError
+from sagaflow.store import lending
+from sagaflow.store.commit_listeners import HeldListeners
 from sagaflow.store.database import Database, Executor
+from sagaflow.store.session_state import Baseline, baseline_of
 
 SessionLike = Session | scoped_session[Any] | Connection
 
-# A holdable cursor is evaluated at COMMIT, so until this one is closed any commit fails and
-# rolls back, however it was asked for. The timeouts free the locks of a frozen worker.
-FORBID_COMMIT = """
+# They free the locks of a frozen worker.
+_TIMEOUTS = """
 SET LOCAL statement_timeout = {milliseconds};
-SET LOCAL idle_in_transaction_session_timeout = {milliseconds};
-DECLARE sagaflow_atomic NO SCROLL CURSOR WITH HOLD FOR SELECT sagaflow.refuse_commit()
-"""
-# Fails if the action ended the transaction and began another.
-ALLOW_COMMIT = "CLOSE sagaflow_atomic"
+SET LOCAL idle_in_transaction_session_timeout = {milliseconds}"""
+# A holdable cursor is evaluated at COMMIT, so until this one is closed any commit fails and
+# rolls back, however it was asked for.
+_CURSOR = "DECLARE sagaflow_atomic NO SCROLL CURSOR WITH HOLD FOR SELECT sagaflow.refuse_commit()"
+_ACTION = "sagaflow.action"
 
 
 def forbid_commit(seconds: float) -> str:
-    return FORBID_COMMIT.format(milliseconds=math.ceil(seconds * 1000) + 1000)
+    return f"{_timeouts(seconds)}; {_CURSOR}"
+
+
+def allow_commit(seconds: float, baseline: Baseline) -> str:
+    """Fails if the action ended the transaction and began another."""
+    return f"CLOSE sagaflow_atomic; {baseline.before_commit}; {_timeouts(seconds)}"
+
+
+def _timeouts(seconds: float) -> str:
+    return _TIMEOUTS.format(milliseconds=math.ceil(seconds * 1000) + 1000)
 
 
 class CallerTransaction(Executor, Protocol):
@@ -59,7 +70,7 @@ class AtomicTransaction(Executor, Protocol):
     def session(self) -> Session | None: ...
 
     def end_action(self) -> None:
-        """Flushes the action's writes and allows the commit."""
+        """Flushes the action's writes, takes its role and settings off, and allows the commit."""
 
     def commit(self) -> None: ...
 
@@ -70,7 +81,11 @@ class OnConnection:
 
     def scalar(self, sql: str, parameters: Sequence[object] = ()) -> Any:
         values = {f"p{index}": value for index, value in enumerate(parameters)}
-        return self._connection.scalar(_as_text(sql), values)
+        connection = self._connection
+        if (baseline := connection.info.get(_ACTION)) is None:
+            return connection.scalar(_as_text(sql), values)
+        with baseline.as_host(partial(_run, connection)):
+            return connection.scalar(_as_text(sql), values)
 
 
 @lru_cache(maxsize=64)
@@ -144,18 +159,50 @@ def _drop_callbacks(session: Session, transaction: SessionTransaction) -> None:
 
 
 class _SessionTransaction(OnConnection):
-    def __init__(self, connection: Connection, make_session: Callable[..., Session]) -> None:
+    def __init__(
+        self,
+        connection: Connection,
+        baseline: Baseline,
+        seconds: float,
+        make_session: Callable[..., Session],
+    ) -> None:
         super().__init__(connection)
         self.after_commit: list[Callable[[], object]] = []
+        self._baseline = baseline
+        self._seconds = seconds
+        self._info = connection.info
         # The session's own commit() and rollback() then reach only a savepoint.
         self.session = make_session(bind=connection, join_transaction_mode="create_savepoint")
+        self._listeners = HeldListeners(self.session)
+        self._info[_ACTION] = baseline
 
     def end_action(self) -> None:
+        self._listeners.load_what_they_may_read()
+        self.session.expire_on_commit = False
         self.session.commit()
-        self._connection.exec_driver_sql(ALLOW_COMMIT)
+        del self._info[_ACTION]
+        _run(self._connection, allow_commit(self._seconds, self._baseline))
 
     def commit(self) -> None:
         self._connection.commit()
+        self.after_commit = self._listeners.release()
+
+    def close(self) -> None:
+        """Rolls back what is not committed, and leaves the connection clean or closed."""
+        connection = self._connection
+        self._info.pop(_ACTION, None)
+        try:
+            if connection.in_transaction():
+                if not connection.invalidated:
+                    self._baseline.before_rollback(connection.connection.dbapi_connection)
+                connection.rollback()
+            if not connection.invalidated:
+                lending.clean(connection.engine, connection.connection, self._baseline)
+        except Exception:
+            connection.invalidate()
+            connection.rollback()
+        finally:
+            self.session.close()
 
 
 @contextmanager
@@ -167,16 +214,18 @@ def atomic_transaction(
     for last_try in (False, True):
         with database.connect() as connection:
             try:
-                connection.exec_driver_sql(forbid_commit(seconds))
-            except sqlalchemy.exc.DBAPIError as error:
-                if error.connection_invalidated and not last_try:
-                    continue  # It died in the pool, which should not cost an attempt.
-                raise
-            transaction = _SessionTransaction(connection, make_session)
-            try:
-                yield transaction
-            finally:
-                if connection.in_transaction():
-                    connection.rollback()
-                transaction.session.close()
+                baseline = baseline_of(connection.connection.dbapi_connection)
+                _run(connection, forbid_commit(seconds))
+            except (sqlalchemy.exc.DBAPIError, connection.dialect.loaded_dbapi.Error):
+                connection.invalidate()
+                if last_try:
+                    raise
+                continue  # It may have died in the pool, which should not cost an attempt.
+            with closing(_SessionTransaction(connection, baseline, seconds, make_session)) as begun:
+                yield begun
             return
+
+
+def _run(connection: Connection, sql: str) -> Any:
+    result = connection.exec_driver_sql(sql, execution_options={"no_parameters": True})
+    return result.first() if result.returns_rows else None

@@ -2,14 +2,17 @@
 
 import os
 from contextlib import suppress
+from types import SimpleNamespace
 
 from celery import Celery
 from flask import Flask, current_app, g
 from flask_sqlalchemy import SQLAlchemy
 from sqlalchemy import event, text
+from sqlalchemy.exc import IntegrityError
 
-from sagaflow import Applied, Rejected, each
+from sagaflow import Applied, Rejected, each, wait_for
 from sagaflow.contrib.flask import Sagaflow
+from tests.support import sessions
 from tests.support.host import ProviderClient
 
 db = SQLAlchemy()
@@ -35,6 +38,28 @@ def shout(session, *_):
     for entry in session.new:
         if isinstance(entry, Entry) and entry.entry == "shout":
             entry.entry = current_app.config["SHOP"].upper()
+
+
+@event.listens_for(db.session, "after_flush")
+def gather(session, _):
+    session.info.setdefault("new", []).extend(session.new)
+
+
+@event.listens_for(db.session, "after_commit")
+def announce(session):
+    """Tells the provider of each entry that asks for it, and whether others can see that yet."""
+    for entry in session.info.get("new", []):
+        if isinstance(entry, Entry) and (entry.entry or "").startswith("announce"):
+            with db.engine.connect() as connection:
+                seen = connection.scalar(db.select(Entry.entry).filter_by(id=entry.id))
+            ctx = SimpleNamespace(run_id=entry.run_id, key=entry.entry, attempt=1)
+            ProviderClient().call(ctx, "announce", detail=seen)
+
+
+@event.listens_for(db.session, "after_transaction_end")
+def forget(session, transaction):
+    if transaction.parent is None:
+        session.info.pop("new", None)
 
 
 def write(ctx, entry):
@@ -129,6 +154,56 @@ def approve(ctx) -> None:
     raise Rejected("ask a person")
 
 
+@sagas.step(atomic=True, harmless=True, attempts=2, **QUICKLY)
+def write_news(ctx) -> None:
+    write(ctx, f"announce first {ctx.attempt}")
+    db.session.commit()
+    with db.session.begin_nested():
+        write(ctx, f"announce second {ctx.attempt}")
+    assert ctx.attempt == 2
+
+
+@sagas.step(idempotent=True, harmless=True, attempts=1, settle=0, rejected_on=IntegrityError)
+def mark_paid(ctx) -> None:
+    entry = Entry.query.filter_by(run_id=ctx.run_id).one()
+    entry.entry = "paid"
+    if ctx.input == "flush":
+        db.session.flush()
+    elif ctx.input == "roll back":
+        db.session.rollback()
+    elif ctx.input == "reject":
+        raise Rejected("declined")
+    elif ctx.input == "break a constraint":
+        entry.id = None
+
+
+def sql(statement):
+    result = db.session.connection().exec_driver_sql(statement)
+    return result.scalar() if result.returns_rows else None
+
+
+@sagas.step(atomic=True, harmless=True, attempts=1)
+def atomic_sql(ctx):
+    seen = sessions.follow(ctx, sql, noting)
+    if "as tenant" in ctx.input:
+        write(ctx, "flushed last")
+    return seen
+
+
+@sagas.step(idempotent=True, harmless=True, attempts=1)
+def ordinary_sql(ctx):
+    def sql_and_commit(statement):
+        value = sql(statement)
+        db.session.commit()
+        return value
+
+    return sessions.follow(ctx, sql_and_commit, noting)
+
+
+SQL = {step.name: sagas.saga(step.name, step) for step in (atomic_sql, ordinary_sql)}
+news = sagas.saga("news", write_news)
+payment = sagas.saga("payment", note | mark_paid)
+hurried = sagas.saga("hurried", wait_for("paid", timeout=0.05))
 approval = sagas.saga("approval", approve)
 stock_take = sagas.saga("stock_take", take_stock)
 escaping = sagas.saga("escaping", escape)
@@ -136,6 +211,11 @@ tour = sagas.saga("tour", each(greet, over=lambda ctx: [shop_name()]) | ship)
 noting = sagas.saga("noting", note)
 parent = sagas.saga("parent", start_child)
 forgetful = sagas.saga("forgetful", forget_commit)
+
+
+def set_up(driver, _):
+    driver.execute(sessions.SET_UP)
+    driver.commit()
 
 
 def create_app(database_url, broker_url, *, eager=False, **config):
@@ -148,6 +228,8 @@ def create_app(database_url, broker_url, *, eager=False, **config):
     sagas.init_app(app)
     db.init_app(app)
     with app.app_context():
+        if "TEST_SET_UP" in os.environ:
+            event.listen(db.engine, "connect", set_up)
         db.create_all()  # Which leaves a connection in the pool, for a worker to fork.
     return app
 

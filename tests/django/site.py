@@ -67,8 +67,8 @@ class Site(ExitStack):
         self.processes.append(self.enter_context(process))
         return process
 
-    def start_worker(self):
-        options = ("--concurrency=2", "--without-mingle", "--loglevel=INFO")
+    def start_worker(self, *options):
+        options = ("--concurrency=2", "--without-mingle", "--loglevel=INFO", *options)
         return self.spawn("celery", "-A", self.celery, "worker", *options)
 
     def serve(self):
@@ -77,9 +77,9 @@ class Site(ExitStack):
         server.url = _logged(server, r"http://127\.0\.0\.1:\d+")
         return server
 
-    def open(self):
+    def open(self, *worker_options):
         self.manage("migrate", "--run-syncdb")
-        worker = self.start_worker()
+        worker = self.start_worker(*worker_options)
         self.server = self.serve()
         _logged(worker, "The sweeper is running")
         return self

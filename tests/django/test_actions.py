@@ -48,10 +48,32 @@ def test_an_action_that_cannot_commit_fails_and_leaves_nothing(site, ledger, wha
         assert archive.execute("SELECT * FROM journal").fetchall() == []
 
 
-@pytest.mark.parametrize("what", ["catch in savepoint", "read elsewhere"])
+@pytest.mark.parametrize(
+    ("what", "error"),
+    [
+        ("call a writing function", "a write to 'other' was refused"),
+        ("hide a writing function", "a write to 'other' was refused"),
+        ("copy elsewhere", "read-only transaction"),
+    ],
+)
+def test_postgresql_refuses_any_write_on_another_alias(site, ledger, what, error):
+    site.query(
+        "CREATE TABLE IF NOT EXISTS elsewhere (entry text);"
+        "CREATE OR REPLACE FUNCTION write_elsewhere() RETURNS void LANGUAGE sql"
+        " AS $$INSERT INTO elsewhere VALUES ('called')$$"
+    )
+    run = site.finish("atomic", ledger, what)
+    assert (run.state, site.query("TABLE elsewhere")) == ("compensated", [])
+    assert error in run.steps["misbehave"].error.text
+
+
+@pytest.mark.parametrize(
+    "what", ["catch in savepoint", "read elsewhere", "read postgresql elsewhere"]
+)
 def test_what_an_atomic_action_may_do(site, ledger, what):
-    assert site.finish("atomic", ledger, what).state == "completed"
-    assert site.journal(ledger) == ["written"]
+    run = site.finish("writing again", ledger, what)
+    assert [(step.state, step.attempts) for step in run.steps.values()] == [("completed", 1)] * 2
+    assert site.journal(ledger) == ["written", "other"]
 
 
 def test_on_commit_callbacks_run_after_the_commit_and_cannot_fail_it(site, ledger):

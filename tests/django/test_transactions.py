@@ -67,3 +67,26 @@ def test_async_views(site):
         assert site.get("start_async", ledger, saga="checkout", **how) == ledger.run_id
         assert site.wait(ledger).state == "completed"
         assert ledger.effects == ["charge"]
+
+
+@pytest.mark.parametrize("view", ["elsewhere", "elsewhere_only"])
+def test_no_call_outlives_a_transaction_on_another_alias(site, ledger, view):
+    for call in ("start", "start_many", "publish"):
+        assert "on_commit(..., using='other')" in site.get(view, ledger, saga="checkout", call=call)
+    assert site.query("SELECT FROM sagaflow.run WHERE id LIKE %s", f"%{ledger.run_id}%") == []
+
+    assert site.get(view, ledger, saga="approval", call="on_commit") == "accepted"
+    for call in ("signal", "cancel"):
+        assert "were rolled back" in site.get(view, ledger, call=call)
+    site.get("signal", ledger)
+    assert site.wait(ledger).state == "completed"
+
+
+def test_atomic_requests_on_both_aliases_end_together(site, monkeypatch):
+    monkeypatch.setitem(site.env, "TEST_BOTH_ATOMIC", "")
+    ledger, server = site.provider.ledger(), site.serve()
+    with server:
+        refusal = site.get("elsewhere", ledger, server, saga="checkout", call="start")
+        assert "were rolled back" in refusal
+        site.get("start", ledger, server, saga="checkout")
+    assert site.wait(ledger).state == "completed"

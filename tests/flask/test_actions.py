@@ -4,6 +4,7 @@ import signal
 import pytest
 
 from sagaflow import RunNotFound
+from sagaflow.testing.processes import wait_until
 from tests.apps import flask_shop
 from tests.support.database import query
 from tests.support.provider import PATIENCE
@@ -45,10 +46,40 @@ def test_a_run_started_by_an_atomic_action_commits_with_it(site):
         site.app.sagas.get(f"{ledger.run_id}-1")
 
 
-def test_a_step_that_leaves_a_start_uncommitted_does_not_succeed(site):
-    run = site.finish("forgetful", site.ledger())
-    assert run.state == "compensated"
-    assert "NotCommitted" in str(run.steps["forget_commit"].error)
+def test_a_start_that_a_step_leaves_uncommitted_is_committed(site):
+    ledger = site.ledger()
+    assert site.finish("forgetful", ledger).state == "completed"
+    assert site.app.sagas.get(f"{ledger.run_id}-child").wait(PATIENCE).state == "completed"
+
+
+@pytest.mark.parametrize(
+    ("how", "step", "entry"),
+    [
+        ("set", "completed", "paid"),
+        ("flush", "completed", "paid"),
+        ("roll back", "completed", "corner"),
+        ("reject", "failed", "corner"),
+    ],
+)
+def test_what_a_step_leaves_in_the_session_is_committed_if_it_returns(site, how, step, entry):
+    ledger = site.ledger()
+    run = site.finish("payment", ledger, how)
+    assert (run.steps["mark_paid"].state, site.journal(ledger)) == (step, [entry])
+
+
+def test_a_step_whose_session_cannot_be_committed_may_have_been_applied(site):
+    ledger = site.ledger()
+    run = site.finish("payment", ledger, "break a constraint")
+    assert (site.outcomes(ledger, "mark_paid"), site.journal(ledger)) == (["error"], ["corner"])
+    assert run.steps["mark_paid"].error.type.endswith("NotCommitted")
+
+
+def test_after_commit_listeners_fire_once_and_after_the_real_commit(site):
+    ledger = site.ledger()
+    assert site.finish("news", ledger).state == "completed"
+    wait_until(lambda: len(ledger.calls("announce")) > 1, PATIENCE, "the listener")
+    seen = [call.detail for call in ledger.calls("announce")]
+    assert seen == site.journal(ledger) == ["announce first 2", "announce second 2"]
 
 
 def test_a_workers_children_do_not_use_the_connection_that_they_inherited(site):

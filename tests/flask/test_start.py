@@ -1,10 +1,12 @@
 import pytest
 from flask import abort
-from sqlalchemy import make_url
+from sqlalchemy import make_url, text
+from sqlalchemy.exc import IntegrityError
 
-from sagaflow import SagaflowError
+from sagaflow import SagaflowError, SignalRefused
 from sagaflow.contrib.flask import NotCommitted
-from tests.apps.flask_shop import Entry, approval, db, noting, sagas
+from sagaflow.testing.processes import wait_until
+from tests.apps.flask_shop import Audit, Entry, approval, db, hurried, noting, sagas
 from tests.support.database import query
 
 
@@ -145,3 +147,67 @@ def test_in_eager_mode_the_commit_runs_the_saga(make_app):
         db.session.commit()
         assert sagas.get("a").state == "completed"
         assert Entry.query.one().entry == "corner"
+
+
+@pytest.mark.parametrize(("also_starts", "status"), [(False, 200), (True, 500)])
+def test_a_view_may_handle_a_late_signal(make_app, database_url, also_starts, status):
+    def view():
+        Entry.query.count()
+        if also_starts:
+            noting.start()
+        with pytest.raises(SignalRefused, match="too late"):
+            run.signal("paid")
+
+    app = make_app(eager=True)
+    with app.app_context():
+        run = hurried.start(id="a")
+    late = "SELECT FROM sagaflow.run WHERE updated_at < now() - interval '0.2 s'"
+    wait_until(lambda: query(database_url, late), 10, "the timeout to pass")
+    assert respond(app, view).status_code == status
+
+
+WRITES = {
+    "pending": lambda: db.session.add(Entry()),
+    "flushed": lambda: db.session.add(Entry()) or db.session.flush(),
+    "by sql": lambda: db.session.execute(text("INSERT INTO journal (entry) VALUES ('x')")),
+}
+
+
+@pytest.mark.parametrize("write", WRITES)
+@pytest.mark.parametrize("host", ["postgresql", "sqlite"])
+def test_no_run_is_started_ahead_of_writes_to_another_database(
+    make_app, database_url, other_database_url, stored, host, write
+):
+    url = other_database_url if host == "postgresql" else "sqlite://"
+    with make_app(url, SAGAFLOW_DATABASE_URL=database_url).app_context():
+        WRITES[write]()
+        for call in (noting.start, lambda: sagas.publish("order.placed")):
+            with pytest.raises(SagaflowError, match="Commit those first"):
+                call()
+        db.session.commit()
+        noting.start(id="a")
+    assert stored() == ["a"]
+
+
+def test_no_run_is_started_ahead_of_a_binds_own_transaction(make_app, stored):
+    with make_app().app_context(), db.engines["audit"].begin() as connection:
+        connection.execute(db.insert(Audit))
+        with pytest.raises(SagaflowError, match="session="):
+            noting.start(id="a")
+        noting.start(id="b", session=connection)
+    assert stored() == ["b"]
+
+
+def test_a_run_is_committed_only_after_the_sessions_other_binds(make_app, database_url, stored):
+    with make_app().app_context():
+        query(database_url, "ALTER TABLE audit ADD one int DEFAULT 1 UNIQUE INITIALLY DEFERRED")
+        for _ in range(20):  # SQLAlchemy's order is that of a set.
+            db.session.add_all([Audit(), Audit()])
+            noting.start()
+            with pytest.raises(IntegrityError):
+                db.session.commit()
+            db.session.rollback()
+        db.session.add(Audit())
+        noting.start(id="a")
+        db.session.commit()
+    assert (stored(), query(database_url, "SELECT one FROM audit")) == (["a"], [(1,)])

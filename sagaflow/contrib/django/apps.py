@@ -3,11 +3,12 @@
 from celery import signals
 from django.apps import AppConfig
 from django.core import checks
+from django.core.signals import request_finished, request_started
 from django.db.backends.signals import connection_created
 from django.db.models.signals import post_migrate, pre_migrate
 from django.utils.module_loading import autodiscover_modules
 
-from sagaflow.contrib.django import other_databases, sagas, schema
+from sagaflow.contrib.django import other_databases, sagas, schema, tenants
 from sagaflow.contrib.django.checks import check_project
 
 
@@ -21,7 +22,15 @@ class SagaflowConfig(AppConfig):
         pre_migrate.connect(schema.upgrade, sender=self)
         post_migrate.connect(schema.register_subscriptions, sender=self)
         post_migrate.connect(schema.erase_between_tests, sender=self)
-        connection_created.connect(other_databases.watch)
+        request_started.connect(other_databases.request_began)
+        request_finished.connect(other_databases.request_ended)
         connection_created.connect(sagas._on_connection)
         signals.worker_init.connect(sagas._on_worker_init)
+        if tenants.in_use() and tenants.CARRIED_AS not in sagas._catalog.carriers:
+            sagas.carry(
+                tenants.CARRIED_AS,
+                capture=tenants.capture,
+                restore=tenants.restore,
+                identifies=True,
+            )
         autodiscover_modules("sagas")

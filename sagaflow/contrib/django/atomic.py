@@ -2,17 +2,21 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
+import psycopg
 from django.db import connections, transaction
 
 from sagaflow.contrib.django import connection_state as state
-from sagaflow.contrib.django.joining import fetch
-from sagaflow.contrib.django.other_databases import Confinement, NotAtomic, confined_to
+from sagaflow.contrib.django import tenants
+from sagaflow.contrib.django.attempt_connections import Loans, current_loans
+from sagaflow.contrib.django.connection_state import Connection, first_row
+from sagaflow.contrib.django.other_databases import NotAtomic, confined_to
 from sagaflow.core.definitions import Action
 from sagaflow.core.errors import DefinitionError
-from sagaflow.store.transactions import ALLOW_COMMIT, AtomicTransaction, forbid_commit
+from sagaflow.store.session_state import Baseline
+from sagaflow.store.transactions import AtomicTransaction, allow_commit, forbid_commit
 
 
 def refuse_async(action: Action[Any, Any]) -> None:
@@ -31,37 +35,46 @@ def atomic_transaction(alias: str, seconds: float) -> Iterator[AtomicTransaction
             f"A transaction on {alias!r} was already open, so this action could not commit. "
             "Do not wrap sagaflow's tasks in atomic(), in a Celery base class or a signal."
         )
-    with confined_to(connection) as confinement:
-        action = _OrmTransaction(confinement)
-        try:
-            action.begin(seconds)
-            yield action
-        finally:
-            action.roll_back_unless_ended()
+    loans = current_loans()
+    action = _OrmTransaction(connection, seconds)
+    try:
+        action.begin(loans)
+        yield action
+    finally:
+        action.roll_back_unless_ended()
+        loans.take_back(connection)  # The callbacks get it as the host set it up.
 
 
 class _OrmTransaction:
+    """Its statements go past Django's cursor, with which django-tenants would set a search path."""
+
     session = None
 
-    def __init__(self, confinement: Confinement) -> None:
+    def __init__(self, connection: Connection, seconds: float) -> None:
         self.after_commit: list[Callable[[], object]] = []
-        self._confinement = confinement
-        self._connection = confinement.connection
-        self._depth = state.depth(self._connection)
+        self._connection = connection
+        self._seconds = seconds
+        self._depth = state.depth(connection)
         # There it is a savepoint, whose timeouts would stay for the rest of the test.
-        self._in_test = state.in_test_case(self._connection)
+        self._in_test = state.in_test_case(connection)
         self._block: transaction.Atomic | None = None
+        self._baseline: Baseline | None = None
+        self._confined = ExitStack()
+        self._confinement = self._confined.enter_context(confined_to(connection))
 
-    def begin(self, seconds: float) -> None:
+    def begin(self, loans: Loans) -> None:
         block = transaction.atomic(self._connection.alias)
         block.__enter__()
         self._block = block
+        self._baseline = self._confinement.baseline = loans.baseline(self._connection)
+        tenants.forget_search_path(self._connection)
         if not self._in_test:
-            fetch(self._connection, forbid_commit(seconds))
+            first_row(self._connection, forbid_commit(self._seconds))
 
     def scalar(self, sql: str, parameters: Sequence[object] = ()) -> Any:
-        rows = fetch(self._connection, sql, parameters)
-        return rows[0][0] if rows else None
+        with self._confinement.as_host():
+            row = first_row(self._connection, sql, parameters)
+        return row[0] if row else None
 
     def end_action(self) -> None:
         if self._confinement.refusal:
@@ -74,23 +87,32 @@ class _OrmTransaction:
             )
         if state.depth(self._connection) != self._depth + 1:
             raise NotAtomic("The action returned without leaving each atomic() that it entered.")
-        if self._in_test:
-            self._connection.check_constraints()  # Foreign keys wait for a real commit.
-        else:
-            fetch(self._connection, ALLOW_COMMIT)
+        baseline, self._confinement.baseline = self._baseline, None
+        assert baseline is not None
+        sql = baseline.before_commit if self._in_test else allow_commit(self._seconds, baseline)
+        first_row(self._connection, sql)
 
     def commit(self) -> None:
-        hooks = [] if self._in_test else state.take_commit_hooks(self._connection)
+        hooks = []
+        if not self._in_test:
+            hooks = (
+                state.take_commit_hooks(self._connection) + self._confinement.take_commit_hooks()
+            )
+        self._confined.close()
         self._leave()
         self.after_commit = hooks
 
     def roll_back_unless_ended(self) -> None:
         connection = self._connection
-        if self._block is None:
-            return
-        if state.in_mid_query(connection) or state.depth(connection) != self._depth + 1:
-            state.discard(connection)
-        else:
+        with self._confined:
+            if self._block is None:
+                return
+            if state.in_mid_query(connection) or state.depth(connection) != self._depth + 1:
+                state.discard(connection)
+                return
+            if self._baseline:
+                with suppress(psycopg.Error):  # Then the rollback fails too, and closes it.
+                    self._baseline.before_rollback(connection.connection)
             connection.set_rollback(True)
             self._leave()
 

@@ -1,9 +1,9 @@
 """Every use of a Django connection beyond its documented interface. Read this on an upgrade."""
 
 import asyncio
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, cast
 
 import psycopg
 from django.db import Error
@@ -22,8 +22,20 @@ def on_event_loop() -> bool:
     return True
 
 
+def first_row(connection: Connection, sql: str, parameters: Sequence[object] = ()) -> Any:
+    """On the driver's own cursor, with Django's errors."""
+    with connection.wrap_database_errors, connection.connection.cursor() as cursor:
+        cursor.execute(sql, parameters or None)
+        return cursor.fetchone() if cursor.description else None
+
+
 def depth(connection: Connection) -> int:
     return len(_blocks(connection))
+
+
+def own_depth(connection: Connection) -> int:
+    """Without a TestCase's blocks."""
+    return sum(not block._from_testcase for block in _blocks(connection))
 
 
 def in_test_case(connection: Connection) -> bool:
@@ -55,6 +67,10 @@ def will_roll_back(connection: Connection) -> bool:
     return connection.needs_rollback or _status(connection) == TransactionStatus.INERROR
 
 
+def between_transactions(connection: Connection) -> bool:
+    return _status(connection) == TransactionStatus.IDLE
+
+
 def in_mid_query(connection: Connection) -> bool:
     """A timeout left it waiting for an answer."""
     return _status(connection) == TransactionStatus.ACTIVE
@@ -65,11 +81,14 @@ def discard(connection: Connection) -> None:
     if in_mid_query(connection):
         with suppress(psycopg.Error):  # Closing alone would leave the query running.
             connection.connection.cancel_safe(timeout=1)
+    if getattr(connection, "pool", None) and connection.connection is not None:
+        connection.connection.close()  # Or the pool would hand it out again.
     connection.in_atomic_block = False
     _blocks(connection).clear()
     with suppress(Error):
         connection.close()
-    connection.connection = None
+    if not (connection.vendor == "sqlite" and cast(Any, connection).is_in_memory_db()):
+        connection.connection = None
     connection.needs_rollback = False
 
 
@@ -80,6 +99,16 @@ def discard_if_dead(connection: Connection) -> bool:
     if pool := getattr(connection, "pool", None):
         pool.check()  # Whatever ended this one has probably ended the others.
     return True
+
+
+@contextmanager
+def from_any_thread(connection: Connection) -> Iterator[None]:
+    """For tidying up after a thread that has finished with it."""
+    connection.inc_thread_sharing()
+    try:
+        yield
+    finally:
+        connection.dec_thread_sharing()
 
 
 def _blocks(connection: Any) -> list[Any]:

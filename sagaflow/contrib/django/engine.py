@@ -10,10 +10,7 @@ from django.db import DEFAULT_DB_ALIAS, connections
 
 from sagaflow.contrib.django import conf
 from sagaflow.contrib.django.atomic import atomic_transaction
-from sagaflow.contrib.django.attempt_connections import (
-    working_async_connections,
-    working_connections,
-)
+from sagaflow.contrib.django.attempt_connections import working_connections
 from sagaflow.contrib.django.connection_state import on_event_loop
 from sagaflow.contrib.django.joining import JoinedConnection, ProjectDatabase, joined_connection
 from sagaflow.core.catalog import Catalog
@@ -79,6 +76,5 @@ class DjangoEngine(Engine):
         self._renewals = Database(url)
         self.leases = PerProcess(partial(LeaseKeeper, self._renewals, settings.lease))
         self.atomic = partial(atomic_transaction, alias)
-        self.surround = working_connections
-        self.before_async = working_async_connections
+        self.surround = lambda: working_connections(eager=self.eager)
         self._configured_by = (alias, arguments)

@@ -45,7 +45,11 @@ class JoinedConnection:
 
     def scalar(self, sql: str, parameters: Sequence[object] = ()) -> Any:
         connection = self._connection
-        if connection.in_atomic_block or state.in_transaction(connection):
+        action = other_databases.confinement()
+        if action and action.connection is connection:
+            with action.as_host():
+                rows = fetch(connection, sql, parameters)
+        elif action or connection.in_atomic_block or state.in_transaction(connection):
             rows = fetch(connection, sql, parameters)  # Its errors are its owner's to handle.
         else:
             rows = _fetch_again_if_dropped(connection, sql, parameters)
@@ -60,7 +64,8 @@ class JoinedConnection:
 def joined_connection(alias: str, *, eager: bool) -> JoinedConnection | None:
     """None on an event loop, where Django has no transactions and sagaflow's pool serves."""
     if state.on_event_loop():
-        other_databases.refuse_in_atomic_action("a call of sagaflow from a coroutine")
+        if action := other_databases.confinement():
+            raise action.refuse("a call of sagaflow from a coroutine")
         return None
     return JoinedConnection(alias, eager=eager)
 

@@ -7,7 +7,7 @@ from django.db.backends.base.base import NO_DB_ALIAS
 
 from sagaflow.app.run import Run
 from sagaflow.app.sagaflow import Sagaflow
-from sagaflow.contrib.django import conf
+from sagaflow.contrib.django import conf, other_databases
 from sagaflow.contrib.django.atomic import refuse_async
 from sagaflow.contrib.django.connection_state import Connection, in_transaction, on_event_loop
 from sagaflow.contrib.django.engine import DjangoEngine
@@ -45,7 +45,11 @@ class DjangoSagaflow(Sagaflow):
             self._built.close()
 
     def _transaction(self, session: SessionLike | None) -> CallerTransaction | None:
-        return self._engine.joined() if session is None else super()._transaction(session)
+        if session is not None:
+            return super()._transaction(session)
+        engine = self._engine
+        other_databases.refuse_other_transactions(engine.alias)
+        return engine.joined()
 
     def _reader(self) -> Executor:
         engine = self._engine

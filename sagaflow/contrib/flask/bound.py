@@ -1,15 +1,17 @@
 """The sagas as one Flask app has them."""
 
-from contextlib import AbstractContextManager
-from functools import cached_property
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from wsgiref.types import WSGIApplication
 
 from celery import Celery
 from celery.signals import worker_process_init
-from flask import Flask, current_app, has_app_context
+from flask import Flask, appcontext_pushed, current_app, has_app_context
 
 from sagaflow.app.sagaflow import Sagaflow
 from sagaflow.contrib.flask import uncommitted
+from sagaflow.contrib.flask.attempt_connections import cleaned_afterwards
 from sagaflow.contrib.flask.host_database import HostDatabase
 from sagaflow.core.catalog import Catalog
 from sagaflow.runtime.binding import bind
@@ -24,18 +26,31 @@ class BoundSagaflow(Sagaflow):
         self._catalog = catalog
         self._console: WSGIApplication | None = None
         self._engine = Engine(celery, catalog, settings)
-        # Even inside the host's: one message runs many steps, which must not share a session.
-        self._engine.surround = app.app_context
+        self._host: HostDatabase | None = None
+        self._finding = threading.Lock()
+        self._engine.surround = self._surround
+        self._engine.after_return = self._after_return
         self._plain_atomic, self._engine.atomic = self._engine.atomic, self._atomic
         bind(self._engine)
         uncommitted.report_in(app)
+        appcontext_pushed.connect(self._find_host, app)
         worker_process_init.connect(self._after_fork)
 
-    @cached_property
-    def _host(self) -> HostDatabase | None:
-        """Looked up on first use, so that extensions may be set up in any order."""
-        db = self._flask.extensions.get("sqlalchemy")
-        return None if db is None else HostDatabase(db, self._engine)
+    def _find_host(self, *_: object) -> None:
+        """Not in `init_app`, so that extensions may be set up in any order."""
+        if self._host is None and (db := self._flask.extensions.get("sqlalchemy")):
+            with self._finding:
+                self._host = self._host or HostDatabase(db, self._engine)
+
+    @contextmanager
+    def _surround(self) -> Iterator[None]:
+        # Even inside the host's: one message runs many steps, which must not share a session.
+        with cleaned_afterwards(), self._flask.app_context():
+            yield
+
+    def _after_return(self) -> None:
+        if self._host:
+            self._host.commit_what_is_left()
 
     def _atomic(self, seconds: float) -> AbstractContextManager[AtomicTransaction]:
         return self._host.atomic(seconds) if self._host else self._plain_atomic(seconds)
@@ -43,6 +58,8 @@ class BoundSagaflow(Sagaflow):
     def _transaction(self, session: SessionLike | None) -> CallerTransaction | None:
         # Under another app's context, `db.session` is on that app's database.
         ours = has_app_context() and current_app.extensions is self._flask.extensions
+        if ours:
+            self._find_host()
         if ours and self._host and (session is None or self._host.owns(session)):
             return self._host.transaction(asked=session is not None)
         return super()._transaction(session)

@@ -20,6 +20,7 @@ from sagaflow.guard.requests import FORM_TYPES, Form, Request
 from sagaflow.guard.responses import StoredResponse
 from sagaflow.guard.transactions import Transaction, join
 from sagaflow.guard.views import ViewGuard
+from sagaflow.store.commit_listeners import HeldListeners
 
 __all__ = ["Guard"]
 
@@ -95,6 +96,7 @@ class _ViewSavepoint:
             raise SagaflowError("A guarded view cannot call another. Share a plain function.")
         self._session = session
         self._savepoint = session.begin_nested()
+        self._listeners = HeldListeners(session)  # The guard's own commit calls them.
         self._replaced = {
             "begin": self._begin,
             "commit": self._commit,
@@ -106,10 +108,13 @@ class _ViewSavepoint:
     def end(self, *, keep: bool) -> None:
         for name in self._replaced:
             del vars(self._session)[name]
-        if keep:
-            self._savepoint.commit()
-        else:
-            self._savepoint.rollback()
+        try:
+            if keep:
+                self._savepoint.commit()
+            else:
+                self._savepoint.rollback()
+        finally:
+            self._listeners.release()
 
     def _begin(self, nested: bool = False) -> SessionTransaction:
         if not nested:

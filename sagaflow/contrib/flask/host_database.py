@@ -9,8 +9,8 @@ import sqlalchemy
 from sqlalchemy import Connection
 from sqlalchemy.orm import Session
 
-from sagaflow.contrib.flask import fence
-from sagaflow.contrib.flask.uncommitted import WatchedTransaction
+from sagaflow.contrib.flask import attempt_connections, fence, other_databases
+from sagaflow.contrib.flask.uncommitted import NotCommitted, WatchedTransaction
 from sagaflow.runtime import open_action
 from sagaflow.runtime.engine import Engine
 from sagaflow.store.identity import is_same_database
@@ -35,6 +35,8 @@ class HostDatabase:
         self._default = db.engines.get(None)
         for each in db.engines.values():
             fence.guard(each)
+            attempt_connections.watch(each)
+            other_databases.watch(each)
 
     def owns(self, session: SessionLike) -> bool:
         scoped = self._db.session
@@ -45,9 +47,27 @@ class HostDatabase:
         session = self._db.session()
         if fence.is_up():  # The engine sees to this commit.
             return open_action.joined(self._engine, session) or SqlAlchemyTransaction(session)
-        if asked or (session.in_transaction() and self._shared):
-            return WatchedTransaction(session)
-        return None
+        joining = asked or bool(session.in_transaction() and self._shared)
+        other_databases.refuse_uncommitted_writes(session, joining=joining)
+        if not joining:
+            return None
+        joined = WatchedTransaction(session)
+        other_databases.commit_last(session)
+        return joined
+
+    def commit_what_is_left(self) -> None:
+        """For a function that has returned. Flask-SQLAlchemy would drop its writes in silence."""
+        if not self._db.session.registry.has():
+            return
+        session = self._db.session()
+        # One that is not active has already raised, and the function chose to go on.
+        if session.in_transaction() and (session.is_active or session.new or session.dirty):
+            try:
+                session.commit()
+            except Exception as error:  # Its own type might be in `rejected_on`.
+                raise NotCommitted(
+                    f"The function returned, but its db.session could not be committed: {error}"
+                ) from error
 
     @contextmanager
     def atomic(self, seconds: float) -> Iterator[AtomicTransaction]:

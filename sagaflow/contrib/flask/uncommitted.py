@@ -26,7 +26,7 @@ _PROBLEM = (
 
 
 class NotCommitted(SagaflowError):
-    """A write of sagaflow's was left in a transaction that nobody ended."""
+    """A write was left in `db.session`, and is lost."""
 
 
 class WatchedTransaction(SqlAlchemyTransaction):

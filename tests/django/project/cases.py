@@ -15,7 +15,8 @@ from sagaflow import DefinitionError, RunNotFound, SagaflowError
 from sagaflow.contrib.django import sagas
 from sagaflow.contrib.django.other_databases import NotAtomic, confined_to
 from tests.django.project.models import Entry
-from tests.django.project.sagas import SAGAS
+from tests.django.project.sagas import SAGAS, sql
+from tests.support import sessions
 
 eager = override_settings(CELERY_TASK_ALWAYS_EAGER=True)
 local = SAGAS["local"]
@@ -69,6 +70,14 @@ class Eager(TestCase):
         assert local.start("reject", id="same").wait(30).state == "compensated"
         assert journal() == ["reserved", "released"]
 
+    def test_a_steps_role_and_settings_do_not_stay_for_the_test(self):
+        sql("SET LOCAL app.user_id = 7; SET LOCAL lock_timeout = '7s'")
+        before = sql(sessions.LOOK)
+        orders = ["SET LOCAL ROLE pg_monitor; SET LOCAL lock_timeout = 1; SET search_path = acme"]
+        for saga in ("atomic_sql", "ordinary_sql"):
+            assert SAGAS[saga].start(orders).wait(30).state == "completed"
+            assert (sql(sessions.LOOK), sql("SHOW app.user_id")) == (before, "7")
+
     def test_a_view_starts_it_on_commit(self):
         with self.captureOnCommitCallbacks(execute=True):
             self.client.get("/start", {"saga": "approval", "id": "same"})
@@ -79,6 +88,22 @@ class Eager(TestCase):
     async def test_async(self):
         await sync_to_async(local.start)("nothing", id="same")
         assert await Entry.objects.acount() == 2
+
+
+@eager
+class TwoAliases(TestCase):
+    databases = frozenset({"default", "other", "archive"})
+
+    def test_another_alias_is_read_only_while_an_atomic_action_runs(self):
+        for alias, what in (
+            ("other", "write postgresql elsewhere"),
+            ("archive", "write elsewhere"),
+        ):
+            run = local.start(what).wait(30)
+            assert f"a write to {alias!r}" in run.steps["misbehave"].error.text
+            assert local.start("read elsewhere").wait(30).state == "completed"
+            Entry.objects.using(alias).create()
+            assert Entry.objects.using(alias).filter(text__in=["", "archived"]).count() == 1
 
 
 @eager

@@ -1,11 +1,16 @@
+import os
 from contextlib import suppress
 from functools import partial
 
-from django.db import IntegrityError, connection, transaction
+from asgiref.sync import sync_to_async
+from django.db import DatabaseError, IntegrityError, connection, connections, transaction
+from django.db.backends.signals import connection_created
+from django.dispatch import receiver
 
 from sagaflow import Applied, Rejected, each, wait_for
 from sagaflow.contrib.django import sagas
 from tests.django.project.models import Entry
+from tests.support import sessions
 from tests.support.host import ProviderClient
 
 provider = ProviderClient()
@@ -20,8 +25,8 @@ def entries(ctx):
     return list(Entry.objects.filter(run_id=ctx.run_id).values_list("text", flat=True))
 
 
-def sql(statement):
-    with connection.cursor() as cursor:
+def sql(statement, using="default"):
+    with connections[using].cursor() as cursor:
         cursor.execute(statement)
         return cursor.fetchone()[0] if cursor.description else None
 
@@ -72,6 +77,25 @@ def hide_other_write(ctx):
         write(ctx, "archived", using="archive")
 
 
+def hide_writing_function(ctx):
+    with suppress(Exception):
+        sql("SELECT write_elsewhere()", "other")
+
+
+def copy_elsewhere(ctx):
+    with connections["other"].cursor() as cursor, cursor.copy("COPY elsewhere FROM STDIN") as copy:
+        copy.write_row(["copied"])
+
+
+def read_postgresql_elsewhere(ctx):
+    with suppress(DatabaseError):
+        sql("SELECT 1 / 0", "other")
+    with transaction.atomic("other"):
+        assert sql("VALUES ('UPDATE; INTO')", "other") == "UPDATE; INTO"
+    assert entries(ctx) == ["written"]
+    assert list(Entry.objects.using("other").filter(run_id=ctx.run_id).iterator()) == []
+
+
 def callbacks(ctx):
     transaction.on_commit(partial(divmod, 1, 0))
     transaction.on_commit(lambda: provider.call(ctx, "notify", detail=entries(ctx)))
@@ -93,8 +117,13 @@ MISBEHAVIOURS = {
     "commit": lambda ctx: sql("COMMIT"),
     "leave a block open": lambda ctx: transaction.atomic().__enter__(),
     "write elsewhere": lambda ctx: write(ctx, "archived", using="archive"),
+    "write postgresql elsewhere": lambda ctx: write(ctx, "archived", using="other"),
     "hide other write": hide_other_write,
     "read elsewhere": lambda ctx: Entry.objects.using("archive").count(),
+    "read postgresql elsewhere": read_postgresql_elsewhere,
+    "call a writing function": lambda ctx: sql("SELECT write_elsewhere()", "other"),
+    "hide a writing function": hide_writing_function,
+    "copy elsewhere": copy_elsewhere,
     "use ctx.db": lambda ctx: ctx.db,
     "callbacks": callbacks,
     "callbacks then reject": callbacks_then_reject,
@@ -160,6 +189,48 @@ def hear(ctx):
     pass
 
 
+@sagas.step(idempotent=True, harmless=True)
+def write_everywhere(ctx):
+    write(ctx, "other", using="other")
+    with transaction.atomic("archive"):
+        write(ctx, "archived", using="archive")
+        transaction.set_rollback(True, "archive")
+
+
+@receiver(connection_created)
+def set_up(connection, **_):
+    if connection.vendor == "postgresql" and "TEST_SET_UP" in os.environ:
+        with connection.cursor() as cursor:
+            cursor.execute(sessions.SET_UP)
+
+
+def follow_orders(ctx):
+    return sessions.follow(ctx, sql, SAGAS["backends"])
+
+
+@sagas.step(atomic=True, harmless=True, attempts=1)
+def atomic_sql(ctx):
+    return follow_orders(ctx)
+
+
+@sagas.step(idempotent=True, harmless=True, attempts=1)
+def ordinary_sql(ctx):
+    return follow_orders(ctx)
+
+
+@sagas.step(idempotent=True, harmless=True, attempts=1)
+async def async_sql(ctx):
+    return await sync_to_async(follow_orders)(ctx)
+
+
+@sagas.step(idempotent=True, harmless=True, attempts=1)
+def closing_sql(ctx):
+    try:
+        return follow_orders(ctx)
+    finally:
+        connection.close()
+
+
 sagas.saga("hearing", hear, on="order.placed")
 SAGAS = {
     name: sagas.saga(name, steps)
@@ -172,6 +243,11 @@ SAGAS = {
         "slow": slow_atomic | slow_ordinary,
         "queries": reserve | each(note_backend, over=entries),
         "backends": first_backend | second_backend,
+        "writing again": misbehave | write_everywhere,
+        "atomic_sql": atomic_sql,
+        "ordinary_sql": ordinary_sql,
+        "async_sql": async_sql,
+        "closing_sql": closing_sql,
         "dropped": lose_connection | ship,
     }.items()
 }

@@ -16,6 +16,12 @@ DATABASES = {
     },
     "archive": {"ENGINE": "django.db.backends.sqlite3", "NAME": os.environ["TEST_ARCHIVE"]},
 }
+# The same database, but another connection and so another transaction.
+DATABASES["other"] = {
+    **DATABASES["default"],
+    "ATOMIC_REQUESTS": "TEST_BOTH_ATOMIC" in os.environ,
+    "TEST": {"NAME": f"test_{_url['dbname']}_other"},
+}
 if "TEST_SECOND_ALIAS" in os.environ:
     DATABASES["log"] = {**DATABASES["default"], "ATOMIC_REQUESTS": False}
 SAGAFLOW = {

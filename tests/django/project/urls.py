@@ -12,7 +12,8 @@ from tests.django.project.sagas import SAGAS, provider
 
 
 def start_run(request):
-    return SAGAS[request.GET["saga"]].start(request.GET.get("input"), id=request.GET["id"])
+    input = request.GET.getlist("orders") or request.GET.get("input")
+    return SAGAS[request.GET["saga"]].start(input, id=request.GET["id"])
 
 
 def pause(run, operation):
@@ -49,6 +50,31 @@ def cancel(request):
     return finish(request, sagas.get(request.GET["id"]).cancel())
 
 
+def elsewhere(request):
+    """Makes a call in a transaction on another alias, which is then rolled back or committed."""
+    id, call = request.GET["id"], request.GET["call"]
+    calls = {
+        "start": lambda: start_run(request),
+        "start_many": lambda: SAGAS["checkout"].start_many({id: None}),
+        "signal": lambda: sagas.get(id).signal("approved"),
+        "cancel": lambda: sagas.get(id).cancel(),
+        "publish": lambda: sagas.publish("order.placed", id=id),
+        "on_commit": lambda: transaction.on_commit(lambda: start_run(request), using="other"),
+    }
+    try:
+        with transaction.atomic("other"):
+            calls[call]()
+            transaction.set_rollback(call != "on_commit", "other")
+    except SagaflowError as error:
+        return HttpResponse(str(error))
+    return HttpResponse("accepted")
+
+
+@transaction.non_atomic_requests
+def elsewhere_only(request):
+    return elsewhere(request)
+
+
 @transaction.non_atomic_requests
 async def start_async(request):
     run = (
@@ -57,7 +83,8 @@ async def start_async(request):
     return HttpResponse(sagas.get(run.id).id)
 
 
+VIEWS = (start, signal, cancel, start_async, elsewhere, elsewhere_only)
 urlpatterns = [
     path("admin/", admin.site.urls),
-    *(path(view.__name__, view) for view in (start, signal, cancel, start_async)),
+    *(path(view.__name__, view) for view in VIEWS),
 ]

@@ -1,0 +1,76 @@
+"""Cleans the connections that an attempt has used, before anything else gets them.
+
+Not as each goes back to the pool: a step that commits twice expects its settings to last.
+"""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+
+from sqlalchemy import Engine, PoolProxiedConnection, QueuePool, event
+from sqlalchemy.exc import DisconnectionError
+
+from sagaflow.store import lending
+from sagaflow.store.lending import LOAN, Loan
+from sagaflow.store.session_state import baseline_of
+
+
+class _Attempt:
+    def __init__(self) -> None:
+        self.ended = False
+        self.borrowed: list[tuple[Engine, dict[Any, Any]]] = []
+
+
+_current: ContextVar[_Attempt | None] = ContextVar("sagaflow_flask_attempt", default=None)
+
+
+def watch(engine: Engine) -> None:
+    # An in-memory SQLite database has another kind of pool, and would go with its connection.
+    if engine.dialect.name == "postgresql" or isinstance(engine.pool, QueuePool):
+        # First, so that what the host's own listeners set at a checkout stays.
+        event.listen(engine, "checkout", partial(_hand_over, engine), insert=True)
+
+
+@contextmanager
+def cleaned_afterwards() -> Iterator[None]:
+    token = _current.set(attempt := _Attempt())
+    try:
+        yield
+    finally:
+        _current.reset(token)
+        attempt.ended = True
+        for engine, info in attempt.borrowed:
+            _recall(engine, info, attempt)
+
+
+def _hand_over(engine: Engine, driver: Any, record: object, pooled: PoolProxiedConnection) -> None:
+    """DisconnectionError has the pool replace the connection."""
+    attempt, loan = _current.get(), pooled.info.get(LOAN)
+    if loan and loan.borrower is attempt:
+        return
+    if loan and loan.baseline is None:
+        raise DisconnectionError("another attempt has used it")
+    try:
+        if loan:
+            lending.clean(engine, pooled, loan.baseline)
+        if attempt and not attempt.ended:
+            baseline = None
+            if engine.dialect.name == "postgresql":
+                baseline = baseline_of(driver)
+                driver.commit()
+            pooled.info[LOAN] = Loan(attempt, baseline)
+            attempt.borrowed.append((engine, pooled.info))
+    except Exception as error:
+        raise DisconnectionError(type(error).__name__) from error
+
+
+def _recall(engine: Engine, info: dict[Any, Any], attempt: _Attempt) -> None:
+    """Checks out idle connections until this one has come up, so that its locks go now."""
+    pool = engine.pool
+    with ExitStack() as held, suppress(Exception):  # Its next checkout would clean it too.
+        while (loan := info.get(LOAN)) and loan.borrower is attempt:
+            if not isinstance(pool, QueuePool) or not pool.checkedin():
+                return
+            held.callback(pool.connect().close)

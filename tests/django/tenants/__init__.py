@@ -1,0 +1,1 @@
+"""The test project under django-tenants."""
