@@ -7,7 +7,7 @@ from uuid import uuid4
 
 import kombu
 from celery import Celery
-from redis import ResponseError
+from redis import Redis, ResponseError
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
@@ -94,7 +94,8 @@ def _rehearse_on_redis(channel: Any, queues: Iterable[kombu.Queue]) -> None:
         commands.append(("LPUSH", prefix + queue.name, ""))
         if exchange := queue.exchange and queue.exchange.name:
             commands += [("SADD", prefix + key % exchange, "") for key in bindings if key]
-    line = channel.pool.get_connection()
+    client: Any = Redis(connection_pool=channel.pool, single_connection_client=True)
+    line = client.connection  # The client's own commands would try again, outside the transaction.
     try:
         for command in commands:
             line.send_command(*command, check_health=False)

@@ -6,13 +6,15 @@ import socket
 import ssl
 
 _LOGIN = "it refuses the user name or password"
+_FULL = "Redis has reached its maxmemory"
 _REPLICA = "it is a read-only replica"
 
 # An error's class, or the code in Redis's reply. By name, since not every library is installed.
 _REFUSALS = {
     "AuthenticationError": _LOGIN,
     "AuthenticationWrongNumberOfArgsError": _LOGIN,
-    "OutOfMemoryError": "Redis has reached its maxmemory",
+    "OutOfMemoryError": _FULL,
+    "OOM": _FULL,
     "NoPermissionError": "Redis's ACL denies this user a command or a key",
     "MISCONF": "Redis takes no writes, because it failed to save to disk",
     "NOREPLICAS": "Redis takes no writes, because it has fewer replicas than min-replicas-to-write",

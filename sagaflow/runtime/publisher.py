@@ -41,6 +41,7 @@ class Publisher:
         self._celery = celery
         self._rest = rest
         self._lock = threading.Lock()
+        self._producer: kombu.Producer | None = None
         self._resting_until = 0.0
         self._next_look = 0.0
         # Whether the broker last used pushes to each worker in turn, as RabbitMQ does, unasked.
@@ -90,8 +91,10 @@ class Publisher:
         everywhere: bool = False,
     ) -> bool:
         def use(connection: kombu.Connection) -> None:
-            publish(kombu.Producer(connection, auto_declare=False))
-            self.deals_in_turn = connection.transport.driver_type == "amqp"
+            if self._producer is None or self._producer.__connection__ is not connection:
+                self._producer = kombu.Producer(connection, auto_declare=False)
+                self.deals_in_turn = connection.transport.driver_type == "amqp"
+            publish(self._producer)
 
         with self._lock:
             if not self.available:

@@ -181,3 +181,23 @@ def test_runs_finish_when_nothing_shows_which_url_a_worker_reads(deploy, run):
     assert shop.finish("orders.checkout", ledger).state == "completed"
     assert ledger.called == ["charge", "ship"]
     assert waiting(first)
+
+
+def test_runs_finish_across_a_sentinel_failover(deploy, run):
+    old, new = run(Node()), run(Node())
+    new.follow(old)
+    sentinel = run(Sentinel(old))
+    shop = through_sentinels(deploy, sentinel)
+    shop.worker(pool="solo").wait_for_sweeper()
+    ledgers = [shop.ledger() for _ in range(3)]
+    shop.finish("orders.checkout", ledgers[0])
+
+    sentinel.fail_over()
+    shop.start("orders.checkout", ledgers[1])
+    wait_until(lambda: command(new, "INFO")["role"] == "master", PATIENCE, "the new master")
+    old.stop()
+    shop.start("orders.checkout", ledgers[2])
+
+    for ledger in ledgers:
+        assert shop.wait(ledger).state == "completed"
+        assert ledger.called == ["charge", "ship"]
