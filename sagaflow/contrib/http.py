@@ -33,7 +33,7 @@ class IndeterminateResponse(NoAnswer):
 def check_response(response: Response, *, accept_202: bool = False) -> Response:
     """Returns the response of a request that was applied, and raises for any other.
 
-    The errors hold the status alone: URLs, headers and bodies hold secrets, and errors are logged.
+    The errors hold the status alone: URLs, headers and bodies hold secrets.
     Pass `accept_202=True` if being queued is the effect that you want, as with an email.
     """
     status = getattr(response, "status_code", None)
@@ -42,6 +42,15 @@ def check_response(response: Response, *, accept_202: bool = False) -> Response:
             "check_response takes a response from requests or httpx (awaited, if it is async), "
             f"not {type(response).__name__}."
         )
+    try:
+        _judge(response, status, accept_202)
+    except (NoAnswer, Rejected, TryAgain) as error:
+        vars(error)["status_code"] = status  # Which alerts and logs may give, unlike its text.
+        raise
+    return response
+
+
+def _judge(response: _Response, status: int, accept_202: bool) -> None:
     earlier = [each.status_code for each in response.history]
     wait = retry_after(response.headers.get("Retry-After", ""))
 
@@ -57,7 +66,7 @@ def check_response(response: Response, *, accept_202: bool = False) -> Response:
     if status == 207:
         raise doubt(": parts of the request may have failed")
     if 200 <= status < 300:
-        return response
+        return
     if not 400 <= status < 500 or status in _DOUBTFUL_4XX:
         raise doubt("")
     if earlier or _was_retried(response):

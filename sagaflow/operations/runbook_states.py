@@ -179,10 +179,12 @@ def _options(play: Play, ref: Ref, stands: Standing) -> Iterator[Option]:
 
     at_first, in_the_end = (explain(play.log, play.catalog, at) for at in (play.now, later))
     for first, last in zip(at_first, in_the_end, strict=True):
-        if first.safe == last.safe:
+        if last.move is Move.NOT_APPLIED and last.safe and action.doubts():
+            yield option(last, "once it has settled")
+            early = replace(last, safe=False, reason="A slow call could still be applied.")
+            yield option(early, "until it has settled, at the time that the alert gives")
+        elif first.safe == last.safe:
             yield option(last)
-        elif last.move is Move.NOT_APPLIED:
-            yield option(last, f"from {span(action.terms.settle)} after its last call has ended")
         else:
             window = action.window()
             margin = span(action.first_use() + window - closes)

@@ -2,7 +2,7 @@
 
 import os
 
-from sagaflow import Context, Sagaflow, parallel
+from sagaflow import Context, Sagaflow, parallel, wait_for
 from tests.support.host import ProviderClient, make_celery
 
 celery = make_celery("split")
@@ -39,11 +39,11 @@ if part != "mail":
 
 if part != "pay":
     email = step("email", "mail", idempotent=False, harmless=True)
-    ship = step("ship", "mail", idempotent=False, irreversible=True, settle=3, backoff=0)
+    ship = step("ship", "mail", idempotent=False, irreversible=True, settle=0, backoff=0)
     tell = step("tell", "mail", idempotent=True, harmless=True, backoff=1)
     ask = step("ask", "mail", idempotent=True, harmless=True, **AN_HOUR)
     thank = step("thank", "mail", idempotent=True, harmless=True, when=undecided, **AN_HOUR)
-    wrap = step("wrap", "mail", idempotent=False, settle=3)
+    wrap = step("wrap", "mail", idempotent=True, settle=3, backoff=0)
     wrap.compensation(name="unwrap", queue="mail", idempotent=True)(calling("unwrap"))
 
 if part is None:
@@ -52,5 +52,5 @@ if part is None:
     booking = sagas.saga("booking", charge | book, on_rollback=tell)
     both = sagas.saga("both", parallel(book, ask))
     perhaps = sagas.saga("perhaps", parallel(tip, thank))
-    wrapping = sagas.saga("wrapping", charge | wrap)
+    wrapping = sagas.saga("wrapping", charge | wrap | wait_for("never", timeout=3600))
     reserving = sagas.saga("reserving", reserve | email)

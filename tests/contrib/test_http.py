@@ -12,6 +12,7 @@ from requests.adapters import HTTPAdapter, Retry
 
 from sagaflow import Rejected, Sagaflow, TryAgain
 from sagaflow.contrib.http import IndeterminateResponse, check_response
+from sagaflow.runtime.error_summaries import http_status
 from tests.support.database import query
 from tests.support.endpoint import Endpoint
 
@@ -125,3 +126,11 @@ def test_it_imports_neither_client():
     program = "import sys, sagaflow.contrib.http; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert not {"requests", "httpx", "flask"} & set(loaded)
+
+
+@pytest.mark.parametrize("status", [402, 429, 503])
+def test_the_status_may_be_told_outside_the_database(status):
+    with pytest.raises((IndeterminateResponse, Rejected, TryAgain)) as raised:
+        check_response(httpx.Response(status))
+
+    assert http_status(raised.value) == status

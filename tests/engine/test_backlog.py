@@ -68,7 +68,7 @@ def test_lost_wake_ups_are_sent_again_one_by_one(deploy):
     shop.query("INSERT INTO sagaflow.probe VALUES ('celery', now(), 0, now() + '1h', '-infinity')")
     shop.query("UPDATE sagaflow.wake SET sent_at = now()")
     sweeper, sent = Sweeper(shop.app.celery, shop.app.sagas._engine.settings), []
-    sweeper._publisher = Mock(send=sent.append)
+    sweeper._publisher = Mock(send=lambda message, **_: sent.append(message))
 
     with closing(sweeper._database):
         sweeper.find_lost_messages()

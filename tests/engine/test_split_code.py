@@ -49,12 +49,11 @@ def test_a_hook_runs_while_the_run_is_parked_on_another_queue(split):
 def test_a_rollback_that_goes_on_by_the_clock_alone_finds_its_queue(split):
     ledger = split.ledger()
     ledger.script("wrap", FAIL_WITH_500)
-    split.finish("wrapping", ledger, 1).cancel()
+    split.start("wrapping", ledger, 1)
+    run = split.wait_for(ledger, lambda run: run.steps["wrap"].state == "completed", "the repeat")
 
-    run = split.wait(ledger).resolve(applied=False)
-
-    assert run.wait(PATIENCE).state == "compensated"
-    assert ledger.effects == ["charge", "refund"]
+    assert run.cancel().wait(PATIENCE).state == "compensated"  # Once the first call has settled.
+    assert ledger.effects == ["charge", "wrap", "unwrap", "refund"]
 
 
 @pytest.mark.parametrize(

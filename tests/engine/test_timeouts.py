@@ -55,7 +55,7 @@ def test_on_threads_a_compensation_waits_for_an_attempt_that_outlives_its_deadli
     assert not run.dead_letters
     assert ledger.effects == ["authorize", "void"]
     slow = ledger.calls("authorize")[0]
-    assert ledger.calls("pack")[0].at < slow.at + 8 < ledger.calls("void")[0].at
+    assert ledger.calls("authorize")[1].at < slow.at + 8 < ledger.calls("void")[0].at
 
 
 def test_on_threads_a_late_report_resumes_the_parked_run(deploy):

@@ -76,7 +76,7 @@ def test_each_attempt_shows_once_under_its_actions_name(deploy, watch, pool, inl
         "step.verified_label FAILURE",
         "step.verified_label SUCCESS",
     )
-    assert "call 1: error: ProviderError: HTTP 500" in call["exception"]
+    assert "call 1: error: ProviderError at doubt.py:" in call["exception"]
     assert verify["result"] == "'verify 1: applied'"
 
 

@@ -84,7 +84,8 @@ def test_it_agrees_with_a_real_run_on_both_sides_of_the_window(shop):
     safe = [(move["move"], move["condition"]) for move in state["moves"] if move["safe"]]
     assert safe[0] == ("retry", "until 10 s before the key is 60 s old")
     assert [move for move, _ in safe] == safe_moves(fresh)
-    assert [move for move, condition in safe if not condition] == safe_moves(shop.wait(ledger))
+    assert ("resolve --not-applied", "once it has settled") in safe
+    assert [move for move, _ in safe[1:]] == safe_moves(shop.wait(ledger))
     assert state["cases"][0]["standing"] == {"applied": ["charge"], "in_doubt": ["post_parcel"]}
 
 
