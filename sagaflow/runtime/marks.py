@@ -31,6 +31,11 @@ class Marks:
         self._reaper: int | None = None
         self._pipe: int | None = None
 
+    @property
+    def shelter(self) -> int | None:
+        """The reaper's process group, which a signal to the worker's group does not reach."""
+        return self._reaper
+
     def issue(self, deadline: float) -> int:
         """Its bearers are killed at the deadline, on the monotonic clock, or when we die."""
         mark = 2**62 + secrets.randbits(61)

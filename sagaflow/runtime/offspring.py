@@ -123,7 +123,7 @@ def _wrap_the_library() -> None:
         if gevent := sys.modules.get("gevent"):
             gevent.Greenlet.add_spawn_callback(_note_greenlet)
         if marks.AVAILABLE:
-            _wrap(subprocess.Popen, "__init__", _spawn)
+            _wrap(subprocess.Popen, "__init__", _open_process)
             _wrap(BaseProcess, "start", _start_process)
             _wrap_in_os("posix_spawn", _spawn)
             _wrap_in_os("posix_spawnp", _spawn)
@@ -209,6 +209,15 @@ def _mark_for_child() -> int | None:
 def _spawn(spawn: Callable[..., object], /, *args: Any, **kwargs: Any) -> object:
     with _marks.passing_on(_mark_for_child()):
         return spawn(*args, **kwargs)
+
+
+def _open_process(init: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
+    """A SIGTERM to the worker's group must not cut an attempt's tool short."""
+    placed = kwargs.get("start_new_session") or kwargs.get("process_group") is not None
+    # Outside its terminal's group, a tool that read from the terminal would be stopped.
+    if _mark_for_child() and not (placed or os.isatty(0)):
+        kwargs["process_group"] = _marks.shelter
+    _spawn(init, *args, **kwargs)
 
 
 def _system(system: Callable[..., int], command: str) -> int:

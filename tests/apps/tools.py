@@ -169,6 +169,11 @@ def launch(ctx) -> None:
     left_behind(Payment(ctx.run_id, ctx.key))
 
 
+@sagas.step(idempotent=False, irreversible=True)
+def use_tool(ctx) -> None:
+    subprocess.run(Payment(ctx.run_id, ctx.key).argv, check=True)
+
+
 @sagas.step(idempotent=True, irreversible=True, settle=0, **QUICKLY)
 def use_sdk(ctx) -> None:
     """Its client starts a thread that never ends."""
@@ -191,5 +196,6 @@ def run_tool(run_id, done):
 
 
 launching = sagas.saga("launching", launch)
+using_tool = sagas.saga("using_tool", use_tool)
 using_sdk = sagas.saga("using_sdk", use_sdk)
 refusing = sagas.saga("refusing", refuse)

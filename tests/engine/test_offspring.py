@@ -152,6 +152,20 @@ def test_a_tool_does_not_outlive_a_killed_worker(deploy, pool, victim):
     assert payment.ledger.effects.count("pay") == 0
 
 
+def test_sigterm_to_the_workers_group_lets_the_tool_finish(deploy):
+    shop = deploy(TOOLS)
+    worker = shop.worker()
+    payment = Payment(shop, "using_tool", None)
+    assert payment.pid
+
+    worker.signal(signal.SIGTERM, group=True)
+    worker.wait_for_output("Warm shutdown")
+    payment.preparing.release()
+
+    assert worker.wait(PATIENCE) == 0
+    assert shop.outcomes(payment.ledger, "use_tool") == ["applied"]
+
+
 def test_a_tool_ends_at_the_timeout_of_an_attempt_that_is_stuck_in_c(deploy):
     shop = deploy(TOOLS, lease=2)
     shop.worker()

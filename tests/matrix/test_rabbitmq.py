@@ -46,8 +46,7 @@ def rabbitmq():
 
 @pytest.fixture(scope="module")
 def impatient_rabbitmq():
-    settings = [f"consumer_timeout = {CONSUMER_TIMEOUT * 1000}", "channel_tick_interval = 500"]
-    with RabbitMQ(settings) as server:
+    with RabbitMQ(consumer_timeout=CONSUMER_TIMEOUT * 1000, channel_tick_interval=500) as server:
         yield server
 
 

@@ -20,8 +20,8 @@ class RabbitMQ(_Server):
         "rabbitmq-env", "rabbitmq-server", "rabbitmq", ("usr/lib/rabbitmq/lib/*/sbin",)
     )
 
-    def __init__(self, settings=()):
-        """`settings` are further lines of rabbitmq.conf."""
+    def __init__(self, **settings):
+        """`settings` are those of advanced.config, which has some that rabbitmq.conf lacks."""
         super().__init__()
         self._settings = settings
         self.port, self._epmd_port, self._cluster_port = (self._reserve_port() for _ in range(3))
@@ -64,9 +64,10 @@ class RabbitMQ(_Server):
             f"listeners.tcp.default = 127.0.0.1:{self.port}",
             "default_user = test",
             f"default_pass = {self._password}",
-            *self._settings,
         ]
         scratch.write("rabbitmq.conf", "\n".join(lines) + "\n")
+        pairs = ", ".join(f"{{{name}, {value}}}" for name, value in self._settings.items())
+        scratch.write("advanced.config", f"[{{rabbit, [{pairs}]}}].\n")
         # Left to Erlang, epmd would be a daemon that outlives us.
         self._epmd = self._erlang("epmd")
         wait_until(self._epmd_answers, 60, "epmd to start")
@@ -98,10 +99,10 @@ class RabbitMQ(_Server):
             "RABBITMQ_NODENAME": "rabbit@localhost",
             "RABBITMQ_DIST_PORT": str(self._cluster_port),
             "RABBITMQ_CONFIG_FILE": here / "rabbitmq.conf",
+            "RABBITMQ_ADVANCED_CONFIG_FILE": here / "advanced.config",
             # Each of these would otherwise be the system's own.
             "RABBITMQ_CONF_ENV_FILE": here / "none",
             "RABBITMQ_CONFIG_FILES": here / "none",
-            "RABBITMQ_ADVANCED_CONFIG_FILE": here / "none.config",
             "RABBITMQ_ENABLED_PLUGINS_FILE": here / "plugins",
             "RABBITMQ_PLUGINS_DIR": self._home / "plugins",
             "RABBITMQ_MNESIA_BASE": here / "data",
