@@ -6,7 +6,7 @@ and the caller runs the host's connect hooks again for the rest.
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -116,6 +116,19 @@ def baseline_of(driver: Driver, *, callers: bool = False) -> Baseline:
     if direct:  # Reading pg_settings takes longer than a quick step does.
         _baselines[driver] = baseline
     return baseline
+
+
+def can_write(driver: Driver) -> bool:
+    """Raises if the connection is dead."""
+    with _autocommit(driver, True):
+        return bool(execute(driver, "SHOW transaction_read_only")[0] == "off")
+
+
+def abandon(driver: Driver) -> None:
+    """Closes it in mid-transaction, so that a pooler drops its own connection to the server."""
+    with suppress(Exception):
+        execute(driver, "BEGIN")
+    driver.close()
 
 
 def execute(driver: Driver, sql: str) -> Any:

@@ -15,13 +15,13 @@ from sagaflow.store import lending
 from sagaflow.store.commit_listeners import HeldListeners
 from sagaflow.store.database import Database, Executor
 from sagaflow.store.session_state import Baseline, baseline_of
+from sagaflow.store.silence import watched
 
 SessionLike = Session | scoped_session[Any] | Connection
 
-# They free the locks of a frozen worker.
-_TIMEOUTS = """
-SET LOCAL statement_timeout = {milliseconds};
-SET LOCAL idle_in_transaction_session_timeout = {milliseconds}"""
+# They free the locks of a worker that is frozen or cut off.
+_TIMEOUTS = "SET LOCAL statement_timeout = {}; SET LOCAL idle_in_transaction_session_timeout = {}"
+_IDLE_BEFORE_COMMIT = 10
 # A holdable cursor is evaluated at COMMIT, so until this one is closed any commit fails and
 # rolls back, however it was asked for.
 _CURSOR = "DECLARE sagaflow_atomic NO SCROLL CURSOR WITH HOLD FOR SELECT sagaflow.refuse_commit()"
@@ -29,16 +29,17 @@ _ACTION = "sagaflow.action"
 
 
 def forbid_commit(seconds: float) -> str:
-    return f"{_timeouts(seconds)}; {_CURSOR}"
+    return f"{_timeouts(seconds, seconds)}; {_CURSOR}"
 
 
 def allow_commit(seconds: float, baseline: Baseline) -> str:
     """Fails if the action ended the transaction and began another."""
-    return f"CLOSE sagaflow_atomic; {baseline.before_commit}; {_timeouts(seconds)}"
+    timeouts = _timeouts(seconds, min(seconds, _IDLE_BEFORE_COMMIT))
+    return f"CLOSE sagaflow_atomic; {baseline.before_commit}; {timeouts}"
 
 
-def _timeouts(seconds: float) -> str:
-    return _TIMEOUTS.format(milliseconds=math.ceil(seconds * 1000) + 1000)
+def _timeouts(statement: float, idle: float) -> str:
+    return _TIMEOUTS.format(*(math.ceil(seconds * 1000) + 1000 for seconds in (statement, idle)))
 
 
 class CallerTransaction(Executor, Protocol):
@@ -119,7 +120,8 @@ class SqlAlchemyTransaction(OnConnection):
         )
 
     def scalar(self, sql: str, parameters: Sequence[object] = ()) -> Any:
-        value = super().scalar(sql, parameters)
+        with watched(self._connection.connection.dbapi_connection):
+            value = super().scalar(sql, parameters)
         self._transaction = self._connection.get_transaction()  # It may have begun just now.
         return value
 

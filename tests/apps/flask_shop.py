@@ -235,5 +235,9 @@ def create_app(database_url, broker_url, *, eager=False, **config):
 
 
 if "TEST_BROKER_URL" in os.environ:
-    app = create_app(os.environ["SAGAFLOW_DATABASE_URL"], os.environ["TEST_BROKER_URL"])
+    app = create_app(
+        os.environ["SAGAFLOW_DATABASE_URL"],
+        os.environ["TEST_BROKER_URL"],
+        SQLALCHEMY_ENGINE_OPTIONS={"pool_pre_ping": "TEST_PRE_PING" in os.environ},
+    )
     celery = app.extensions["celery"]

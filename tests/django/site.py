@@ -24,7 +24,7 @@ class Site(ExitStack):
 
     def __init__(self, database_url, broker_url, logs, **env):
         super().__init__()
-        self.database_url, self._logs = database_url, logs
+        self._logs = logs
         self.provider = self.enter_context(closing(Provider()))
         self.archive = logs / "archive.sqlite3"
         with closing(sqlite3.connect(self.archive)) as archive:
@@ -39,9 +39,13 @@ class Site(ExitStack):
             "PYTHONUNBUFFERED": "1",
             **env,
         }
-        self.sagas = Sagaflow(Celery(set_as_current=False), database_url)  # Only to read with.
-        self.callback(self.sagas.close)
+        self.read_from(database_url)
         self.processes = []
+
+    def read_from(self, database_url):
+        self.database_url = database_url
+        self.sagas = Sagaflow(Celery(set_as_current=False), database_url)
+        self.callback(self.sagas.close)
 
     def manage(self, *arguments, status=0, **env):
         done = subprocess.run(
@@ -71,16 +75,18 @@ class Site(ExitStack):
         options = ("--concurrency=2", "--without-mingle", "--loglevel=INFO", *options)
         return self.spawn("celery", "-A", self.celery, "worker", *options)
 
-    def serve(self):
+    def serve(self, *options):
         """Returns the server, with its address as `url`."""
-        server = self.spawn("django", "runserver", "127.0.0.1:0", "--noreload", "--insecure")
+        server = self.spawn(
+            "django", "runserver", "127.0.0.1:0", "--noreload", "--insecure", *options
+        )
         server.url = _logged(server, r"http://127\.0\.0\.1:\d+")
         return server
 
-    def open(self, *worker_options):
+    def open(self, *worker_options, server_options=()):
         self.manage("migrate", "--run-syncdb")
         worker = self.start_worker(*worker_options)
-        self.server = self.serve()
+        self.server = self.serve(*server_options)
         _logged(worker, "The sweeper is running")
         return self
 

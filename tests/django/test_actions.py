@@ -81,6 +81,9 @@ def test_on_commit_callbacks_run_after_the_commit_and_cannot_fail_it(site, ledge
     assert (run.state, run.steps["misbehave"].attempts) == ("completed", 1)
     (call,) = wait_until(lambda: ledger.calls("notify"), PATIENCE, "the callback")
     assert call.detail == ["written"]
+    [letter] = site.sagas.get(ledger.run_id).dead_letters  # The one before it has raised.
+    assert (letter.reason, letter.resolved_at) == ("callback_failed", None)
+    assert "ZeroDivisionError" in letter.detail
 
 
 def test_a_timeout_in_mid_query_ends_the_query_and_spares_the_next_attempt(site, ledger):

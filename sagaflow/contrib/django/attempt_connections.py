@@ -19,6 +19,7 @@ from sagaflow.contrib.django import connection_state as state
 from sagaflow.contrib.django import hooks, tenants
 from sagaflow.contrib.django.connection_state import Connection
 from sagaflow.store.session_state import Baseline, Driver, baseline_of, execute
+from sagaflow.store.silence import watch
 
 # A step that closes its connection may put it in Django's pool as it is.
 _unclean: WeakKeyDictionary[Driver, Baseline] = WeakKeyDictionary()
@@ -34,7 +35,8 @@ class _Loan(NamedTuple):
 class Loans:
     """The connections that one attempt has used."""
 
-    def __init__(self, *, eager: bool) -> None:
+    def __init__(self, alias: str, *, eager: bool) -> None:
+        self._alias = alias
         self._eager = eager
         self._loans: dict[Connection, _Loan] = {}
         # In a transaction of an eager caller's or a test's, and not ours to close.
@@ -45,7 +47,7 @@ class Loans:
         if loan and loan.driver is connection.connection:
             return
         if not _is_busy(connection):
-            state.discard_if_dead(connection)
+            self._make_fit(connection)
         elif loan is None:
             self._kept.add(connection)
         connection.ensure_connection()
@@ -90,6 +92,16 @@ class Loans:
         for connection in list(self._loans):
             self.take_back(connection)
 
+    def _make_fit(self, connection: Connection) -> None:
+        """A new one is tested too, since it may come from a pool."""
+        state.watch_pool(connection)
+        connection.ensure_connection()
+        if state.discard_if_unfit(connection, must_write=connection.alias == self._alias):
+            connection.ensure_connection()
+        connection.health_check_done = True
+        if not self._eager:
+            watch(connection.connection)
+
     def _is_callers(self, connection: Connection) -> bool:
         return self._eager or connection in self._kept
 
@@ -98,8 +110,8 @@ _current: ContextVar[Loans | None] = ContextVar("sagaflow_loans", default=None)
 
 
 @contextmanager
-def working_connections(*, eager: bool) -> Iterator[None]:
-    token = _current.set(loans := Loans(eager=eager))
+def working_connections(alias: str, *, eager: bool) -> Iterator[None]:
+    token = _current.set(loans := Loans(alias, eager=eager))
     try:
         with (
             nullcontext() if eager else _own_async_thread(),

@@ -3,12 +3,16 @@
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, cast
 
 import psycopg
 from django.db import Error
 from django.db.backends.base.base import BaseDatabaseWrapper
 from psycopg.pq import TransactionStatus
+
+from sagaflow.store.session_state import abandon, can_write
+from sagaflow.store.silence import watch, watched
 
 Connection = BaseDatabaseWrapper
 
@@ -92,13 +96,49 @@ def discard(connection: Connection) -> None:
     connection.needs_rollback = False
 
 
-def discard_if_dead(connection: Connection) -> bool:
-    if connection.connection is None or connection.is_usable():
+def discard_if_unfit(connection: Connection, *, must_write: bool) -> bool:
+    """A switchover leaves connections on a node that can only read."""
+    driver = connection.connection
+    if driver is None:
+        return False
+    if connection.vendor == "postgresql":
+        with watched(driver):
+            with suppress(psycopg.Error):
+                if can_write(driver) or not must_write:
+                    return False
+            abandon(driver)
+    elif connection.is_usable():
         return False
     discard(connection)
     if pool := getattr(connection, "pool", None):
-        pool.check()  # Whatever ended this one has probably ended the others.
+        _renew(pool)
     return True
+
+
+def watch_pool(connection: Connection) -> None:
+    """Its health check would wait for ever on a dead line, and then on each of the others."""
+    pool = getattr(connection, "pool", None) if connection.connection is None else None
+    if pool and pool._check and not isinstance(pool._check, partial):
+        pool._check = partial(_check_or_renew, pool, pool._check)
+
+
+def _check_or_renew(pool: Any, check: Callable[[Any], None], driver: Any) -> None:
+    try:
+        with watched(driver):
+            check(driver)
+    except psycopg.Error:
+        _renew(pool)
+        raise
+
+
+def _renew(pool: Any) -> None:
+    """Whatever ended one connection has probably ended the others."""
+    if hasattr(pool, "drain"):
+        pool.drain()
+    else:  # Before psycopg-pool 3.3.
+        for idle in pool._pool.copy():
+            watch(idle)
+        pool.check()
 
 
 @contextmanager

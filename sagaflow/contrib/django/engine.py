@@ -76,5 +76,5 @@ class DjangoEngine(Engine):
         self._renewals = Database(url)
         self.leases = PerProcess(partial(LeaseKeeper, self._renewals, settings.lease))
         self.atomic = partial(atomic_transaction, alias)
-        self.surround = lambda: working_connections(eager=self.eager)
+        self.surround = lambda: working_connections(alias, eager=self.eager)
         self._configured_by = (alias, arguments)

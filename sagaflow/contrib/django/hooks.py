@@ -20,6 +20,8 @@ Listeners = ContextVar[tuple[Listener, ...]]
 
 LOOKUP: Listeners = ContextVar("sagaflow_on_lookup", default=())  # `connections[alias]`
 USE: Listeners = ContextVar("sagaflow_on_use", default=())  # A cursor or a transaction.
+# Each of those begins with one of these.
+_FIRST_CALLS = ("close_if_health_check_failed", "ensure_connection")
 
 
 @contextmanager
@@ -44,8 +46,10 @@ def listening(event: Listeners, listener: Listener) -> Iterator[None]:
 class _Handler(ConnectionHandler):
     def __getitem__(self, alias: str) -> Any:
         connection = super().__getitem__(alias)
-        if "ensure_connection" not in vars(connection):
-            vars(connection)["ensure_connection"] = partial(_use, connection)
+        if _FIRST_CALLS[0] not in vars(connection):
+            vars(connection).update(
+                {name: partial(_use, connection, name) for name in _FIRST_CALLS}
+            )
         for listener in LOOKUP.get():
             listener(connection)
         return connection
@@ -60,9 +64,9 @@ def muted() -> Iterator[None]:
         USE.reset(token)
 
 
-def _use(connection: Connection) -> None:
+def _use(connection: Connection, method: str) -> None:
     if listeners := USE.get():
         with muted():  # They use the connection themselves.
             for listener in listeners:
                 listener(connection)
-    type(connection).ensure_connection(connection)
+    getattr(type(connection), method)(connection)

@@ -3,16 +3,23 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from django.db import Error, InterfaceError, OperationalError, connections
+from django.db import Error, connections
 
 from sagaflow.contrib.django import connection_state as state
 from sagaflow.contrib.django import other_databases
 from sagaflow.contrib.django.connection_state import Connection
 from sagaflow.store.database import Database, Parameters, again_if_outraced, translate
+from sagaflow.store.silence import watched
 
 
 def fetch(connection: Connection, sql: str, parameters: Parameters = ()) -> list[tuple[Any, ...]]:
-    with connection.cursor() as cursor:
+    state.watch_pool(connection)
+    # Twice, because Django tests the connection that it has, and may then open another.
+    with (
+        watched(connection.connection),
+        connection.cursor() as cursor,
+        watched(connection.connection),
+    ):
         cursor.execute(sql, parameters or None)  # type: ignore[arg-type]
         return [] if cursor.description is None else list(cursor.fetchall())
 
@@ -78,8 +85,8 @@ def _fetch_again_if_dropped(
     try:
         try:
             return again_if_outraced(fetch, connection, sql, parameters)
-        except (OperationalError, InterfaceError):
-            if not state.discard_if_dead(connection):
+        except Error:
+            if not state.discard_if_unfit(connection, must_write=True):
                 raise
             return again_if_outraced(fetch, connection, sql, parameters)
     except Error as error:

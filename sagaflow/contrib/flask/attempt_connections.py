@@ -1,4 +1,4 @@
-"""Cleans the connections that an attempt has used, before anything else gets them.
+"""Gives each attempt working connections, and cleans them before anything else gets them.
 
 Not as each goes back to the pool: a step that commits twice expects its settings to last.
 """
@@ -10,27 +10,35 @@ from functools import partial
 from typing import Any
 
 from sqlalchemy import Engine, PoolProxiedConnection, QueuePool, event
-from sqlalchemy.exc import DisconnectionError
+from sqlalchemy.exc import DisconnectionError, InvalidatePoolError
 
-from sagaflow.store import lending
+from sagaflow.store import lending, silence
 from sagaflow.store.lending import LOAN, Loan
-from sagaflow.store.session_state import baseline_of
+from sagaflow.store.session_state import abandon, baseline_of, can_write
 
 
 class _Attempt:
     def __init__(self) -> None:
         self.ended = False
+        self.reconnected = False
         self.borrowed: list[tuple[Engine, dict[Any, Any]]] = []
 
 
 _current: ContextVar[_Attempt | None] = ContextVar("sagaflow_flask_attempt", default=None)
 
 
-def watch(engine: Engine) -> None:
+def watch(engine: Engine, *, must_write: bool) -> None:
     # An in-memory SQLite database has another kind of pool, and would go with its connection.
     if engine.dialect.name == "postgresql" or isinstance(engine.pool, QueuePool):
         # First, so that what the host's own listeners set at a checkout stays.
-        event.listen(engine, "checkout", partial(_hand_over, engine), insert=True)
+        event.listen(engine, "checkout", partial(_hand_over, engine, must_write), insert=True)
+
+
+def watch_for_silence(engine: Engine) -> None:
+    """From each connection's start, since `pool_pre_ping` uses it ahead of any other listener."""
+    if engine.dialect.name == "postgresql":
+        event.listen(engine, "connect", lambda driver, record: silence.watch(driver))
+        engine.dispose()
 
 
 @contextmanager
@@ -45,25 +53,32 @@ def cleaned_afterwards() -> Iterator[None]:
             _recall(engine, info, attempt)
 
 
-def _hand_over(engine: Engine, driver: Any, record: object, pooled: PoolProxiedConnection) -> None:
-    """DisconnectionError has the pool replace the connection."""
+def _hand_over(
+    engine: Engine, must_write: bool, driver: Any, record: object, pooled: PoolProxiedConnection
+) -> None:
+    """With either error the pool connects again. With the second, it renews its others too."""
     attempt, loan = _current.get(), pooled.info.get(LOAN)
     if loan and loan.borrower is attempt:
         return
     if loan and loan.baseline is None:
         raise DisconnectionError("another attempt has used it")
     try:
-        if loan:
+        if loan and loan.baseline:
             lending.clean(engine, pooled, loan.baseline)
         if attempt and not attempt.ended:
             baseline = None
             if engine.dialect.name == "postgresql":
+                driver.commit()  # What a connect listener has begun.
+                if not can_write(driver) and must_write and not attempt.reconnected:
+                    attempt.reconnected = True
+                    abandon(driver)
+                    raise DisconnectionError("a switchover has left it on a read-only node")
                 baseline = baseline_of(driver)
                 driver.commit()
             pooled.info[LOAN] = Loan(attempt, baseline)
             attempt.borrowed.append((engine, pooled.info))
     except Exception as error:
-        raise DisconnectionError(type(error).__name__) from error
+        raise InvalidatePoolError(type(error).__name__) from error
 
 
 def _recall(engine: Engine, info: dict[Any, Any], attempt: _Attempt) -> None:

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager
 from wsgiref.types import WSGIApplication
 
 from celery import Celery
-from celery.signals import worker_process_init
+from celery.signals import worker_init, worker_process_init
 from flask import Flask, appcontext_pushed, current_app, has_app_context
 
 from sagaflow.app.sagaflow import Sagaflow
@@ -34,6 +34,7 @@ class BoundSagaflow(Sagaflow):
         bind(self._engine)
         uncommitted.report_in(app)
         appcontext_pushed.connect(self._find_host, app)
+        worker_init.connect(self._in_worker)
         worker_process_init.connect(self._after_fork)
 
     def _find_host(self, *_: object) -> None:
@@ -63,6 +64,11 @@ class BoundSagaflow(Sagaflow):
         if ours and self._host and (session is None or self._host.owns(session)):
             return self._host.transaction(asked=session is not None)
         return super()._transaction(session)
+
+    def _in_worker(self, **_: object) -> None:
+        with self._flask.app_context():
+            if self._host:
+                self._host.watch_for_silence()
 
     def _after_fork(self, **_: object) -> None:
         """A connection that the factory left in a pool would be shared by all the children."""

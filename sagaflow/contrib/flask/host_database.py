@@ -35,7 +35,7 @@ class HostDatabase:
         self._default = db.engines.get(None)
         for each in db.engines.values():
             fence.guard(each)
-            attempt_connections.watch(each)
+            attempt_connections.watch(each, must_write=each is self._default)
             other_databases.watch(each)
 
     def owns(self, session: SessionLike) -> bool:
@@ -81,6 +81,10 @@ class HostDatabase:
             else:
                 with self._as_db_session(transaction.session):
                     yield transaction
+
+    def watch_for_silence(self) -> None:
+        for each in self._db.engines.values():
+            attempt_connections.watch_for_silence(each)
 
     def forget_connections(self) -> None:
         for each in self._db.engines.values():
