@@ -18,7 +18,6 @@ from psycopg.conninfo import conninfo_to_dict
 
 from sagaflow import ConfigurationError, DatabaseUnavailable
 from sagaflow.contrib.flask import Sagaflow
-from sagaflow.contrib.flask.config import refuse_later_options
 from sagaflow.settings import load_settings
 from sagaflow.store.database import Database
 from sagaflow.testing.ports import reserved_port
@@ -135,8 +134,6 @@ def flask_app(config, *, db_first=True, **engine_options):
     app.extensions["celery"] = Celery(broker="memory://", set_as_current=False)
     for extension in (db, sagas) if db_first else (sagas, db):
         extension.init_app(app)
-    engine = app.extensions["sagaflow"]._engine
-    refuse_later_options(app, engine.celery, engine.settings)
     return app
 
 
@@ -179,7 +176,6 @@ from celery import Celery
 from flask import Flask
 from flask_sqlalchemy import SQLAlchemy
 from sagaflow.contrib.flask import Sagaflow
-from sagaflow.contrib.flask.config import refuse_later_options
 
 app, celery = Flask("shop"), Celery(broker=os.environ["BROKER"])
 app.config["SQLALCHEMY_DATABASE_URI"] = os.environ["URL"]
@@ -187,7 +183,6 @@ db = SQLAlchemy(engine_options={"connect_args": {"sslmode": "require"}})
 if not os.environ["LATE"]:
     db.init_app(app)
 Sagaflow(app, celery=celery)
-refuse_later_options(app, celery, app.extensions["sagaflow"]._engine.settings)
 if os.environ["LATE"]:
     db.init_app(app)
 """

@@ -84,3 +84,18 @@ def test_after_commit_listeners_of_ctx_db_fire_once_after_the_real_commit(open_s
 
     assert site.finish("news", ledger).state == "completed"
     assert [call.detail for call in ledger.calls("announce")] == [[["attempt 2"]]]
+
+
+def test_an_ordinary_step_behind_a_pooler_that_gives_it_the_same_session(
+    deploy, postgres, database_url
+):
+    sessions.add_tenant(database_url)
+    with PgBouncer(postgres) as pooler:
+        site = deploy(FLASK, database_url=pooler.url(make_url(database_url).database))
+        site.app.celery.conf.task_always_eager = True  # With no worker, one session serves all.
+        with site.app.app.app_context(), site:
+
+            def run(saga, orders):
+                return site.app.SQL[saga].start(orders).wait(PATIENCE)
+
+            sessions.check_nothing_is_left(site, run, "ordinary_sql", "atomic_sql")

@@ -3,7 +3,7 @@ from datetime import timedelta
 import psycopg
 import pytest
 from flask import Flask, request
-from sqlalchemy import text
+from sqlalchemy import event, text
 from sqlalchemy.orm import scoped_session, sessionmaker
 
 from sagaflow import DefinitionError, SagaflowError
@@ -252,3 +252,20 @@ def test_mistakes_are_named_when_declared():
     ):
         with pytest.raises(DefinitionError, match=message):
             mistake()
+
+
+@pytest.mark.parametrize(("status", "heard"), [(201, [[("book",)]]), (409, [])])
+def test_flasks_after_commit_listeners_hear_only_of_the_guards_commit(database_url, status, heard):
+    url, seen = database_url, []
+    query(url, "CREATE TABLE effect (id serial, what text)")
+    app = create_app(url)
+    session = app.extensions["sqlalchemy"].session
+    event.listen(
+        session, "after_commit", lambda _: seen.append(query(url, "SELECT what FROM effect"))
+    )
+    headers = {"X-Caller": "a", "Idempotency-Key": unique_name("key"), "X-Status": str(status)}
+
+    assert app.test_client().post("/shipments", headers=headers).status_code == status
+
+    assert [each for each in seen if each] == heard
+    assert len(seen) <= 1

@@ -1,6 +1,7 @@
 """The checkout: reserve each line, ask for payment, wait for it, confirm."""
 
 from dataclasses import dataclass
+from datetime import timedelta
 from decimal import Decimal
 from uuid import UUID
 
@@ -44,13 +45,13 @@ def release(ctx: Context[Basket]) -> None:
     Product.objects.filter(sku=ctx.item.sku).update(stock=F("stock") + ctx.item.quantity)
 
 
-@sagas.step(idempotent=True)
+@sagas.step(idempotent=timedelta.max)
 def request_payment(ctx: Context[Basket]) -> str:
     gateway.open_payment(ctx.key, ctx.input.total, reference=str(ctx.input.order_id))
     return ctx.key
 
 
-@request_payment.compensation(idempotent=True, safe_if_absent=True)
+@request_payment.compensation(idempotent=timedelta.max, safe_if_absent=True)
 def cancel_payment(ctx: Context[Basket]) -> None:
     gateway.cancel_payment(ctx.step_key)
 

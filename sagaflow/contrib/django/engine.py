@@ -17,10 +17,8 @@ from sagaflow.core.catalog import Catalog
 from sagaflow.core.errors import SchemaError
 from sagaflow.core.log import Log
 from sagaflow.runtime.engine import Engine
-from sagaflow.runtime.leases import LeaseKeeper
 from sagaflow.settings import load_settings
-from sagaflow.store.database import MIGRATE, Database
-from sagaflow.store.per_process import PerProcess
+from sagaflow.store.database import MIGRATE
 from sagaflow.store.runs import Loaded
 from sagaflow.store.transactions import CallerTransaction
 
@@ -61,10 +59,6 @@ class DjangoEngine(Engine):
             finally:
                 thread.submit(connections.close_all)
 
-    def close(self) -> None:
-        super().close()
-        self._renewals.close()
-
     def _configure(self, celery: Celery, catalog: Catalog) -> None:
         conf.require_usable_database()
         alias, arguments = conf.alias(), conf.engine_arguments()
@@ -73,8 +67,6 @@ class DjangoEngine(Engine):
         url = settings.database_url.get_secret_value()
         self.alias = alias
         self.database = ProjectDatabase(url, settings.pool_size, alias)
-        self._renewals = Database(url)
-        self.leases = PerProcess(partial(LeaseKeeper, self._renewals, settings.lease))
         self.atomic = partial(atomic_transaction, alias)
         self.surround = lambda: working_connections(alias, eager=self.eager)
         self._configured_by = (alias, arguments)

@@ -12,6 +12,7 @@ from flask import Flask, appcontext_pushed, current_app, has_app_context
 from sagaflow.app.sagaflow import Sagaflow
 from sagaflow.contrib.flask import uncommitted
 from sagaflow.contrib.flask.attempt_connections import cleaned_afterwards
+from sagaflow.contrib.flask.config import refuse_later_options
 from sagaflow.contrib.flask.host_database import HostDatabase
 from sagaflow.core.catalog import Catalog
 from sagaflow.runtime.binding import bind
@@ -32,6 +33,7 @@ class BoundSagaflow(Sagaflow):
         self._engine.after_return = self._after_return
         self._plain_atomic, self._engine.atomic = self._engine.atomic, self._atomic
         bind(self._engine)
+        refuse_later_options(app, celery, settings)
         uncommitted.report_in(app)
         appcontext_pushed.connect(self._find_host, app)
         worker_init.connect(self._in_worker)

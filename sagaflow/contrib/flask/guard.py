@@ -58,7 +58,11 @@ class _FlaskExchange(Exchange[Response]):
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:
         try:
-            yield join(self._session)
+            listeners = HeldListeners(self._session)  # Until the commit below, the only real one.
+            try:
+                yield join(self._session)
+            finally:
+                listeners.release()
             self._session.commit()
         except BaseException:
             self._session.rollback()
@@ -96,7 +100,6 @@ class _ViewSavepoint:
             raise SagaflowError("A guarded view cannot call another. Share a plain function.")
         self._session = session
         self._savepoint = session.begin_nested()
-        self._listeners = HeldListeners(session)  # The guard's own commit calls them.
         self._replaced = {
             "begin": self._begin,
             "commit": self._commit,
@@ -108,13 +111,10 @@ class _ViewSavepoint:
     def end(self, *, keep: bool) -> None:
         for name in self._replaced:
             del vars(self._session)[name]
-        try:
-            if keep:
-                self._savepoint.commit()
-            else:
-                self._savepoint.rollback()
-        finally:
-            self._listeners.release()
+        if keep:
+            self._savepoint.commit()
+        else:
+            self._savepoint.rollback()
 
     def _begin(self, nested: bool = False) -> SessionTransaction:
         if not nested:
