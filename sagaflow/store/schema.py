@@ -41,6 +41,8 @@ def migrate(database: Database) -> bool:
         with _one_at_a_time, database.connect() as connection:
             # Each statement must see what the holder of the lock before us committed.
             connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+            # Frees the tables if we are cut off.
+            connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '20s'")
             connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
             changed = _upgrade(connection)
             connection.commit()
