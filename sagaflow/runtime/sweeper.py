@@ -24,6 +24,7 @@ from sagaflow.store.schema import require_schema
 logger = logging.getLogger("sagaflow.sweeper")
 
 _TICK = 0.2
+_STALL = 3  # A dead connection is replaced with no error, but takes longer than this.
 _LOOK_FOR_SUBSCRIBERS = 2
 
 
@@ -47,11 +48,12 @@ class Sweeper:
         self._schema = Duty(self.check_schema, every=inf)
         self._greetings = [Duty(self.subscribe, every=inf), Duty(self.hurry_probes, every=inf)]
         self._expiry = Duty(self.expire_leases, every=0.4)
+        self._was_cut_off = self._expiry_is_owed = False
         self._delivery = Duty(self.wake_subscribers, every=_LOOK_FOR_SUBSCRIBERS)
         self._duties = [
-            self._expiry,
             Duty(self.find_lost_messages, every=0.4),
             Duty(self.wake_due_runs, every=0),
+            self._expiry,  # After those, so that it is they that meet a stall.
             self._delivery,
             Duty(self.beat, every=2),
         ]
@@ -69,28 +71,24 @@ class Sweeper:
     def _sweep(self) -> bool:
         run_due([self._schema], self._alarm)
         if isinstance(self._schema.failure, DatabaseUnavailable | SchemaError):
-            self._let_workers_renew()
+            self._was_cut_off = True
             return False
         more = False
         for duty in (*self._greetings, *self._duties):
-            before = duty.failure
+            began, was_failing = monotonic(), duty.failure is not None
+            if self._was_cut_off:
+                # Nobody could renew a lease meanwhile, so let live workers do that first.
+                self._expiry.due = began + self._settings.lease
+                self._was_cut_off, self._expiry_is_owed = False, True
             more |= run_due([duty], self._alarm)
-            # Only a new outage: a duty that always times out must not hold up the others.
-            begins = before is None or duty is self._expiry
-            if (
-                begins
-                and duty.failure is not before
-                and isinstance(duty.failure, DatabaseUnavailable)
-            ):
-                self._let_workers_renew()
+            # A duty that is always slow, or always times out, must not hold up the others.
+            if isinstance(duty.failure, DatabaseUnavailable) and not was_failing:
                 for each in (self._schema, *self._greetings):
                     each.due = 0
+                self._was_cut_off = True
                 return False
+            self._was_cut_off = monotonic() - began > _STALL and not self._expiry_is_owed
         return more
-
-    def _let_workers_renew(self) -> None:
-        """Nobody could renew a lease during an outage, so live workers get to do that first."""
-        self._expiry.due = monotonic() + self._settings.lease / 2
 
     def check_schema(self) -> int:
         require_schema(self._database)
@@ -106,6 +104,7 @@ class Sweeper:
         return 0
 
     def expire_leases(self) -> int:
+        self._expiry_is_owed = False
         if count := leases.expire(self._database, BATCH):
             logger.warning("%d attempt(s) lost their worker.", count)
         return count

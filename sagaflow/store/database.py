@@ -17,6 +17,7 @@ from sagaflow.store.faults import translate as translate
 from sagaflow.store.hot import Hot, HotConnection
 from sagaflow.store.per_process import PerProcess
 from sagaflow.store.pool import Pool
+from sagaflow.store.replication import Replicated
 
 T = TypeVar("T")
 Parameters = Sequence[object] | Mapping[str, object]
@@ -91,8 +92,10 @@ class Database:
             if isinstance(sql, Hot):
                 if (hot := pooled.info.get(HotConnection)) is None:
                     hot = pooled.info[HotConnection] = HotConnection(connection)
-                return [(hot.scalar(sql, parameters),)]
-            cursor = connection.execute(sql, parameters or None)
+                with Replicated(connection):
+                    return [(hot.scalar(sql, parameters),)]
+            with Replicated(connection):
+                cursor = connection.execute(sql, parameters or None)
             return cursor.fetchall() if cursor.rownumber is not None else []
         except psycopg.Error as error:
             if not (connection.closed or on_read_only_node(error)):

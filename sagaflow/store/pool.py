@@ -13,6 +13,7 @@ from sqlalchemy import PoolProxiedConnection, QueuePool, event
 from sqlalchemy.engine import ExceptionContext
 
 from sagaflow.store.faults import on_read_only_node
+from sagaflow.store.replication import Replicated
 from sagaflow.store.silence import watch
 
 
@@ -56,6 +57,12 @@ class Pool:
             self._at_hand.pop(None).close()
 
 
+class _Connection(psycopg.Connection):
+    def commit(self) -> None:
+        with Replicated(self):
+            super().commit()
+
+
 def _open(
     options: dict[str, Any], dialect: object, record: object, args: object, adapters: dict[str, Any]
 ) -> psycopg.Connection:
@@ -66,7 +73,7 @@ def _open(
     for attempt in conninfo_attempts(options):
         try:
             arguments: dict[str, Any] = {**adapters, **attempt, "prepare_threshold": None}
-            connection = psycopg.connect(**arguments)
+            connection = _Connection.connect(**arguments)
             watch(connection)
             if "target_session_attrs" not in options:
                 _require_writable(connection)

@@ -7,7 +7,7 @@ a few seconds of silence we ask the server, on a new connection, whether it is a
 import logging
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from time import monotonic
 from typing import Any
 
@@ -105,6 +105,8 @@ class _Silence:
     def goes_on(self) -> None:
         if monotonic() < self._ask_at or self._line.transaction_status != _AWAITING:
             return
+        if self._line.parameter_status(b"in_hot_standby") == b"on":
+            return  # Standbys often share an address, so we might ask the wrong one.
         if self._is_worth_waiting():
             self._suspect, self._ask_at = False, monotonic() + _ASK_AGAIN_AFTER
         elif not self._suspect:  # The answer may be on its way.
@@ -132,8 +134,9 @@ class _Silence:
                 return self._ask(second)
             except TimeoutError:
                 return self._cannot_tell()
-            except psycopg.Error:
-                return False
+            except psycopg.Error as error:
+                # A server that will not show its sessions has said nothing against ours.
+                return not isinstance(error, psycopg.OperationalError)
 
     def _ask(self, second: psycopg.Connection[Any]) -> bool:
         # Only the role that logged in may see its sessions.
@@ -153,7 +156,8 @@ class _Silence:
         if at_work:
             self._seen_at_work = now
         elif self._suspect:
-            second.execute(_END, facts)
+            with suppress(psycopg.errors.InsufficientPrivilege):
+                second.execute(_END, facts)
         second.rollback()
         return at_work
 

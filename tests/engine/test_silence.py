@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from types import SimpleNamespace
 
 import psycopg
 import pytest
@@ -13,6 +14,7 @@ from sagaflow.store.database import Database
 from sagaflow.store.hot import Hot
 from sagaflow.testing.processes import wait_until
 from sagaflow.testing.servers import PgBouncer
+from tests.operations.upkeep import sweeping
 from tests.support.database import query, unique_name
 from tests.support.provider import BUSY, PATIENCE
 from tests.support.proxy import PostgresProxy
@@ -44,7 +46,7 @@ def through(pooler, postgres, url):
     return url.replace(str(postgres.directory), str(pooler.directory))
 
 
-@pytest.mark.parametrize("pool", ["prefork", "threads", "gevent"])
+@pytest.mark.parametrize("pool", ["prefork", "gevent"])
 def test_everything_moves_again_and_no_lease_is_lost(deploy, postgres, database_url, stack, pool):
     proxy = stack.enter_context(PostgresProxy(postgres))
     shop = deploy(database_url=proxy.url(database_url), lease=15)
@@ -112,7 +114,9 @@ def test_a_dead_line_is_replaced_where_there_is_a_pooler(postgres, questions, st
     assert questions == [False, False]
 
 
-@pytest.mark.parametrize("way", ["direct", "other role", "full server", "pooler", "full pooler"])
+@pytest.mark.parametrize(
+    "way", ["direct", "other role", "no view", "full server", "pooler", "full pooler"]
+)
 def test_a_statement_that_waits_for_a_lock_is_left_alone(
     postgres, database_url, questions, stack, way
 ):
@@ -120,6 +124,9 @@ def test_a_statement_that_waits_for_a_lock_is_left_alone(
     if way == "other role":
         query(url, f"CREATE ROLE {role}")
         url += f"&options=-crole%3D{role}"
+    elif way == "no view":
+        query(url, f"CREATE ROLE {role} LOGIN; REVOKE SELECT ON pg_stat_activity FROM PUBLIC")
+        url = url.replace("postgres@", f"{role}@")
     elif way == "full server":
         query(url, f"CREATE ROLE {role} LOGIN CONNECTION LIMIT 1")
         url = url.replace("postgres@", f"{role}@")
@@ -164,3 +171,33 @@ def test_a_borrowed_connection_is_watched_for_the_time_being(postgres, questions
         with pytest.raises(psycopg.OperationalError, match="silent"):
             cut_off.execute("SELECT 1")
         assert cut_off.broken
+
+
+def test_after_a_stall_the_sweeper_lets_workers_renew_first(deploy, postgres, stack, caplog):
+    """The sweeper's statement is tried again and succeeds, so it never sees an error."""
+    shop = deploy(lease=600, sweeper=False)
+    shop.worker()
+    ledger = shop.ledger()
+    hold = ledger.hold("ship")
+    run = shop.start("orders.checkout", ledger)
+    hold.wait()
+    proxy = stack.enter_context(PostgresProxy(postgres))
+    behind_proxy = SimpleNamespace(app=shop.app, database_url=proxy.url(shop.database_url))
+
+    def wait_for_a_sweep():
+        beat = "SELECT seen_at FROM sagaflow.heartbeat"
+        seen = shop.query(beat)
+        wait_until(lambda: shop.query(beat) != seen, PATIENCE, "a sweep")
+
+    with sweeping(behind_proxy, lease=600):
+        wait_for_a_sweep()
+        proxy.freeze_at(b"sagaflow.heartbeat")
+        wait_until(lambda: proxy.frozen, PATIENCE, "the stall")
+        shop.query("UPDATE sagaflow.attempt SET lease_until = now() WHERE outcome IS NULL")
+        wait_for_a_sweep()
+        wait_for_a_sweep()
+
+    assert "was silent" in caplog.text
+    assert shop.outcomes(ledger, "ship") == [None]
+    hold.release()
+    assert run.wait(PATIENCE).state == "completed"

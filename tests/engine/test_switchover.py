@@ -1,12 +1,15 @@
 """The primary becomes a read-only node, and sagaflow follows the one that can write."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 
 import pytest
 import sqlalchemy
 
 from sagaflow import DatabaseUnavailable
 from sagaflow.store.database import Database
+from sagaflow.store.hot import Hot
 from sagaflow.testing.processes import wait_until
 from sagaflow.testing.servers import PgBouncer
 from tests.support.database import query
@@ -90,3 +93,28 @@ def test_a_standby_can_be_read_on_request(database_url, standby):
     url = standby.same_database(database_url) + "&target_session_attrs=any"
     with closing(Database(url)) as database:
         assert database.scalar("SELECT pg_is_in_recovery()")
+
+
+def test_a_commit_that_stops_waiting_for_its_standby_has_failed(private_postgres, database_url):
+    def in_transaction():
+        with database.connect() as connection:
+            connection.exec_driver_sql(WRITE)
+            connection.commit()
+
+    cancel = "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
+    with (
+        Standby(private_postgres, synchronous=True) as standby,
+        closing(Database(database_url)) as database,
+        ThreadPoolExecutor(1) as thread,
+    ):
+        standby.stop()
+        for write, failure in (
+            (partial(database.scalar, WRITE), DatabaseUnavailable),
+            (partial(database.scalar, Hot(WRITE, str)), DatabaseUnavailable),
+            (in_transaction, sqlalchemy.exc.OperationalError),
+        ):
+            commit = thread.submit(write)
+            wait_until(lambda: query(database_url, cancel), PATIENCE, "the commit to wait")
+
+            with pytest.raises(failure, match="wait for a standby was cancelled"):
+                commit.result()

@@ -54,6 +54,10 @@ class PostgresProxy:
         for line in list(self._lines):
             line.frozen = True
 
+    @property
+    def frozen(self):
+        return any(line.frozen for line in self._lines)
+
     def freeze_at(self, marker):
         """Freeze the next connection that sends these bytes, which do not get through."""
         self._freezing_marker = marker

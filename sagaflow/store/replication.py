@@ -1,0 +1,27 @@
+"""A commit whose wait for a synchronous standby is cancelled succeeds, with only a warning."""
+
+from typing import Any
+
+import psycopg
+from psycopg.errors import Diagnostic
+
+
+class Replicated:
+    """Around a commit, makes that an error: a failover could still take the commit back."""
+
+    def __init__(self, connection: Any) -> None:
+        self._connection = connection if isinstance(connection, psycopg.Connection) else None
+        self._cancelled = False
+
+    def __enter__(self) -> None:
+        if self._connection:
+            self._connection.add_notice_handler(self._note)
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        if self._connection:
+            self._connection.remove_notice_handler(self._note)
+        if self._cancelled and not failure:
+            raise psycopg.OperationalError("the commit's wait for a standby was cancelled")
+
+    def _note(self, notice: Diagnostic) -> None:
+        self._cancelled |= notice.source_function == "SyncRepWaitForLSN"
