@@ -189,15 +189,15 @@ def has_validators(kind: type) -> bool:
     ):
         return True
     hooks = ("__post_init__", "__pydantic_post_init__", "__pydantic_custom_init__")
+    fields = (field.annotation for field in declared_fields(kind).values())
     return any(getattr(kind, hook, None) for hook in hooks) or any(
-        map(is_validator, own_parts(kind))
+        map(is_validator, parts_of(*fields, into_models=False))
     )
 
 
-def own_parts(kind: type) -> list[Any]:
-    """What the class's fields mention, leaving out the insides of other models."""
-    fields = declared_fields(kind).values()
-    return parts_of(*(field.annotation for field in fields), into_models=False)
+def mentions_validators(annotation: Any) -> bool:
+    """Whether it is, or holds, a model that has some."""
+    return any(is_model(part) and has_validators(part) for part in parts_of(annotation))
 
 
 def validate(annotation: Any, value: object) -> Any:

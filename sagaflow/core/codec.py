@@ -88,6 +88,8 @@ class Codec:
         for named in self._forms or ((),):
             with suppress(InvalidValue):
                 text = plain.without_clocks(plain.dump(given, self.subject, named))
+                if self._adapter is None:
+                    return text
                 require_same(given, restored := self.decode(text), path)
                 normal = plain.dump(restored, self.subject, named)
                 with suppress(InvalidValue):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from copy import deepcopy
 from datetime import date, datetime
 from functools import cached_property
 from typing import Any, get_args, get_origin
@@ -21,6 +22,7 @@ from sagaflow.core.classes import (
     is_model,
     is_validator,
     members_of,
+    mentions_validators,
     parts_of,
     unwrap,
     validate,
@@ -47,11 +49,13 @@ class Converter:
 
     def convert(self, given: object) -> Any:
         """Raises `ValidationError` or `InvalidValue`."""
+        if self._is_only_a_type and fits(given, self._annotation):
+            return given
         try:
             value = self._validate(self._copy(given))
-        except ValidationError:  # A Path may yet do for a str, or a model for a dict.
+        except Exception:  # A Path may yet do for a str, or a model for a dict.
             value = self._validate(plain.load(plain.dump(given, self._subject)))
-        if self.has_choices:
+        if self.has_choices or self._has_validators:
             value = self._choose(given, value, self._annotation)
         require_same(given, value, (self._subject,))
         self._check(given, given, value, (self._subject,), set())
@@ -61,11 +65,23 @@ class Converter:
     def has_choices(self) -> bool:
         return any(map(_is_choice, self._parts))
 
+    @cached_property
+    def _has_validators(self) -> bool:
+        return mentions_validators(self._annotation)
+
+    @cached_property
+    def _is_only_a_type(self) -> bool:
+        """With no constraint or validator, but for those inside its models."""
+        outer = parts_of(self._annotation, into_models=False)
+        return all(isinstance(part, type) or members_of(part) for part in outer)
+
     def _validate(self, data: object) -> Any:
         return self._adapter.validate_python(data, strict=False, by_name=True)
 
     def _copy(self, value: Any, spoil: tuple[object, object] = (ABSENT, None)) -> object:
         """For validators to work on. `spoil` is a dict in it and a key, whose value is replaced."""
+        if is_model(type(value)) and self._has_validators and self._exact.knows(type(value)):
+            return deepcopy(value)  # Pydantic runs a model's own validators on an instance too.
         if isinstance(value, float) or self._exact.knows(type(value)):
             return value
         if type(value) in (list, tuple):
@@ -80,15 +96,20 @@ class Converter:
         return {**copy, spoil[1]: object()} if value is spoil[0] else copy
 
     def _choose(self, given: object, value: Any, annotation: Any) -> Any:
-        """In a union, pydantic prefers a model to the dict that was given. This takes that back."""
+        """Takes back what pydantic did to the parts that already had their declared type.
+
+        In a union it prefers a model to the dict that was given, and it validates a model again.
+        """
         annotation, metadata = unwrap(annotation)
         if given is value or given is ABSENT or any(map(is_validator, metadata)):
             return value
+        if is_model(type(given)) and type(given) is type(value):
+            return given
         if members := members_of(annotation):
             if _is_choice(annotation) and not self._exact.identical(given, value):
                 # A string may have been changed on purpose, as by `str_strip_whitespace`.
                 for member in () if type(given) is str and type(value) is str else members:
-                    with suppress(ValidationError):
+                    with suppress(Exception):  # Whatever its validators raise.
                         other = self._choose(given, validate(member, self._copy(given)), member)
                         if self._exact.identical(given, other):
                             return other

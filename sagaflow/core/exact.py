@@ -5,14 +5,15 @@ rest: a dict in `Charge | dict`, a model whose validator would convert it again,
 """
 
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from datetime import date, datetime
 from enum import Enum
 from ipaddress import IPv4Interface, IPv6Interface
 from pathlib import Path, PurePath
 from typing import Any, Literal, get_args, get_origin
 
-from pydantic import AnyHttpUrl, BaseModel, HttpUrl, RootModel, ValidationError
+from pydantic import AnyHttpUrl, BaseModel, HttpUrl, JsonValue, RootModel, ValidationError
 from typing_extensions import is_typeddict
 
 from sagaflow.core import plain
@@ -20,11 +21,10 @@ from sagaflow.core.classes import (
     ABSENT,
     declared_fields,
     fields_of,
-    has_validators,
     is_coding,
     is_model,
     members_of,
-    own_parts,
+    mentions_validators,
     parts_of,
     unwrap,
     validate,
@@ -63,6 +63,8 @@ class Exact:
         if (kind := type(one)) is type(other):
             if kind in _COMPARED_AS_THEY_ARE:
                 return bool(one == other)
+            if is_model(kind):
+                return self.identical(fields_of(one, derived=True), fields_of(other, derived=True))
             if kind is list:
                 return len(one) == len(other) and all(map(self.identical, one, other))
             if kind is dict and all(type(key) is str for key in (*one, *other)):
@@ -104,7 +106,8 @@ class Exact:
         declared = declared_fields(kind)
         arguments = {k: v for k, v in stored.items() if k not in declared or declared[k].init}
         try:
-            model = validate(kind, stored["root"] if issubclass(kind, RootModel) else arguments)
+            arguments = deepcopy(arguments)  # A validator may change what it is given.
+            model = validate(kind, arguments["root"] if issubclass(kind, RootModel) else arguments)
             built = fields_of(model, derived=True) or {}
         except Exception as error:
             if not _refuses_its_own(kind, error):
@@ -126,6 +129,8 @@ def as_declared(value: object, annotation: Any) -> Any:
 
 def fits(value: Any, annotation: Any) -> bool:
     """Whether it has that type as it is. Constraints and validators have no say."""
+    if annotation is JsonValue:
+        return _passes_unchanged(value, annotation)
     annotation, _ = unwrap(annotation)
     kind, arguments = get_origin(annotation) or annotation, get_args(annotation)
     if annotation is Any or is_coding(annotation):
@@ -141,9 +146,12 @@ def fits(value: Any, annotation: Any) -> bool:
             and kind.__required_keys__ <= value.keys() <= fields.keys()
             and all(fits(item, fields[key].annotation) for key, item in value.items())
         )
-    if not isinstance(kind, type) or not isinstance(value, kind):
+    if not isinstance(kind, type):
         return False
-    if (type(value), kind) in ((bool, int), (datetime, date)):
+    if not isinstance(value, kind):  # Some, such as AwareDatetime, only stand for another class.
+        stands_in = hasattr(kind, "__get_pydantic_core_schema__") and not is_model(kind)
+        return stands_in and _passes_unchanged(value, annotation)
+    if (type(value), kind) in ((bool, int), (datetime, date), (str, Sequence), (bytes, Sequence)):
         return False
     if not arguments or not isinstance(value, Collection) or hasattr(kind, "_fields"):
         return True
@@ -152,6 +160,14 @@ def fits(value: Any, annotation: Any) -> bool:
     if kind is tuple and arguments[-1] is not ...:
         return len(value) == len(arguments) and all(map(fits, value, arguments))
     return all(fits(item, arguments[0]) for item in value)
+
+
+def _passes_unchanged(value: object, annotation: Any) -> bool:
+    try:
+        validated = validate(annotation, value)
+    except Exception:
+        return False
+    return type(validated) is type(value) and bool(validated == value)
 
 
 def _mentioned(annotations: Iterable[Any]) -> set[type]:
@@ -169,12 +185,16 @@ def _descendants(kinds: Iterable[type]) -> Iterator[type]:
 def _refuses_its_own(kind: type, error: Exception) -> bool:
     """Whether the class may raise this for the fields of a valid instance."""
     if hasattr(kind, "__pydantic_decorators__"):
-        return has_validators(kind) or _keys_cross(kind)
+        return mentions_validators(kind) or _keys_cross(kind)
     # Building a plain dataclass checked none of its fields, so what is said of those stands.
     problems = error.errors() if isinstance(error, ValidationError) else []
     declared = declared_fields(kind)
-    about_a_field = any(each["loc"] and each["loc"][0] in declared for each in problems)
-    return not about_a_field or any(map(is_coding, own_parts(kind)))
+    faulty = (declared.get(str(each["loc"][0])) for each in problems if each["loc"])
+    return all(
+        mentions_validators(field.annotation) or any(map(is_coding, parts_of(field.annotation)))
+        for field in faulty
+        if field
+    )
 
 
 def _keys_cross(kind: type) -> bool:

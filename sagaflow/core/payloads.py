@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import PydanticUserError, TypeAdapter
 
 from sagaflow.core import plain
-from sagaflow.core.classes import SEQUENCES, fields_of, has_validators, is_model, parts_of
+from sagaflow.core.classes import SEQUENCES, fields_of, is_model, mentions_validators
 from sagaflow.core.errors import InvalidValue
 from sagaflow.core.losses import require_same
 
@@ -37,7 +37,7 @@ def _sendable(value: Any, path: plain.Path) -> object:
 
 @cache
 def _adapter_if_it_converts(kind: type) -> TypeAdapter[Any] | None:
-    if any(is_model(part) and has_validators(part) for part in parts_of(kind)):
+    if mentions_validators(kind):
         with suppress(PydanticUserError):  # Then no subscriber has it as its input either.
             return TypeAdapter(kind)
     return None

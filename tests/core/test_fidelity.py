@@ -103,6 +103,16 @@ class Prefixed:
         self.name = salt + self.name
 
 
+class Booked(BaseModel):
+    log: list[str]
+
+    @pydantic.model_validator(mode="after")
+    def book(self):
+        self.log.append("booked")
+        assert len(self.log) < 4
+        return self
+
+
 class Crossed(BaseModel):
     sender: str = Field(alias="receiver")
     receiver: int = Field(alias="sender")
@@ -184,6 +194,8 @@ VALUES = [
     (InCents, InCents(amount=500)),
     (Tags, Tags(tags="a,b")),
     (Prefixed, Prefixed("a")),
+    (Booked, Booked(log=[])),
+    (Booked, Booked(log=["a", "b"])),
     (Crossed, Crossed(receiver="ada", sender=2)),
     (Open, Open(colour="red", note=(1, 2))),
     (Doubled, Doubled(1)),
@@ -192,6 +204,7 @@ VALUES = [
     (NewType("Cents", InCents), InCents(amount=1)),
     (TypeAliasType("Either", Charge | dict), {"id": "1"}),
     (pydantic.JsonValue, {"a": [1, None]}),
+    (list[Charge | dict | pydantic.AwareDatetime], [{"id": "1"}, datetime(2026, 3, 1, tzinfo=UTC)]),
     (type(None), None),
 ]
 
@@ -217,7 +230,8 @@ def round_trip(value, annotation, subject="result"):
 @pytest.mark.parametrize("subject", ["input", "result"])
 def test_each_value_comes_back_as_it_was(subject):
     for annotation, value in VALUES:
-        assert spelled(round_trip(value, annotation, subject)) == spelled(value), annotation
+        before = spelled(value)
+        assert spelled(round_trip(value, annotation, subject)) == before == spelled(value)
 
 
 def composed(choose, depth):
@@ -250,7 +264,8 @@ def test_so_does_any_mixture_of_them(seed):
     choose = random.Random(seed)
     for _ in range(150):
         annotation, value = composed(choose, choose.randint(1, 3))
-        assert spelled(round_trip(value, annotation)) == spelled(value), (annotation, value)
+        before = spelled(value)
+        assert spelled(round_trip(value, annotation)) == before == spelled(value), annotation
 
 
 @pytest.mark.parametrize("annotation", [Charge | dict, Refund | dict[str, Any], Declined | dict])
@@ -264,6 +279,8 @@ def test_a_dict_is_still_converted_where_only_a_model_will_do():
     assert round_trip({"of": {"id": "1", "error": "no"}}, Outcome).of == {"id": "1", "error": "no"}
     mixed = [{"content": "/wA="}, Document(content=b"YUdrPQ==")]
     assert [each.content for each in round_trip(mixed, list[Document])] == [b"\xff\0", b"aGk="]
+    booked = Booked(log=[])
+    assert round_trip([booked, {"log": []}], list[Booked]) == [booked, Booked(log=[])]
     assert round_trip(Refund("1"), dict[str, str]) == {"id": "1"}
     assert round_trip([Path("a"), Colour.RED], list[str]) == ["a", "red"]
     assert round_trip(MappingProxyType({"a": 1}), Mapping[str, int]) == {"a": 1}
