@@ -10,6 +10,7 @@ from sagaflow.core import envelope
 from sagaflow.core.catalog import SagaDefinition
 from sagaflow.core.errors import InvalidValue
 from sagaflow.core.ids import check_id
+from sagaflow.core.sameness import Sending
 from sagaflow.runtime import starting
 from sagaflow.runtime.events.publishing import source_of
 from sagaflow.store.runs import NewRun
@@ -93,9 +94,10 @@ class Saga(Generic[In]):
         return envelope.run_id(self.name, source, check_id(event_id, "An event's id"))
 
     def _new_run(self, input: object, id: str | None, carried: str | None) -> NewRun:
-        id = str(uuid4()) if id is None else check_id(id)
-        stored = self._definition.codec.encode(input)
-        return NewRun(id, stored, self._definition.lock_key(stored), input, carried)
+        run_id = str(uuid4()) if id is None else check_id(id)
+        sent = Sending(self._definition.codec, input)
+        stored = sent.bare_text if id is None else sent.text  # Without an id, none is a repeat.
+        return NewRun(run_id, stored, self._definition.lock_key(stored), sent, carried)
 
     def __repr__(self) -> str:
         return f"<Saga {self.name!r}>"

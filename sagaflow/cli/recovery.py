@@ -60,7 +60,9 @@ def verify(run_id: str, note: str | None, wait: float) -> None:
 
 @_move
 @click.option("--applied", is_flag=True, help="The provider shows the effect.")
-@click.option("--result", metavar="JSON", help="With --applied: what the step would have returned.")
+@click.option(
+    "--result", metavar="JSON", help="With --applied: the step's result. @FILE or - reads it."
+)
 @click.option("--not-applied", is_flag=True, help="The provider has nothing for the key.")
 @click.option("--new-key", is_flag=True, help="With --not-applied: try again under a new key.")
 @_seen_option

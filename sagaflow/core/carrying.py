@@ -9,6 +9,7 @@ from sagaflow.core.codec import Codec
 from sagaflow.core.definitions import checked
 from sagaflow.core.errors import DefinitionError, InvalidValue
 from sagaflow.core.options import check_name
+from sagaflow.core.plain import fingerprint
 
 
 class _Carrier(NamedTuple):
@@ -56,7 +57,7 @@ class Carriers:
         first, second = _texts(stored), _texts(other)
         for name in first.keys() & second.keys():
             carrier = self._by_name[name]
-            if carrier.identifies and not carrier.codec.same(first[name], second[name]):
+            if carrier.identifies and fingerprint(first[name]) != fingerprint(second[name]):
                 return name
         return None
 

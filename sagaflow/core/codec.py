@@ -108,11 +108,6 @@ class Codec:
             for kind in self._models
         )
 
-    def same(self, stored: str, text: str, value: object = None) -> bool:
-        from sagaflow.core.sameness import Sending
-
-        return stored == text or Sending(self, value).repeats(stored)
-
     @cached_property
     def _classes(self) -> dict[str, type]:
         return classes_in(self._mentioned)

@@ -30,6 +30,7 @@ from sagaflow.core.errors import InvalidValue
 
 _JUST_NOW = timedelta(hours=1)
 _A_DAY = 86400
+_SCALARS = frozenset((str, int, float, bool, type(None)))
 _CONTAINERS = (Mapping, set, frozenset, *SEQUENCES)
 
 
@@ -43,7 +44,7 @@ class Sending:
 
     @cached_property
     def text(self) -> str:
-        if not self._codec.hides_what_was_sent:
+        if not (self._codec.hides_what_was_sent or self._made):
             return self.bare_text
         return plain.with_digests(self.bare_text, " ".join(self._digests))
 
@@ -70,11 +71,9 @@ class Sending:
 
     @cached_property
     def _digests(self) -> list[str]:
-        found = [plain.digest(self.bare_text)]
-        if self._codec.hides_what_was_sent:
-            found += _digests_as_sent(self._value, self._made)
-            if isinstance(self._given, dict):  # A validator may make things afresh too.
-                found.append(_digest_without(self._given, ()))
+        found = [plain.digest(self.bare_text), *_digests_as_sent(self._value, self._made)]
+        if isinstance(self._given, dict):  # A validator may make things afresh too.
+            found.append(_digest_without(self._given, ()))
         return list(dict.fromkeys(found))
 
 
@@ -119,6 +118,8 @@ class _Made(NamedTuple):
 
 
 def _made_in(given: object, value: object, path: plain.Path) -> Iterator[_Made]:
+    if type(value) in _SCALARS:
+        return
     declared = declared_fields(type(value)) if is_model(type(value)) else {}
     for key, source, item in children(given, value):
         here, field = (*path, key), declared.get(key)

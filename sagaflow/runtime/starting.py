@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from sagaflow.core import plain
 from sagaflow.core.catalog import SagaDefinition
 from sagaflow.core.errors import RunConflict
 from sagaflow.core.log import Log, Ref
+from sagaflow.core.sameness import Sending
 from sagaflow.runtime.batches import BACKLOG
 from sagaflow.runtime.engine import Engine
 from sagaflow.runtime.publisher import COORDINATE, Message
@@ -59,7 +59,8 @@ def start_many(
     queue = engine.routes.of(saga.plan, Ref(saga.plan.first_step)).queue
     unique: dict[str, NewRun] = {}
     for new in wanted:
-        if not saga.codec.same(unique.setdefault(new.id, new).input, new.input, new.given):
+        first = unique.setdefault(new.id, new)
+        if first is not new and not _sending(saga, new).repeats(first.input):
             raise RunConflict(f"Id {new.id!r} is given twice, with different inputs.")
 
     def existing(ids: list[str]) -> dict[str, Loaded]:
@@ -91,12 +92,15 @@ def _require_same(engine: Engine, log: Log, saga: SagaDefinition, new: NewRun) -
             f"Run {log.id!r} already exists, for another {name}. Ids are unique across the whole "
             f"database: put the {name} in this one."
         )
-    if log.pruned_at is not None:
-        same = log.input == plain.digest(new.input)
-    else:
-        same = saga.codec.same(log.input, new.input, new.given)
-    if not same:
+    sent = _sending(saga, new)
+    if not (sent.repeats if log.pruned_at is None else sent.repeats_pruned)(log.input):
         raise RunConflict(
             f"Run {log.id!r} already exists, with another input. Read it with sagas.get(); "
             "use a new id only if you mean its effects to happen again."
         )
+
+
+def _sending(saga: SagaDefinition, new: NewRun) -> Sending:
+    if isinstance(new.given, Sending):
+        return new.given
+    return Sending(saga.codec, saga.codec.decode(new.input))

@@ -96,6 +96,11 @@ def test_what_defaults_make_afresh_is_no_difference(first, second):
     assert verdicts(Payment, first(), second()) == {True}
 
 
+def test_nor_is_it_where_no_annotation_names_the_model():
+    assert verdicts(Any, filled(Line("a")), filled(Line("a"))) == {True}
+    assert verdicts(Any, filled(Line("a")), filled(Line("b"))) == {False}
+
+
 def test_nor_is_what_a_validator_makes():
     assert verdicts(Stamped, {"amount": 5}, {"amount": 5}) == {True}
     assert verdicts(Stamped, {"amount": 5}, {"amount": 6}) == {False}

@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from time import monotonic
 from typing import Any
 
-from sagaflow.core import envelope, plain
+from sagaflow.core import envelope
 from sagaflow.core.catalog import Catalog, SagaDefinition
 from sagaflow.core.context import Context
 from sagaflow.core.definitions import Step
@@ -130,7 +130,7 @@ def _new_run(
         raise InvalidValue(f"{subject} came as {wanted}, but has another type")
     try:
         with engine.surround():  # Validators and `lock=` may need the framework.
-            stored = saga.codec.encode(plain.load(event.payload))
+            stored = saga.codec.encode(event.data)
             return NewRun(id, stored, saga.lock_key(stored))
     except InvalidValue as error:
         why = str(error)

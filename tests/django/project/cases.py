@@ -3,6 +3,7 @@
 import io
 import json
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
 import pytest
 from asgiref.sync import async_to_sync, sync_to_async
@@ -223,10 +224,30 @@ class Admin(TestCase):
         assert self.ids("?q=r%25")[0] == ["r%"]
         assert self.ids("?state=parked")[0] == []
 
+    @eager
+    def test_an_unknown_key_in_a_result_is_named(self):
+        @dataclass
+        class Label:
+            number: int
+
+        @sagas.step(idempotent=False, irreversible=True, attempts=1, settle=0)
+        def print_label(ctx) -> Label:
+            raise ConnectionError
+
+        run = sagas.saga("labelling", print_label).start().wait(30)
+        self.sign_in("view_run", "recover_run")
+        url = f"/admin/sagaflow/run/show/?id={run.id}"
+        form = {"move": "resolve --applied", "stated": "on", "result": '{"number": 7, "x": 1}'}
+        page = self.client.post(url, {**form, "seen": self.client.get(url).context["seen"]})
+        self.assertContains(page, "has no field &#x27;x&#x27;", status_code=400)
+        assert sagas.get(run.id).state == "parked"
+
     def test_bad_addresses(self):
         self.sign_in("view_run", "view_deadletter")
         for url in ("run/?state=x", "run/?q=%00", "deadletter/?after=-1", "deadletter/?reason=x"):
             self.assertContains(self.client.get(f"/admin/sagaflow/{url}"), "so ignored")
+        for url in ("run/?saga=gone", "deadletter/?saga=gone"):
+            self.assertContains(self.client.get(f"/admin/sagaflow/{url}"), "There is no saga")
         assert self.ids("?after=gone")[0] == []
         for id in ("", "gone", "%00"):
             assert self.client.get(f"/admin/sagaflow/run/show/?id={id}").status_code == 404
