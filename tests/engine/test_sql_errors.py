@@ -1,6 +1,8 @@
 """An SQL error either passes or needs a person, and then a person is told."""
 
 import pickle
+import subprocess
+import sys
 from contextlib import closing
 
 import pytest
@@ -63,6 +65,31 @@ def test_an_error_is_judged_by_its_sqlstate(postgres, kind, sqlstates):
                 assert type(error) is kind
                 assert "4242" not in str(error)
                 assert kind is not DatabaseRefused or error.sqlstate == sqlstate
+
+
+UNDER_DJANGO = """
+import sys
+from django.conf import settings
+from django.db import Error, connection
+from psycopg.conninfo import conninfo_to_dict
+from sagaflow.store.faults import translate
+database = {"ENGINE": "django.db.backends.postgresql", "NAME": "postgres"}
+settings.configure(DATABASES={"default": database | {"OPTIONS": conninfo_to_dict(sys.argv[1])}})
+for statement in sys.argv[2:]:
+    try:
+        connection.cursor().execute(statement)
+    except Error as error:
+        print(type(translate(error)).__name__)
+"""
+
+
+def test_djangos_errors_are_judged_alike(postgres):
+    statements = map(raising, ["25006", "58P01", "42883"])
+    command = [sys.executable, "-c", UNDER_DJANGO, postgres.url(), *statements]
+
+    kinds = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+
+    assert kinds == ["DatabaseUnavailable", "DatabaseRefused", "SchemaError"]
 
 
 def test_a_refusal_names_its_cause_and_no_value(database_url):
