@@ -119,10 +119,8 @@ def _call(
     limit = attempt.deadline if transaction else min(attempt.lease_until, attempt.deadline)
     if attempt.outcome is not None or clock.latest() >= limit:
         return _TOO_LATE, None
-    if turn.eager:  # The signals, threads and connections are the caller's.
-        time_limit = TimeLimit(context.time_left, interrupt=False)
-    else:
-        time_limit = TimeLimit(context.time_left, interrupt=True, before_async=engine.before_async)
+    # In eager mode the signals and the threads are the caller's.
+    time_limit = TimeLimit(context.time_left, interrupt=not turn.eager)
     report, error = call(claim.action, attempt.kind, context, log, time_limit)
     if engine.after_return and not transaction and report.outcome in _RETURNED:
         try:

@@ -51,7 +51,6 @@ class Engine:
         self.surround: Callable[[], AbstractContextManager[object]] = nullcontext
         # What it does, within the time limit, once a call that is not atomic has returned.
         self.after_return: Callable[[], None] | None = None
-        self.before_async: Callable[[], None] | None = None
         self.on_greenlets = False
         self.recent_logs = RecentLogs()
         self._checked: set[object] = set()

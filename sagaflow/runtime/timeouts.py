@@ -34,12 +34,9 @@ class TimeLimit:
     `expired` stays true whatever the call does with the interruption.
     """
 
-    def __init__(
-        self, seconds: float, *, interrupt: bool, before_async: Callable[[], None] | None = None
-    ) -> None:
+    def __init__(self, seconds: float, *, interrupt: bool) -> None:
         """Signals are for a worker's own processes, and only the main thread receives them."""
         self.expired = False
-        self._before_async = before_async
         self._deadline = monotonic() + seconds
         self._in_worker = interrupt
         self._alarm = interrupt and threading.current_thread() is threading.main_thread()
@@ -114,8 +111,6 @@ class TimeLimit:
     def _finish(self, value: object) -> object:
         if not is_awaitable(value):
             return value
-        if self._before_async:
-            self._before_async()
         if self._alarm:
             signal.setitimer(signal.ITIMER_REAL, self._left() + _CANCEL_TIME)
         return coroutines.run(self._within_time(value))
