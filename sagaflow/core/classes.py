@@ -9,7 +9,16 @@ from functools import cache
 from types import UnionType
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar, Union, get_args, get_origin
 
-from pydantic import AliasPath, BaseModel, EncodedBytes, EncodedStr, Json, RootModel, TypeAdapter
+from pydantic import (
+    AliasPath,
+    BaseModel,
+    EncodedBytes,
+    EncodedStr,
+    Json,
+    JsonValue,
+    RootModel,
+    TypeAdapter,
+)
 from pydantic.fields import FieldInfo
 from pydantic_core import PydanticUndefined
 from typing_extensions import NotRequired, ReadOnly, Required, get_type_hints, is_typeddict  # noqa: UP035
@@ -140,7 +149,7 @@ def parts_of(*annotations: Any, into_models: bool = True) -> list[Any]:
     seen: dict[int, object] = {}
 
     def visit(annotation: Any) -> None:
-        if id(annotation) in seen:
+        if id(annotation) in seen or annotation is JsonValue:  # That is only plain data.
             return
         seen[id(annotation)] = annotation
         annotation, metadata = unwrap(annotation)

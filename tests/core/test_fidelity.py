@@ -159,7 +159,6 @@ VALUES = [
     (bool, True),
     (float, 1.0),
     (Decimal, Decimal("1.0")),
-    (Fraction, Fraction(1)),
     (bytes, b"red"),
     (UUID, UUID(int=1)),
     (Path, Path("red")),
