@@ -133,9 +133,23 @@ def abandon(driver: Driver) -> None:
 
 def execute(driver: Driver, sql: str) -> Any:
     """Past the host's hooks, which may send statements of their own. Gives the first row."""
-    with closing(driver.cursor()) as cursor:
+    with unprepared(driver), closing(driver.cursor()) as cursor:
         cursor.execute(sql)
         return cursor.fetchone() if cursor.description else None
+
+
+@contextmanager
+def unprepared(driver: Driver) -> Iterator[None]:
+    """On a host's connection psycopg prepares what is repeated, which a pooler may then lose."""
+    threshold = getattr(driver, "prepare_threshold", None)
+    if threshold is None:
+        yield
+        return
+    driver.prepare_threshold = None
+    try:
+        yield
+    finally:
+        driver.prepare_threshold = threshold
 
 
 def _become(identity: tuple[str, ...], scope: str) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from functools import lru_cache, partial
 from typing import Any, Protocol
 
@@ -14,7 +14,7 @@ from sagaflow.core.errors import ConfigurationError
 from sagaflow.store import lending
 from sagaflow.store.commit_listeners import HeldListeners
 from sagaflow.store.database import Database, Executor
-from sagaflow.store.session_state import Baseline, baseline_of
+from sagaflow.store.session_state import Baseline, baseline_of, unprepared
 from sagaflow.store.silence import watched
 
 SessionLike = Session | scoped_session[Any] | Connection
@@ -83,9 +83,11 @@ class OnConnection:
     def scalar(self, sql: str, parameters: Sequence[object] = ()) -> Any:
         values = {f"p{index}": value for index, value in enumerate(parameters)}
         connection = self._connection
-        if (baseline := connection.info.get(_ACTION)) is None:
-            return connection.scalar(_as_text(sql), values)
-        with baseline.as_host(partial(_run, connection)):
+        baseline = connection.info.get(_ACTION)
+        with (
+            unprepared(connection.connection.dbapi_connection),
+            baseline.as_host(partial(_run, connection)) if baseline else nullcontext(),
+        ):
             return connection.scalar(_as_text(sql), values)
 
 

@@ -1,6 +1,7 @@
 """Runs and dead letters in the admin. They read through the store, which never counts runs."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from django.contrib import admin
@@ -11,7 +12,12 @@ from django.template.response import TemplateResponse
 from django.urls import URLPattern, path
 
 from sagaflow.contrib.django import admin_lists, admin_run, conf, models
-from sagaflow.core.errors import DatabaseRefused, DatabaseUnavailable, SchemaError
+from sagaflow.core.errors import (
+    ConfigurationError,
+    DatabaseRefused,
+    DatabaseUnavailable,
+    SchemaError,
+)
 
 View = Callable[[HttpRequest], HttpResponse]
 
@@ -49,8 +55,9 @@ class _ReadOnly(admin.ModelAdmin):  # type: ignore[type-arg]
 
         url_name = f"sagaflow_{self.opts.model_name}_{name}"
         guarded = self.admin_site.admin_view(permitted)
-        for alias in set(connections) - {conf.alias()}:  # A move is refused in their transactions.
-            guarded = transaction.non_atomic_requests(using=alias)(guarded)
+        with suppress(ConfigurationError):  # A system check reports it.
+            for alias in set(connections) - {conf.alias()}:  # Their transactions refuse a move.
+                guarded = transaction.non_atomic_requests(using=alias)(guarded)
         return path(route, guarded, name=url_name)
 
 
