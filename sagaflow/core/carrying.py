@@ -25,8 +25,8 @@ class Carriers:
     def __init__(self) -> None:
         self._by_name: dict[str, _Carrier] = {}
 
-    def __contains__(self, name: str) -> bool:
-        return name in self._by_name
+    def __bool__(self) -> bool:
+        return bool(self._by_name)
 
     def add(
         self,
@@ -51,6 +51,11 @@ class Carriers:
     def lacking(self, stored: str | None) -> str | None:
         """The name of a stored value that this program cannot restore."""
         return next((name for name in _texts(stored) if name not in self._by_name), None)
+
+    def known(self, stored: str | None) -> str | None:
+        """Those of another program's values that this one carries too."""
+        texts = {name: text for name, text in _texts(stored).items() if name in self._by_name}
+        return json.dumps(texts) if texts else None
 
     def conflict(self, stored: str | None, other: str | None) -> str | None:
         """The name of an identifying value that two starts differ in."""

@@ -30,7 +30,7 @@ class DeadLetter:
     run_id: str
     saga: str
     action: str
-    reason: Reason
+    reason: Reason | str
     detail: str
     opened_at: datetime
     resolved_at: datetime | None

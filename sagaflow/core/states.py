@@ -89,6 +89,11 @@ class Reason(_Word):
     CALLBACK_FAILED = "callback_failed"  # After an atomic action had committed.
 
 
+def listed_reason(stored: str) -> Reason | str:
+    """A newer release's reason stays text, so that one such letter cannot hide the others."""
+    return next((reason for reason in Reason if reason == stored), stored)
+
+
 class EventType(_Word):
     ROLLBACK = "rollback"
     PASSED = "passed"  # A harmless step failed and the run went on.

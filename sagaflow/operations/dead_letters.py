@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from sagaflow.core.catalog import Catalog
 from sagaflow.core.errors import Refused
+from sagaflow.core.formats import RunTooNew
 from sagaflow.core.log import Log
 from sagaflow.core.moves import Move, target_letter
 from sagaflow.core.snapshot import DeadLetter
-from sagaflow.core.states import Reason
 from sagaflow.operations.recovery import Request, apply
 from sagaflow.runtime.engine import Engine
 from sagaflow.store import runs
@@ -25,7 +25,7 @@ def retry_all(
 ) -> Iterator[Retried]:
     """Lazily, one commit for each run, so that stopping halfway loses nothing."""
     request = Request(Move.RETRY, note=note)
-    by_run: dict[str, set[tuple[str, Reason]]] = {}
+    by_run: dict[str, set[tuple[str, str]]] = {}
     for letter in letters:
         by_run.setdefault(letter.run_id, set()).add((letter.action, letter.reason))
     for run_id, chosen in by_run.items():
@@ -38,12 +38,14 @@ def retry_all(
                 engine.change(run_id, retry)
         except Refused as refusal:
             yield Retried(run_id, refusal.reason)
+        except RunTooNew as error:
+            yield Retried(run_id, str(error))
         else:
             yield Retried(run_id, None)
 
 
 def _retry(
-    catalog: Catalog, request: Request, chosen: set[tuple[str, Reason]], log: Log, now: float
+    catalog: Catalog, request: Request, chosen: set[tuple[str, str]], log: Log, now: float
 ) -> None:
     # The run may have several dead letters, or have parked elsewhere since it was listed.
     letter = target_letter(log)

@@ -1,4 +1,7 @@
-"""How we connect beyond kombu's and redis-py's documented interface. Read this on an upgrade."""
+"""How we connect beyond kombu's and redis-py's documented interface. Read this on an upgrade.
+
+redis-py is imported where it is needed, since it is slow to import and loads OpenTelemetry.
+"""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -7,9 +10,6 @@ from uuid import uuid4
 
 import kombu
 from celery import Celery
-from redis import Redis, ResponseError
-from redis.backoff import NoBackoff
-from redis.retry import Retry
 
 from sagaflow.runtime.connection_errors import Explained
 
@@ -40,6 +40,9 @@ def make_impatient(connection: kombu.Connection, timeout: float) -> None:
         "retry_on_timeout": False,
     }
     if _is_sentinel(connection):
+        from redis.backoff import NoBackoff
+        from redis.retry import Retry
+
         once = {"retry": Retry(NoBackoff(), 0)}
         options["sentinel_kwargs"] = {**(options.get("sentinel_kwargs") or {}), **sockets, **once}
     connection.connect_timeout, connection.transport_options = timeout, options
@@ -47,6 +50,12 @@ def make_impatient(connection: kombu.Connection, timeout: float) -> None:
 
 def _is_sentinel(connection: kombu.Connection) -> bool:
     return bool(connection.transport_cls == "sentinel")
+
+
+def redis_timed_out(error: Exception) -> bool:
+    from redis import TimeoutError
+
+    return any(isinstance(each, TimeoutError) for each in (error, error.__cause__))
 
 
 def drop(connection: kombu.Connection) -> None:
@@ -59,6 +68,8 @@ def has_listeners(connection: kombu.Connection) -> bool:
     channel = connection.default_channel
     if connection.transport.driver_type != "redis":
         return True  # The nodes of a RabbitMQ cluster share their queues.
+    from redis import ResponseError
+
     try:
         return bool(channel.client.pubsub_numpat())
     except ResponseError:  # We may not ask.
@@ -85,6 +96,8 @@ def _raise_alarm(_: str) -> None:
 
 def _rehearse_on_redis(channel: Any, queues: Iterable[kombu.Queue]) -> None:
     """Redis refuses a write as it is queued in a transaction, and this one is never executed."""
+    from redis import Redis
+
     prefix = channel.global_keyprefix
     # The second is new in kombu 5.7.
     bindings = [channel.keyprefix_queue, getattr(channel, "keyprefix_binding_permanent", None)]

@@ -7,7 +7,6 @@ from typing import Any, Self, TypeVar
 
 import kombu
 from celery import Celery
-from redis import TimeoutError as RedisTimeoutError
 
 from sagaflow.core import broker_urls
 from sagaflow.runtime import broker_internals
@@ -116,8 +115,7 @@ class Brokers:
 
     def _master_is_silent(self, error: Exception) -> bool:
         """The next Sentinel would name the same one. A silent Sentinel raises another error."""
-        timed_out = any(isinstance(each, RedisTimeoutError) for each in (error, error.__cause__))
-        return self._is_one_server and timed_out
+        return self._is_one_server and broker_internals.redis_timed_out(error)
 
     def _in_order(self) -> list[int]:
         first, count = _preferred.get(self.urls, 0), len(self.urls)

@@ -24,6 +24,7 @@ from sagaflow.store.schema import require_schema
 logger = logging.getLogger("sagaflow.sweeper")
 
 _TICK = 0.2
+_FEW = 10
 _STALL = 3  # A dead connection is replaced with no error, but takes longer than this.
 _LOOK_FOR_SUBSCRIBERS = 2
 
@@ -116,9 +117,10 @@ class Sweeper:
         # Each alone: what kept them from being claimed may have been a run in their message.
         for run_id, queue in (each for each in due if each in self._lost):
             message = Message(COORDINATE, run_id, queue)
-            if self._publisher.send(message, everywhere=True) and self._publisher.deals_in_turn:
-                # A frozen worker still gets its turn. Of two workers it would get every repeat,
-                # and the live one every probe. Two in a row cannot both go to it.
+            sent = self._publisher.send(message, everywhere=True)
+            if sent and (self._publisher.deals_in_turn or len(self._lost) <= _FEW):
+                # Workers take turns, also one that is frozen or too old for the run. Of two, it
+                # could get every repeat, and the other every probe. Two in a row go to both.
                 self._publisher.send(message)
         fresh = (each for each in due if each not in self._lost)
         for message in batched(fresh, partial(wakes.waiting, self._database)):

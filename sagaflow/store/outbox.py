@@ -9,7 +9,7 @@ from sagaflow.core.envelope import Envelope
 from sagaflow.core.sameness import Digested
 from sagaflow.store.database import Database, Executor
 
-_PUBLISH = "SELECT sagaflow.publish(%s, %s, %s, %s, %s, %s)"
+_PUBLISH = "SELECT sagaflow.publish(%s, %s, %s, %s, %s, %s, %s, %s)"
 _DIGESTS = "SELECT digest FROM sagaflow.outbox WHERE id = %s"
 
 # A replay that races with pruning can leave a row with no envelope, which would fail its batch.
@@ -82,15 +82,26 @@ def insert(
     *,
     relay: bool,
     known: Mapping[str, str],
+    carried: str | None = None,
 ) -> bool:
     """False if the id belongs to a different event. `known` has each subscriber's queue."""
     digests = sent.digests if sent else event.digest
     answer: str = executor.scalar(
-        _PUBLISH, (event.id, event.type, digests, text, relay, json.dumps(known))
+        _PUBLISH,
+        (event.id, event.type, digests, text, relay, json.dumps(known), event.source, carried),
     )
     if answer == "conflict" and sent:  # Their digests are not all the same, but one may be.
         return sent.repeats(executor.scalar(_DIGESTS, (event.id,)))
     return answer != "conflict"
+
+
+def carried_by(executor: Executor, event: Envelope) -> str | None:
+    """None for an event that was published in another database."""
+    carried: str | None = executor.scalar(
+        "SELECT carried FROM sagaflow.outbox WHERE id = %s AND source = %s",
+        (event.id, event.source),
+    )
+    return carried
 
 
 def wrote(sql: str, answer: object) -> bool:

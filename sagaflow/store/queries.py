@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from sagaflow.core.errors import RunNotFound
 from sagaflow.core.snapshot import DeadLetter
-from sagaflow.core.states import Reason, RunState
+from sagaflow.core.states import Reason, RunState, listed_reason
 from sagaflow.store.database import Database
 
 # State by state and saga by saga, so that one index serves the list under every filter.
@@ -112,7 +112,7 @@ def open_letters(
         "offset": offset,
     }
     return [
-        DeadLetter(run_id, saga, action, Reason(reason), detail, opened.astimezone(UTC), None)
+        DeadLetter(run_id, saga, action, listed_reason(reason), detail, opened.astimezone(UTC), None)
         for run_id, saga, action, reason, detail, opened in database.rows(_OPEN_LETTERS, parameters)
     ]
 

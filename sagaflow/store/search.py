@@ -4,7 +4,7 @@ import re
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from sagaflow.core.states import Reason, RunState
+from sagaflow.core.states import Reason, RunState, listed_reason
 from sagaflow.store.database import Database
 from sagaflow.store.queries import RunSummary
 
@@ -29,7 +29,7 @@ GROUP BY r.saga, d.action, d.reason ORDER BY count(*) DESC, min(d.opened_at)
 class LetterGroup(NamedTuple):
     saga: str
     action: str
-    reason: Reason
+    reason: Reason | str
     letters: int
     oldest: datetime
 
@@ -60,6 +60,6 @@ def runs_by_prefix(
 def letter_groups(database: Database) -> list[LetterGroup]:
     """The open dead letters, the largest group first."""
     return [
-        LetterGroup(saga, action, Reason(reason), count, oldest.astimezone(UTC))
+        LetterGroup(saga, action, listed_reason(reason), count, oldest.astimezone(UTC))
         for saga, action, reason, count, oldest in database.rows(_LETTER_GROUPS)
     ]

@@ -7,8 +7,6 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import timedelta
 
-from sqlalchemy import event
-
 from sagaflow import Sagaflow, each, wait_for
 from tests.support.host import ProviderClient, make_celery, write_journal
 
@@ -64,6 +62,7 @@ opening = sagas.saga("opening", open_account | suspend | activate)
 suspension = sagas.saga("suspension", suspend, lock=lambda account: account)
 activation = sagas.saga("activation", activate, lock=lambda account: account)
 billing = sagas.saga("billing", look | bill | activate)
+greeting = sagas.saga("greeting", look, on="account.opened")
 review = sagas.saga("review", wait_for("approved", timeout=600), lock=lambda account: account)
 
 
@@ -118,14 +117,7 @@ def post(ctx) -> None:
     call(ctx, "post")
 
 
-@sagas.step(atomic=True, irreversible=True)
-def announce(ctx) -> None:
-    write_journal(ctx, "announced")
-    event.listen(ctx.db, "after_commit", lambda session: {}[ctx.input])
-
-
 wire = action("wire", idempotent=False, irreversible=True)
 crunching = sagas.saga("crunching", crunch)
 posting = sagas.saga("posting", post | wire)
 wiring = sagas.saga("wiring", wire | look)
-announcing = sagas.saga("announcing", announce | look)

@@ -66,6 +66,16 @@ def test_the_http_helper(sagas, step):
     assert keys == [run.steps["charge"].key] * 2
 
 
+@from_page("docs/reference.md", declaration="sagas.carry")
+def test_carrying_a_tenant(sagas, declaration):
+    names = execute(declaration, sagas=sagas)
+    read = sagas.step(name="read", idempotent=True, harmless=True)(lambda _: names["tenant"].get())
+    with names["as_tenant"]("acme"):
+        run = sagas.saga("reading", read).start()
+
+    assert run.wait().result(read) == "acme"
+
+
 @from_page("docs/testing.md", test="def test_an_unpaid_order")
 def test_the_kits_fixture(kit, sagas, test):
     @sagas.step(atomic=True)

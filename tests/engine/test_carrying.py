@@ -2,7 +2,7 @@
 
 import pytest
 
-from sagaflow import DefinitionError, InvalidValue, RunConflict
+from sagaflow import DefinitionError, EventConflict, InvalidValue, RunConflict
 from tests.operations.upkeep import EAGER, cli
 from tests.support.provider import APPLY_THEN_500, PATIENCE, REFUSE
 
@@ -43,6 +43,21 @@ def test_an_id_is_one_run_in_any_locale_but_not_in_another_tenant(deploy):
     assert ledger.called == ["suspend", "activate"]
     cli(accounts, "prune", "--older-than", "0s")
     assert accounts.query("SELECT state, carried FROM sagaflow.run") == [("pruned", None)]
+
+
+def test_an_event_takes_them_to_the_runs_that_it_starts(deploy):
+    accounts = deploy(ACCOUNTS)
+    accounts.worker()
+    app = accounts.app
+    ledger = accounts.provider.ledger(app.greeting.run_id_for("opened-7"))
+
+    with app.as_tenant("acme"):
+        app.sagas.publish("account.opened", id="opened-7")
+
+    assert accounts.wait_for_call(ledger, "look").detail == ["acme", None]
+    assert "acme" not in accounts.query("SELECT envelope FROM sagaflow.outbox")[0][0]
+    with app.as_tenant("beta"), pytest.raises(EventConflict, match="for another tenant"):
+        app.sagas.publish("account.opened", id="opened-7")
 
 
 def test_a_value_that_cannot_be_restored_makes_no_call_and_leaves_no_doubt(deploy):

@@ -5,8 +5,8 @@ import pytest
 from sagaflow import SchemaError
 from sagaflow.core.formats import FORMAT
 from sagaflow.testing.processes import wait_until
-from tests.operations.upkeep import cli
-from tests.support.provider import PATIENCE
+from tests.operations.upkeep import EAGER, cli
+from tests.support.provider import APPLY_THEN_500, PATIENCE
 
 ACCOUNTS = "tests.apps.accounts"
 NEWER = {
@@ -73,6 +73,18 @@ def test_a_late_report_that_it_cannot_judge_goes_to_a_person(deploy):
     upgrade(accounts)
     run = accounts.wait(ledger)
     assert (run.state, [d.reason for d in run.dead_letters]) == ("completed", ["late_report"])
+
+
+def test_such_a_letter_is_listed_and_left_among_the_others(deploy):
+    accounts = deploy(ACCOUNTS, celery=EAGER)
+    for id in ("newer", "ordinary"):
+        accounts.provider.ledger(id).script("wire", APPLY_THEN_500)
+        accounts.app.wiring.start(id=id)
+    accounts.query("UPDATE sagaflow.dead_letter SET reason = 'on_hold' WHERE run_id = 'newer'")
+
+    assert "on_hold" in cli(accounts, "dlq", "list").stdout
+    said = cli(accounts, "dlq", "retry").stdout
+    assert ("newer release" in said, "Left 2" in said) == (True, True)
 
 
 def test_such_runs_hold_up_no_other_in_their_message_and_are_alerted_as_stuck(deploy):

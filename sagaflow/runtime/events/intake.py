@@ -20,7 +20,7 @@ from sagaflow.core.outcomes import Rejected
 from sagaflow.runtime import starting
 from sagaflow.runtime.engine import Engine
 from sagaflow.runtime.starting import insert_and_wake
-from sagaflow.store import inbox
+from sagaflow.store import inbox, outbox
 from sagaflow.store.runs import NewRun
 
 BATCH = 25
@@ -128,14 +128,16 @@ def _new_run(
 ) -> NewRun:
     if event.type != (wanted := engine.catalog.subscriptions[saga.name]):
         raise InvalidValue(f"{subject} came as {wanted}, but has another type")
+    carriers = engine.catalog.carriers
+    carried = carriers.known(outbox.carried_by(engine.database, event)) if carriers else None
     try:
-        with engine.surround():  # Validators and `lock=` may need the framework.
+        with engine.surround(), carriers.restored(carried):  # For validators and `lock=`.
             stored = saga.codec.encode(event.data)
-            return NewRun(id, stored, saga.lock_key(stored))
+            return NewRun(id, stored, saga.lock_key(stored), carried=carried)
     except InvalidValue as error:
         why = str(error)
     except Exception as error:
-        why = f"the saga's lock= raised {type(error).__name__}"
+        why = f"the saga's lock= or a restore= raised {type(error).__name__}"
     raise InvalidValue(f"{subject}: {why}")
 
 

@@ -92,6 +92,8 @@ def _envelope(
 
 
 def _write(engine: Engine, executor: Executor, envelope: Envelope, payload: object) -> None:
+    carriers = engine.catalog.carriers
+    carried = carriers.capture()
     if not outbox.insert(
         executor,
         envelope,
@@ -99,8 +101,14 @@ def _write(engine: Engine, executor: Executor, envelope: Envelope, payload: obje
         Digested(payload, "payload", envelope.seal),
         relay=engine.settings.event_url is not None,
         known=subscribers(engine).get(envelope.type, {}),
+        carried=carried,
     ):
         raise EventConflict(
             f"Event {envelope.id!r} was published with another name or payload. An id is unique "
             "across all of a service's events: use another, such as one with a prefix."
+        )
+    if carried and (name := carriers.conflict(outbox.carried_by(executor, envelope), carried)):
+        raise EventConflict(
+            f"Event {envelope.id!r} was published for another {name}. An id is unique across the "
+            f"whole database: put the {name} in this one."
         )
