@@ -25,6 +25,9 @@ class Carriers:
     def __init__(self) -> None:
         self._by_name: dict[str, _Carrier] = {}
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._by_name
+
     def __bool__(self) -> bool:
         return bool(self._by_name)
 

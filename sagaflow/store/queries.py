@@ -112,7 +112,9 @@ def open_letters(
         "offset": offset,
     }
     return [
-        DeadLetter(run_id, saga, action, listed_reason(reason), detail, opened.astimezone(UTC), None)
+        DeadLetter(
+            run_id, saga, action, listed_reason(reason), detail, opened.astimezone(UTC), None
+        )
         for run_id, saga, action, reason, detail, opened in database.rows(_OPEN_LETTERS, parameters)
     ]
 

@@ -188,7 +188,8 @@ def test_a_mistake_is_named(sagas, saga_kit, mistake, words):
 
 
 @pytest.mark.parametrize(
-    ("server", "words"), [("localhost", "must be a PostgreSQL URL"), ("postgresql:///x?host={}", "CREATEDB")]
+    ("server", "words"),
+    [("localhost", "must be a PostgreSQL URL"), ("postgresql:///x?host={}", "CREATEDB")],
 )
 def test_an_unusable_server_is_named(monkeypatch, tmp_path, server, words):
     monkeypatch.setenv("SAGAFLOW_TEST_POSTGRES", server.format(tmp_path))
