@@ -30,8 +30,10 @@ def test_no_call_is_made_on_a_claim_that_the_standby_never_got(deploy, private_p
         ledger, either = accounts.ledger(), standby.either(accounts.database_url)
         ledger.remember_keys("wire", 0)
         accounts.start("wiring", ledger)
-        standby.stop()
+        accounts.app.celery.control.purge()
         accounts.worker(env={"SAGAFLOW_DATABASE_URL": either})
+        standby.stop()
+        accounts.wake(ledger)
         wait_for_standby(accounts, "save")
 
         private_postgres.restart("immediate")  # It now shows the claim.
