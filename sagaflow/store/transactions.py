@@ -14,6 +14,7 @@ from sagaflow.core.errors import ConfigurationError
 from sagaflow.store import lending
 from sagaflow.store.commit_listeners import HeldListeners
 from sagaflow.store.database import Database, Executor
+from sagaflow.store.replication import Replicated
 from sagaflow.store.session_state import Baseline, baseline_of, unprepared
 from sagaflow.store.silence import watched
 
@@ -188,7 +189,8 @@ class _SessionTransaction(OnConnection):
         _run(self._connection, allow_commit(self._seconds, self._baseline))
 
     def commit(self) -> None:
-        self._connection.commit()
+        with Replicated(self._connection.connection.dbapi_connection):
+            self._connection.commit()
         self.after_commit = self._listeners.release()
 
     def close(self) -> None:

@@ -177,6 +177,11 @@ def mark_paid(ctx) -> None:
         entry.id = None
 
 
+@sagas.step(idempotent=False, irreversible=True)
+def charge(ctx) -> None:
+    ProviderClient().call(ctx, "charge")
+
+
 def sql(statement):
     result = db.session.connection().exec_driver_sql(statement)
     return result.scalar() if result.returns_rows else None
@@ -206,6 +211,7 @@ payment = sagas.saga("payment", note | mark_paid)
 hurried = sagas.saga("hurried", wait_for("paid", timeout=0.05))
 approval = sagas.saga("approval", approve)
 stock_take = sagas.saga("stock_take", take_stock)
+sale = sagas.saga("sale", take_stock | charge)
 escaping = sagas.saga("escaping", escape)
 tour = sagas.saga("tour", each(greet, over=lambda ctx: [shop_name()]) | ship)
 noting = sagas.saga("noting", note)

@@ -9,7 +9,7 @@ from tests.conftest import watch
 from tests.django.site import Site
 from tests.engine.test_switchover import fence
 from tests.support.proxy import PostgresProxy
-from tests.support.standby import Standby
+from tests.support.standby import Standby, check_no_call_follows_a_cancelled_wait
 
 KEPT = {"CONN_MAX_AGE": None}
 POOLED = {"CONN_HEALTH_CHECKS": True, "OPTIONS": {"pool": {"min_size": 16}}}
@@ -73,3 +73,15 @@ def test_the_line_goes_silent_as_an_action_ends(site, proxy):
 
     assert site.wait(ledger).state == "completed"
     assert (site.journal(ledger), len(ledger.calls("pause"))) == (["written"], 2)
+
+
+@pytest.mark.parametrize("site", [KEPT], indirect=True)
+def test_an_atomic_commit_that_stops_waiting_for_its_standby(site, private_postgres):
+    ledger = site.provider.ledger()
+    check_no_call_follows_a_cancelled_wait(
+        private_postgres,
+        site.database_url,
+        ledger,
+        lambda: site.get("start", ledger, saga="sale", input="pause"),
+    )
+    assert (site.wait(ledger).state, site.journal(ledger)) == ("completed", ["written"])

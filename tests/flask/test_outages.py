@@ -11,7 +11,7 @@ from tests.flask.conftest import close
 from tests.support.database import query
 from tests.support.provider import PATIENCE
 from tests.support.proxy import PostgresProxy
-from tests.support.standby import Standby
+from tests.support.standby import Standby, check_no_call_follows_a_cancelled_wait
 
 
 @pytest.mark.parametrize("env", [{}, {"TEST_PRE_PING": ""}], ids=["default", "pre_ping"])
@@ -40,3 +40,16 @@ def test_a_proxy_stops_forwarding_and_then_the_primary_moves(
             proxy.move_to(standby)
             completes_at_the_first_attempt(standby.same_database(database_url))
             close(site.app.app)
+
+
+def test_an_atomic_commit_that_stops_waiting_for_its_standby(deploy, private_postgres):
+    site = deploy("tests.apps.flask_shop")
+    with site.app.app.app_context(), site:
+        site.worker(concurrency=1)
+        ledger = site.ledger()
+        check_no_call_follows_a_cancelled_wait(
+            private_postgres, site.database_url, ledger, lambda: site.start("sale", ledger)
+        )
+        assert site.wait(ledger).state == "completed"
+        assert site.journal(ledger) == ["attempt 1", "CORNER"]
+        close(site.app.app)

@@ -69,6 +69,33 @@ class Standby(Postgres):
         wait_until(lambda: query(self._primary.url(), follower, self._name), PATIENCE, what)
 
 
+def check_no_call_follows_a_cancelled_wait(primary, url, ledger, start):
+    """`start` begins a saga of an atomic step that calls "pause", and one that calls "charge"."""
+
+    def waiting(what, statement):
+        backends = "pg_stat_activity WHERE wait_event = 'SyncRep' AND query LIKE %s"
+        return query(url, f"SELECT {what} FROM {backends}", statement)
+
+    with Standby(primary, synchronous=True) as standby:
+        hold = ledger.hold("pause")
+        start()
+        hold.wait()
+        standby.stop()
+        hold.release()
+        wait_until(lambda: waiting("pg_cancel_backend(pid)", "COMMIT"), PATIENCE, "the commit")
+        wait_until(
+            lambda: ledger.calls("charge") or waiting("pid", "%sagaflow.save%"),
+            PATIENCE,
+            "the worker to make sure of its claim",
+        )
+        assert ledger.called == ["pause"]
+
+        standby.start()
+        wait_until(lambda: ledger.calls("charge"), PATIENCE, "the charge")
+        _set(primary, "synchronous_standby_names", "")
+    assert ledger.called == ["pause", "charge"]
+
+
 def _set(server, name, value):
     query(server.url(), f"ALTER SYSTEM SET {name} = '{value}'")
     query(server.url(), "SELECT pg_reload_conf()")

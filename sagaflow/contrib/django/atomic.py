@@ -15,6 +15,7 @@ from sagaflow.contrib.django.connection_state import Connection, first_row
 from sagaflow.contrib.django.other_databases import NotAtomic, confined_to
 from sagaflow.core.definitions import Action
 from sagaflow.core.errors import DefinitionError
+from sagaflow.store.replication import Replicated
 from sagaflow.store.session_state import Baseline
 from sagaflow.store.transactions import AtomicTransaction, allow_commit, forbid_commit
 
@@ -99,7 +100,8 @@ class _OrmTransaction:
                 state.take_commit_hooks(self._connection) + self._confinement.take_commit_hooks()
             )
         self._confined.close()
-        self._leave()
+        with Replicated(self._connection.connection):
+            self._leave()
         self.after_commit = hooks
 
     def roll_back_unless_ended(self) -> None:

@@ -238,6 +238,7 @@ SAGAS = {
         "checkout": reserve | charge,
         "local": reserve | misbehave,
         "atomic": misbehave,
+        "sale": misbehave | charge,
         "async": write_async,
         "approval": reserve | wait_for("approved", timeout=600),
         "slow": slow_atomic | slow_ordinary,
