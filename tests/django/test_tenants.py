@@ -113,3 +113,24 @@ def test_a_coroutine_that_cannot_see_its_tenant_starts_nothing(site):
     assert "cannot see the request" in site.ask("acme", "start_async", id, saga="child").text
     assert site.query("SELECT FROM sagaflow.run WHERE id = %s", id) == []
     assert site.ask("acme", "start_async", id, saga="child", awaited=1).ok
+
+
+def test_a_run_that_an_event_starts_works_in_the_schema_that_it_was_published_in(site):
+    def journals():
+        ended = "SELECT id FROM sagaflow.run WHERE saga = ANY (%s) AND state = 'completed'"
+        runs = site.query(ended, ["passing_on", "seeing"])
+        return len(runs) == 4 and sorted(str(site.journals(id)) for (id,) in runs)
+
+    publish = (
+        "from django_tenants.utils import schema_context\n"
+        "from sagaflow.contrib.django import sagas\n"
+        "for name in ('acme', 'beta'):\n"
+        "    with schema_context(name): sagas.publish('order.taken')"
+    )
+    with site.start_worker("--concurrency=1"):
+        site.manage("shell", "-c", publish)
+        assert wait_until(journals, PATIENCE, "the events' runs") == [
+            str({name: [text]})
+            for name in ("acme", "beta")
+            for text in (f"heard by {name.title()}", "noted")
+        ]

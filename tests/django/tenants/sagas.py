@@ -65,6 +65,14 @@ async def write_around_a_pause(ctx):
     await Entry.objects.acreate(run_id=ctx.run_id, text="after")
 
 
+@sagas.step(atomic=True, harmless=True)
+def pass_on(ctx):
+    write(ctx, f"heard by {connection.tenant.name}")
+    ctx.publish("order.seen")
+
+
+sagas.saga("passing_on", pass_on, on="order.taken")
+sagas.saga("seeing", note, on="order.seen")
 greetings = each(greet, over=lambda ctx: [write(ctx, "over")])
 SAGAS["child"] = sagas.saga("child", note)
 SAGAS["pausing"] = sagas.saga("pausing", write_around_a_pause)
