@@ -1,14 +1,15 @@
 """The receiver's transaction, as the guard needs it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from sqlalchemy import Connection
 from sqlalchemy.orm import Session, scoped_session
 
 from sagaflow.core.errors import ConfigurationError, SchemaError
+from sagaflow.store.commit_listeners import savepoints_unheard
 from sagaflow.store.schema import require_schema
 from sagaflow.store.transactions import SessionLike, SqlAlchemyTransaction
 
@@ -31,7 +32,7 @@ class Transaction(ABC):
 
 class _SqlAlchemy(Transaction):
     def __init__(self, db: SessionLike) -> None:
-        self._db = db
+        self._db = db() if isinstance(db, scoped_session) else db
         self._joined = SqlAlchemyTransaction(db)
 
     @property
@@ -41,16 +42,20 @@ class _SqlAlchemy(Transaction):
     def scalar(self, sql: str, parameters: Sequence[object] = ()) -> Any:
         return self._joined.scalar(sql, parameters)
 
-    def savepoint(self) -> AbstractContextManager[object]:
+    @contextmanager
+    def savepoint(self) -> Iterator[None]:
         if self._joined.autocommits:
             raise ConfigurationError(
                 "The guard needs a transaction, and this connection is in AUTOCOMMIT mode, where "
                 "a key and its handler's writes would commit apart. Use another isolation_level."
             )
-        savepoint = self._db.begin_nested()
-        if not isinstance(self._db, Connection):
+        if isinstance(self._db, Connection):
+            with self._db.begin_nested():
+                yield
+            return
+        with savepoints_unheard(self._db), self._db.begin_nested():
             self._db.connection()  # A session sends SAVEPOINT only once it is asked for this.
-        return savepoint
+            yield
 
 
 def join(db: object) -> Transaction:

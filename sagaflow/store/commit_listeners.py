@@ -4,7 +4,7 @@ SQLAlchemy has no option for that, so this stands in for the session's own lists
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -18,7 +18,10 @@ class _Diverted:
 
     def __init__(self, session: Session, event: str, instead: Callable[..., None]) -> None:
         self._dispatch, self._event, self._instead = session.dispatch, event, instead
-        self.listeners = getattr(self._dispatch, event).for_modify(self._dispatch)
+        found = getattr(self._dispatch, event)
+        self.listeners: Any = (
+            found if isinstance(found, _Diverted) else found.for_modify(self._dispatch)
+        )
         setattr(self._dispatch, event, self)
 
     def __call__(self, *arguments: object) -> None:
@@ -32,6 +35,21 @@ class _Diverted:
 
     def undo(self) -> None:
         setattr(self._dispatch, self._event, self.listeners)
+
+
+@contextmanager
+def savepoints_unheard(session: Session) -> Iterator[None]:
+    """SQLAlchemy fires `after_commit` for a savepoint too, which a listener may not expect."""
+
+    def unless_nested(session: Session) -> None:
+        if not session.in_nested_transaction():
+            diverted.listeners(session)
+
+    diverted = _Diverted(session, "after_commit", unless_nested)
+    try:
+        yield
+    finally:
+        diverted.undo()
 
 
 class HeldListeners:

@@ -1,7 +1,7 @@
 from decimal import Decimal
 
 import pytest
-from sqlalchemy import text
+from sqlalchemy import event, text
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
@@ -64,6 +64,18 @@ def test_a_key_belongs_to_its_input_operation_and_caller(engine, effects):
     commit(engine, book, "B", caller="other")
     assert commit(engine, cancel, step_key="k", caller="third") == Applied(None)
     assert effects() == ["note", "book A", "book B"]
+
+
+@pytest.mark.parametrize(("end", "heard"), [("commit", [["book A"]]), ("rollback", [])])
+def test_after_commit_listeners_hear_only_of_the_callers_commit(engine, effects, end, heard):
+    seen = []
+    outer = guarded("outer")(lambda db, input: bool(book(db, input, key="k", caller="shop")))
+    with Session(engine) as db:
+        event.listen(db, "after_commit", lambda _: seen.append(effects()))
+        outer(db, "A", key="k", caller="shop")
+        book(db, "too heavy", key="other", caller="shop")
+        getattr(db, end)()
+    assert seen == heard
 
 
 def swallow_an_error(db):
