@@ -4,12 +4,14 @@ What was sent twice is the same, whatever ids and times its model's defaults mad
 sending is known by a few digests, and two are the same if they share one. The digests are stored.
 """
 
+import re
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from datetime import date, datetime, timedelta
 from enum import Enum
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
+from itertools import combinations
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -30,6 +32,8 @@ from sagaflow.core.errors import InvalidValue
 
 _JUST_NOW = timedelta(hours=1)
 _A_DAY = 86400
+_HEX = re.compile("[0-9a-f]+")
+_ID_OR_TIME = re.compile("([A-Za-z]+[_-])?[0-9a-f:.+T -]{8,}")
 _SCALARS = frozenset((str, int, float, bool, type(None)))
 _CONTAINERS = (Mapping, set, frozenset, *SEQUENCES)
 
@@ -132,30 +136,36 @@ def _made_in(given: object, value: object, path: plain.Path) -> Iterator[_Made]:
             from_a_dict = isinstance(given, Mapping) and source is ABSENT
             left_out = not field.init or (from_a_dict and given.keys() <= declared.keys())  # type: ignore[attr-defined]
             known = left_out or (isinstance(given, Mapping) and source is not ABSENT)
-        if isinstance(item, _CONTAINERS):  # It may have been filled after it was made.
-            if left_out and _is_fresh(field.factory):
-                yield _Made(here, field.factory)
-            else:
-                yield from _made_in(source, item, here)
-        elif left_out:
+        if not known and _looks_made(item, field.factory):
+            yield _Made(here, field.factory, by_the_clock=isinstance(item, date | int | float))
+        # A container may have been filled after it was made.
+        elif left_out and (not isinstance(item, _CONTAINERS) or _is_fresh(field.factory)):
             yield _Made(here, field.factory)
-        elif not known and _looks_made(item, field.factory):
-            yield _Made(here, field.factory, by_the_clock=isinstance(item, date))
+        else:
+            yield from _made_in(source, item, here)
+
+
+class _Sample(NamedTuple):
+    """Two values of a factory."""
+
+    first: Any
+    second: Any
+    fresh: bool
 
 
 @cache
-def _sample(factory: Callable[[], object]) -> tuple[Any, bool]:
-    """One of its values, and whether it makes others."""
+def _sample(factory: Callable[[], object]) -> _Sample:
     try:
         first = factory()
         time.sleep(0.002)  # Or a clock might read the same twice.
-        return first, bool(first != factory()) or _reads_a_slow_clock(first)
+        second = factory()
+        return _Sample(first, second, bool(first != second) or _reads_a_slow_clock(first))
     except Exception:  # It works from the other fields, or from the request in hand.
-        return ABSENT, True
+        return _Sample(ABSENT, ABSENT, True)
 
 
 def _is_fresh(factory: Callable[[], object]) -> bool:
-    return _sample(factory)[1]
+    return _sample(factory).fresh
 
 
 def _reads_a_slow_clock(sample: object) -> bool:
@@ -164,26 +174,57 @@ def _reads_a_slow_clock(sample: object) -> bool:
     return isinstance(sample, date) or (isinstance(sample, str) and time.strftime("%Y") in sample)
 
 
-def _looks_made(item: Any, factory: Callable[[], Any]) -> bool:
+def _looks_made(item: object, factory: Callable[[], object]) -> bool:
     """A dataclass does not record which fields it was given, so this goes by their values."""
-    sample, fresh = _sample(factory)
-    if not fresh or type(item) is not type(sample):
+    first, second, fresh = _sample(factory)
+    return fresh and _resembles(item, first, second, factory)
+
+
+def _resembles(item: Any, first: Any, second: Any, make: Callable[[], Any]) -> bool:
+    """Whether `make`, which made those two, could have made `item` just now."""
+    if not type(item) is type(first) is type(second):
         return False
+    if first == second and not _reads_a_slow_clock(first):
+        return bool(item == first)
+    if isinstance(item, dict | list | tuple):
+        keys = [x.keys() if isinstance(x, dict) else range(len(x)) for x in (item, first, second)]
+        return keys[0] == keys[1] == keys[2] and all(
+            _resembles(item[key], first[key], second[key], partial(_part, make, key))
+            for key in keys[0]
+        )
     if isinstance(item, datetime):
-        with suppress(TypeError):  # Only one of them has a zone.
-            return bool(abs(factory() - item) < _JUST_NOW)
-        return False
+        now = make()
+        # A sender's time is often in whole seconds.
+        alike = item.tzinfo == now.tzinfo and (item.microsecond or not now.microsecond)
+        return bool(alike and abs(now - item) < _JUST_NOW)
     if isinstance(item, date):
-        return bool(item == factory())
+        return bool(item == make())
     if isinstance(item, UUID):
-        return bool(item.version == sample.version)
-    return not isinstance(item, str) or abs(len(item) - len(sample)) <= 4
+        return bool(item.version == first.version)
+    if isinstance(item, int | float) and _reads_a_slow_clock(first):
+        return abs(item - time.time()) < _JUST_NOW.total_seconds()
+    if isinstance(item, str):
+        shapes = [_HEX.sub("0", each) for each in (item, first, second)]
+        if _ID_OR_TIME.fullmatch(first) and shapes[1] == shapes[2] != shapes[0]:
+            return False
+        return abs(len(item) - len(first)) <= 4
+    return not isinstance(item, _CONTAINERS)
+
+
+def _part(make: Callable[[], Any], key: object) -> object:
+    return make()[key]
 
 
 def _digests_as_sent(value: object, made: list[_Made]) -> list[str]:
-    surely = frozenset(each.path for each in made if not each.by_the_clock)
-    choices = dict.fromkeys([surely, frozenset(each.path for each in made)])
-    return [_digest_without(value, paths) for paths in choices]
+    """One for each choice of the clock's fields that a later repeat may take for given."""
+    names = tuple(dict.fromkeys(each.path[-1] for each in made if each.by_the_clock))
+    choices = dict.fromkeys([names, (), *combinations(names, 1), *combinations(names, 2)])
+    return [
+        _digest_without(
+            value, {m.path for m in made if not (m.by_the_clock and m.path[-1] in given)}
+        )
+        for given in choices
+    ]
 
 
 def _digest_without(value: object, paths: Collection[plain.Path]) -> str:
@@ -213,6 +254,6 @@ def _is_default(model: object, item: object, field: Field | None) -> bool:
         return False
     default = field.default
     if field.factory in (list, dict, set) or (field.factory and not isinstance(model, BaseModel)):
-        sample, fresh = _sample(field.factory)
+        sample, _, fresh = _sample(field.factory)
         default = ABSENT if fresh else sample
     return type(item) is type(default) and bool(item == default)

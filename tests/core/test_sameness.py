@@ -19,6 +19,7 @@ from sagaflow.core.sameness import Digested, Sending
 
 BERLIN, TOKYO = ZoneInfo("Europe/Berlin"), ZoneInfo("Asia/Tokyo")
 X, Y = uuid4(), uuid4()
+SECOND = datetime.now(UTC).replace(microsecond=0)
 
 
 @dataclass
@@ -32,6 +33,7 @@ class Line:
     ship_on: date = field(default_factory=date.today)
     tip: Decimal = field(default_factory=Decimal)
     tags: list[str] = field(default_factory=list)
+    context: dict = field(default_factory=lambda: {"by": "web", "spans": [uuid4()]})
 
 
 class Trace(BaseModel):
@@ -120,6 +122,10 @@ def test_nor_is_what_a_validator_makes():
         (Line, {"sku": "a", "id": X}, {"sku": "a", "id": Y}),
         (Line, Line("a", id=UUID(int=1)), Line("a", id=UUID(int=2))),
         (Line, Line("a", reference="pay_1"), Line("a", reference="pay_2")),
+        (Line, Line("a", reference=f"pi_{X.hex[3:]}"), Line("a", reference=f"pi_{Y.hex[3:]}")),
+        (Line, Line("a", stamp=1.7e9), Line("a", stamp=1.6e9)),
+        (Line, Line("a", at=SECOND), Line("a", at=SECOND - timedelta(minutes=5))),
+        (Line, Line("a", context={"by": "till", "spans": [X]}), Line("a")),
         (Line, Line("a", tip=Decimal(5)), Line("a")),
         (Line, Line("a", tags=["x"]), Line("a")),
         (Line, Line("a", ship_on=date(2001, 3, 1)), Line("a", ship_on=date(2001, 3, 5))),
@@ -139,9 +145,9 @@ def test_look_alikes_in_a_union_differ():
 
 
 def test_a_time_that_was_given_is_the_same_when_it_is_no_longer_recent(monkeypatch):
-    at = datetime.now(UTC)
+    at = datetime.now(UTC) - timedelta(minutes=30)
     first = Digested(Line("a", at=at), "input")
-    monkeypatch.setattr(sameness, "_JUST_NOW", timedelta(0))
+    monkeypatch.setattr(sameness, "_JUST_NOW", timedelta(minutes=10))
     assert Digested(Line("a", at=at), "input").repeats(first.digests)
 
 
