@@ -7,7 +7,6 @@ sending is known by a few digests, and two are the same if they share one. The d
 import re
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import suppress
 from datetime import date, datetime, timedelta
 from enum import Enum
 from functools import cache, cached_property, partial
