@@ -53,9 +53,19 @@ def run_attempt(turn: Turn) -> Report:
         return report, words
 
     report, _ = in_attempt_span(turn.loaded.log, claim.attempt, run)
-    if stop:
+    if stop and turn.eager:
         raise stop
+    if stop:
+        raise _without_text(stop) from None
     return report
+
+
+def _without_text(stop: BaseException) -> BaseException:
+    """The pool logs what ends its child, and `sys.exit` may have been given a message."""
+    stop.args = ()
+    if isinstance(stop, SystemExit) and not isinstance(stop.code, int | None):
+        stop.code = 1
+    return stop
 
 
 def words_for(turn: Turn, report: Report) -> str:

@@ -2,10 +2,14 @@
 
 import ctypes
 import os
+import sys
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import Annotated
+
+from pydantic import AfterValidator
 
 from sagaflow import Sagaflow, each, wait_for
 from tests.support.host import ProviderClient, make_celery, write_journal
@@ -121,3 +125,23 @@ wire = action("wire", idempotent=False, irreversible=True)
 crunching = sagas.saga("crunching", crunch)
 posting = sagas.saga("posting", post | wire)
 wiring = sagas.saga("wiring", wire | look)
+
+
+def in_the_tenants_catalogue(sku):
+    assert (tenant.get(), sku) == ("acme", "anvil")
+    return sku
+
+
+Sku = Annotated[str, AfterValidator(in_the_tenants_catalogue)]
+ordering = sagas.saga("ordering", look | wait_for("go", timeout=600), input=Sku)
+
+
+@sagas.step(idempotent=False, irreversible=True)
+def leave(ctx) -> None:
+    try:
+        raise ConnectionError(ctx.input)
+    except ConnectionError:
+        sys.exit(ctx.input)
+
+
+leaving = sagas.saga("leaving", leave)

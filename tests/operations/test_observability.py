@@ -202,3 +202,15 @@ def test_a_setting_adds_the_text_of_errors(deploy, files):
     logged = [line for line in worker.output().splitlines() if "attempt 1, may have" in line]
     for output in (alerts, spans, task, logged):
         assert "api_key=sk_live_51ab" in str(output)
+
+
+def test_the_message_of_an_exit_stays_out_of_the_workers_log(deploy):
+    accounts = deploy("tests.apps.accounts")
+    worker = accounts.worker(concurrency=1)
+
+    run = accounts.finish("leaving", accounts.ledger(), "card 4242-4242")
+
+    assert "4242-4242" in run.dead_letters[0].detail
+    assert accounts.finish("renewal", accounts.ledger()).state == "completed"  # By a new child.
+    assert "SystemExit at accounts.py" in worker.output()
+    assert "4242-4242" not in worker.output()
