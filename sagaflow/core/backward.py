@@ -82,7 +82,8 @@ def _compensate(run: Situation, step: Ref) -> Decision | None:
     """None once it is done, or an operator has given it up."""
     undo = run.evidence(step.undo)
     if undo.last(EventType.SKIP):
-        return None
+        quiet = Work(undo.ref, None, undo.quiet_at())
+        return Decision(RunState.COMPENSATING, [quiet]) if run.now < quiet.at else None
     match run.judge(undo):
         case Work(ref, kind, at):
             if not undo.calls:  # Not before its step has settled, or a slow call could follow it.

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from hashlib import sha256
 from typing import Any, NamedTuple
 
 from sagaflow.core.codec import Codec
@@ -49,7 +50,7 @@ class Carriers:
 
     def capture(self) -> str | None:
         texts = {name: each.codec.encode(each.capture()) for name, each in self._by_name.items()}
-        return json.dumps(texts) if texts else None
+        return _stored(texts)
 
     def lacking(self, stored: str | None) -> str | None:
         """The name of a stored value that this program cannot restore."""
@@ -58,14 +59,19 @@ class Carriers:
     def known(self, stored: str | None) -> str | None:
         """Those of another program's values that this one carries too."""
         texts = {name: text for name, text in _texts(stored).items() if name in self._by_name}
-        return json.dumps(texts) if texts else None
+        return _stored(texts)
 
-    def conflict(self, stored: str | None, other: str | None) -> str | None:
+    def conflict(
+        self, stored: str | None, other: str | None, *, pruned: bool = False
+    ) -> str | None:
         """The name of an identifying value that two starts differ in."""
         first, second = _texts(stored), _texts(other)
         for name in first.keys() & second.keys():
-            carrier = self._by_name[name]
-            if carrier.identifies and fingerprint(first[name]) != fingerprint(second[name]):
+            if pruned:
+                same = first[name] == sha256(second[name].encode()).hexdigest()
+            else:
+                same = fingerprint(first[name]) == fingerprint(second[name])
+            if self._by_name[name].identifies and not same:
                 return name
         return None
 
@@ -83,6 +89,10 @@ class Carriers:
                     )
                 stack.enter_context(surrounding)
             yield
+
+
+def _stored(texts: dict[str, str]) -> str | None:
+    return json.dumps(texts, ensure_ascii=False) if texts else None
 
 
 def _texts(stored: str | None) -> dict[str, str]:

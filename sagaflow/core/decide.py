@@ -3,6 +3,7 @@
 from sagaflow.core.backward import roll_back
 from sagaflow.core.catalog import Catalog
 from sagaflow.core.decision import Decision, Situation, rollback
+from sagaflow.core.evidence import Evidence
 from sagaflow.core.forward import Forward
 from sagaflow.core.hooks import hook_work, retried_hooks
 from sagaflow.core.log import Event, Log, Ref
@@ -20,18 +21,22 @@ def decide(log: Log, catalog: Catalog, now: float) -> Decision | list[Event]:
         return run.findings
     if isinstance(decision, Event):
         return [decision]
-    if isinstance(decision, Decision) and lock_needs_attention(log, decision.state):
-        decision.work.append(ABOUT_THE_LOCK)
+    if isinstance(decision, Decision) and (at := lock_due_at(log, decision.state)) is not None:
+        decision.work.append(ABOUT_THE_LOCK._replace(at=at))
     return decision
 
 
-def lock_needs_attention(log: Log, state: RunState) -> bool:
-    """A lock is shared among runs, so a worker must ask the store for it, and hand it back."""
+def lock_due_at(log: Log, state: RunState) -> float | None:
+    """When a worker must ask the store for the run's lock, or hand it back. None if neither."""
     if log.lock is None or log.pruned_at is not None:
-        return False
-    if state in FINAL:
-        return not log.first(EventType.LOCK_RELEASED)
-    return not (log.first(EventType.LOCK_TAKEN) or log.first(EventType.LOCK_WAIT))
+        return None
+    if state not in FINAL:
+        return None if log.first(EventType.LOCK_TAKEN) or log.first(EventType.LOCK_WAIT) else 0
+    if log.first(EventType.LOCK_RELEASED):
+        return None
+    # A run that was closed by hand may have a slow call, to land on top of the next run (rule 3).
+    unanswered = log.troubled if state is RunState.CLOSED else ()
+    return max((Evidence(log, ref, None, 0).quiet_at() for ref in unanswered), default=0)
 
 
 def _decide(run: Situation) -> Decision | Event | list[Event]:

@@ -1,11 +1,14 @@
 """Finds runs in flight whose stored values this code cannot read."""
 
 from collections.abc import Iterator
+from functools import partial
 
+from sagaflow.core.catalog import Catalog
 from sagaflow.core.errors import InvalidValue
 from sagaflow.core.formats import RunTooNew
 from sagaflow.core.items import Over, stored_items
 from sagaflow.core.log import Log
+from sagaflow.core.readability import Lack, unreadable
 from sagaflow.runtime.engine import Engine
 from sagaflow.store import health, runs
 
@@ -33,24 +36,24 @@ def _causes(engine: Engine, ids: list[str]) -> Iterator[tuple[str, str]]:
             yield from _causes(engine, [id])
         return
     for id, loaded in page.items():
-        if cause := _cause(engine, loaded.log):
-            yield id, f"saga {loaded.log.saga!r}: {cause}"
+        log = loaded.log
+        if lack := engine.try_reading(log, partial(_lack, log, engine.catalog)):
+            yield id, f"saga {log.saga!r}: {lack.what}"
 
 
-def _cause(engine: Engine, log: Log) -> str | None:
+def _lack(log: Log, catalog: Catalog) -> Lack | None:
     """As a worker would find before it claims, but for every item at once."""
     if log.pruned_at is not None:
         return None
     what = "input"
     try:
-        if saga := engine.catalog.sagas.get(log.saga):
+        if saga := catalog.sagas.get(log.saga):
             saga.codec.decode(log.input)
         what = "items"
         for ref in log.attempts:
-            if isinstance(over := engine.catalog.action(ref), Over):
+            if isinstance(over := catalog.action(ref), Over):
                 for item in stored_items(log, ref) or ():
                     over.item(item)
-    except InvalidValue:
-        return f"this code cannot read the stored {what}"
-    lack = engine.unreadable(log)
-    return lack.what if lack else None
+    except InvalidValue as error:
+        return Lack(f"this code cannot read the stored {what}", str(error))
+    return unreadable(log, catalog)

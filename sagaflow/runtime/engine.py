@@ -11,7 +11,7 @@ from celery import Celery
 from sagaflow.core.advance import advance
 from sagaflow.core.catalog import Catalog
 from sagaflow.core.log import Alert, Event, Log
-from sagaflow.core.readability import Lack, unreadable
+from sagaflow.core.readability import Lack
 from sagaflow.core.text import printable
 from sagaflow.runtime.alerts.alarm import Alarm
 from sagaflow.runtime.kept_reports import KeptReports
@@ -101,12 +101,12 @@ class Engine:
         log_alerts(alerts)
         return loaded
 
-    def unreadable(self, log: Log) -> Lack | None:
-        """What this program cannot read of the run's carried values and results."""
-        lack = unreadable(log, self.catalog)
-        if lack and lack.error_text:  # A validator may need the framework, or the tenant.
+    def try_reading(self, log: Log, read: Callable[[], Lack | None]) -> Lack | None:
+        """What fails is read again as an action would: a validator may need the tenant."""
+        lack = read()
+        if lack and lack.error_text:
             with suppress(Exception), self.surround(), self.catalog.carriers.restored(log.carried):
-                lack = unreadable(log, self.catalog)
+                lack = read()
         return lack
 
     def alerts_of(self, log: Log) -> list[Alert]:

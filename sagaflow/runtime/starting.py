@@ -87,13 +87,14 @@ def _require_same(engine: Engine, log: Log, saga: SagaDefinition, new: NewRun) -
             f"Run {log.id!r} belongs to saga {log.saga!r}, not {saga.name!r}. "
             "Ids are unique across sagas: use another, such as one with a prefix."
         )
-    if name := engine.catalog.carriers.conflict(log.carried, new.carried):
+    pruned = log.pruned_at is not None
+    if name := engine.catalog.carriers.conflict(log.carried, new.carried, pruned=pruned):
         raise RunConflict(
             f"Run {log.id!r} already exists, for another {name}. Ids are unique across the whole "
             f"database: put the {name} in this one."
         )
     sent = _sending(saga, new)
-    if not (sent.repeats if log.pruned_at is None else sent.repeats_pruned)(log.input):
+    if not (sent.repeats_pruned if pruned else sent.repeats)(log.input):
         raise RunConflict(
             f"Run {log.id!r} already exists, with another input. Read it with sagas.get(); "
             "use a new id only if you mean its effects to happen again."

@@ -10,7 +10,7 @@ from uuid import uuid4
 
 from sagaflow.core.advance import advance, claim
 from sagaflow.core.codec import Codec
-from sagaflow.core.decide import ABOUT_THE_LOCK, lock_needs_attention
+from sagaflow.core.decide import ABOUT_THE_LOCK, lock_due_at
 from sagaflow.core.definitions import Action
 from sagaflow.core.errors import (
     DatabaseRefused,
@@ -22,7 +22,7 @@ from sagaflow.core.errors import (
 from sagaflow.core.formats import RunTooNew
 from sagaflow.core.log import Alert, Attempt, Log, Ref
 from sagaflow.core.plan import indexes_of, name_of
-from sagaflow.core.readability import Lack
+from sagaflow.core.readability import Lack, unreadable
 from sagaflow.core.reports import Report, record, restore
 from sagaflow.core.results import item_of
 from sagaflow.core.states import NO_ANSWER, RunState, Side
@@ -82,7 +82,7 @@ class Turn:
         log, now = self.loaded.log, self.loaded.clock.earliest()
         if log.state is RunState.PARKED and all(wake.due_at > now for wake in log.wakes.values()):
             return  # A stray message must not move a run that a person may be looking at.
-        if lock_needs_attention(log, log.state):
+        if self._lock_is_due():
             self._pass_lock()
         self._write_patiently(None)
 
@@ -114,8 +114,7 @@ class Turn:
 
     def end(self) -> None:
         """Hands on the lock of a run that has ended. If this fails, its wake is still there."""
-        log = self.loaded.log
-        if not self._stale and lock_needs_attention(log, log.state):
+        if not self._stale and self._lock_is_due():
             with suppress(DatabaseUnavailable, DatabaseRefused, RunTooNew):
                 self._ends_at = 0
                 self._pass_lock()
@@ -125,6 +124,10 @@ class Turn:
         """Once nothing reads this turn's log any more."""
         if not self._stale:
             self.engine.recent_logs.keep(self.loaded)
+
+    def _lock_is_due(self) -> bool:
+        due_at = lock_due_at(self.loaded.log, self.loaded.log.state)
+        return due_at is not None and due_at <= self.loaded.clock.earliest()
 
     def _pass_lock(self) -> None:
         engine, key = self.engine, self.loaded.log.lock
@@ -239,7 +242,8 @@ class Turn:
         consumed = self._message.queue if first else None
         publish = engine.publisher.get().available and not self.eager
         messages = schedule(log, rest, now, consumed=consumed, publish=publish)
-        return claimed, [] if decision.work == [ABOUT_THE_LOCK] else messages
+        only_the_lock = [work.ref for work in decision.work] == [ABOUT_THE_LOCK.ref]
+        return claimed, [] if only_the_lock else messages
 
     def _may_take(self, route: Route, *, first: bool) -> bool:
         message = self._message
@@ -255,9 +259,9 @@ class Turn:
         able = self._means_for(log, work.ref)
         if isinstance(able, Lack):
             return able
-        if lack := self.engine.unreadable(log):
-            return lack
         action, codec = able
+        if lack := self.engine.try_reading(log, partial(self._unreadable, log, work.ref, codec)):
+            return lack
         attempt = claim(
             log,
             work,
@@ -281,15 +285,19 @@ class Turn:
         codec = catalog.input_codec(log.saga, ref)
         if codec is None:
             return Lack(f"this code has no saga {log.saga!r}")
-        try:  # Here it costs no attempt. Inside the action it would leave doubt.
+        return action, codec
+
+    def _unreadable(self, log: Log, ref: Ref, codec: Codec) -> Lack | None:
+        """Here it costs no attempt. Inside the action it would leave doubt."""
+        try:
             if codec is not self._readable:
                 codec.decode(log.input)
                 self._readable = codec
             if indexes_of(ref.step):
-                item_of(log, catalog, ref.step)
+                item_of(log, self.engine.catalog, ref.step)
         except InvalidValue as error:
             return Lack("this code cannot read the run's input or item", str(error))
-        return action, codec
+        return unreadable(log, self.engine.catalog)
 
     def _already_claimed(self, log: Log) -> Claim | None:
         """Our own claim, from a save that was committed though its reply was lost."""

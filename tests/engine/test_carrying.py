@@ -42,7 +42,24 @@ def test_an_id_is_one_run_in_any_locale_but_not_in_another_tenant(deploy):
 
     assert ledger.called == ["suspend", "activate"]
     cli(accounts, "prune", "--older-than", "0s")
-    assert accounts.query("SELECT state, carried FROM sagaflow.run") == [("pruned", None)]
+    [(state, carried)] = accounts.query("SELECT state, carried FROM sagaflow.run")
+    assert state == "pruned"
+    assert "acme" not in carried
+    with app.as_tenant("acme"), app.in_locale("nb"):
+        assert accounts.start("renewal", ledger).pruned_at
+    with app.as_tenant("beta"), pytest.raises(RunConflict, match="for another tenant"):
+        accounts.start("renewal", ledger)
+
+
+def test_an_inputs_validator_has_them_on_the_worker_and_in_check(deploy):
+    accounts = deploy(ACCOUNTS)
+    ledger = accounts.ledger()
+    with accounts.app.as_tenant("acme"):
+        accounts.start("ordering", ledger, "anvil")
+
+    assert cli(accounts, "check", "steps").exit_code == 0
+    accounts.worker()
+    accounts.wait_for_call(ledger, "look")
 
 
 def test_an_event_takes_them_to_the_runs_that_it_starts(deploy):

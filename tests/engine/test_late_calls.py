@@ -53,3 +53,22 @@ def test_a_harmless_step_and_one_whose_keys_are_kept_do_not_wait(accounts):
 
     assert accounts.finish("billing", ledger).state == "completed"  # Their settle is an hour.
     assert ledger.effects == ["look", "bill", "activate"]
+
+
+def test_nor_does_anything_follow_one_that_an_operator_has_given_up(accounts):
+    skipped, closed = setting(accounts, "unsuspend"), setting(accounts, "suspend")
+    following = accounts.ledger()
+    skipped.script("activate", REFUSE)
+    skipped.script("unsuspend", LATE, REFUSE)
+    closed.script("suspend", LATE, REFUSE)
+    accounts.start("opening", skipped)
+    accounts.start("suspension", closed, "account 7")
+    accounts.start("activation", following, "account 7")
+
+    accounts.wait(skipped).skip()
+    assert accounts.wait(closed).close().state == "closed"
+
+    assert accounts.wait(skipped).state == "closed"
+    assert skipped.effects == ["open", "suspend", "unsuspend", "close"]
+    assert accounts.wait(following).state == "completed"
+    assert closed.effect("suspend").at < following.effect("activate").at

@@ -9,13 +9,18 @@ ALTER TABLE sagaflow.run
 -- What may be said of the error outside the database.
 ALTER TABLE sagaflow.attempt ADD error_summary text;
 
+-- A pruned run keeps a digest of each value, to go on guarding its id against another tenant.
 CREATE FUNCTION sagaflow.forget_carried() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    NEW.carried := NULL;
+    NEW.carried := (
+        SELECT json_object_agg(key, encode(sha256(convert_to(value, 'UTF8')), 'hex'))
+        FROM json_each_text(OLD.carried::json)
+    );
     RETURN NEW;
 END $$;
 CREATE TRIGGER forget_carried BEFORE UPDATE OF pruned_at ON sagaflow.run
-FOR EACH ROW EXECUTE FUNCTION sagaflow.forget_carried();
+FOR EACH ROW WHEN (OLD.pruned_at IS NULL AND OLD.carried IS NOT NULL)
+EXECUTE FUNCTION sagaflow.forget_carried();
 
 -- Format 1 took "not applied" early, and believed it once the action had settled. Those that
 -- have settled by now stand, since their runs have gone on by them. The rest are asked again.
