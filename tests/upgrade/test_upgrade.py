@@ -223,3 +223,29 @@ def test_a_worker_of_the_release_that_is_left_running_reports_and_does_nothing_m
         assert (shop.wait(ledger).state, ledger.effects) == ("completed", ["charge", "pack"])
     assert (shop.wait(atomic).state, shop.journal(atomic)) == ("completed", ["invoiced"])
     assert worker.alive
+
+
+def test_such_a_worker_leaves_an_event_to_one_that_knows_its_tenant(
+    revision, deploy, tmp_path_factory
+):
+    source = unpack(revision, tmp_path_factory.mktemp("released"))
+    (source / "before.py").write_text(
+        "from sagaflow import Sagaflow\n"
+        "from tests.support.host import make_celery\n"
+        "celery = make_celery('accounts')\n"
+        "sagas = Sagaflow(celery)\n"
+        "look = sagas.step(name='look', idempotent=True, harmless=True)(lambda ctx: None)\n"
+        "sagas.saga('greeting', look, on='account.opened')\n"
+    )
+    accounts = deploy("tests.apps.accounts", lease=1)
+    with mock.patch("tests.support.worker.ROOT", source):
+        accounts.worker(module="before", concurrency=1)
+    ledger = accounts.provider.ledger(accounts.app.greeting.run_id_for("opened-7"))
+
+    with accounts.app.as_tenant("acme"):
+        accounts.app.sagas.publish("account.opened", id="opened-7")
+    wait_until(lambda: accounts.query("SELECT FROM sagaflow.run"), PATIENCE, "it to give up")
+    accounts.workers[0].shut_down()
+    accounts.worker()
+
+    assert accounts.wait_for_call(ledger, "look").detail == ["acme", None]

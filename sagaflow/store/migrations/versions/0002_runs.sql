@@ -41,6 +41,13 @@ DECLARE
     _sent boolean := _backlog IS NULL;
     _now timestamptz := sagaflow.now();
 BEGIN
+    -- Format 1 would start an event's run without its carried values, and so in no tenant.
+    IF _format = 1 THEN
+        IF EXISTS (SELECT FROM sagaflow.received WHERE run_id = _id) THEN
+            RAISE undefined_function
+            USING MESSAGE = 'this process has an older sagaflow than its database: upgrade it';
+        END IF;
+    END IF;
     INSERT INTO sagaflow.run (
         id, created_at, updated_at, idle_since, deadline, secret,
         saga, queue, plan, input, trace, lock, format, carried
