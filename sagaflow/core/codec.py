@@ -11,7 +11,7 @@ from pydantic_core import ErrorDetails
 
 from sagaflow.core import plain
 from sagaflow.core.classes import classes_in, declared_fields, has_validators, is_model, validate
-from sagaflow.core.conversion import Converter
+from sagaflow.core.conversion import USE_DASHES, Converter
 from sagaflow.core.errors import InvalidValue
 from sagaflow.core.exact import Exact, as_declared
 from sagaflow.core.losses import require_classes, require_same
@@ -200,6 +200,8 @@ class Codec:
     def _problem(self, problem: ErrorDetails) -> str:
         text = f"{plain.spell((self.subject, *problem['loc']))}: {brief(problem['msg'], 200)}"
         given = getattr(problem["input"], "kwargs", problem["input"])
+        if problem["type"] == "date_from_datetime_inexact" and str(given).isdigit():
+            return f"{plain.spell((self.subject, *problem['loc']))} is only digits. {USE_DASHES}"
         if problem["type"] == "missing" and isinstance(given, dict):
             keys = {str(key).lower(): key for key in given}
             for near in get_close_matches(str(problem["loc"][-1]).lower(), keys, 1, 0.75):

@@ -1,14 +1,14 @@
 """Turns what was given into its annotated type, and refuses what pydantic would misread."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from datetime import date, datetime
 from functools import cached_property
 from typing import Any, get_args, get_origin
 
-from pydantic import RootModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, RootModel, TypeAdapter, ValidationError
 from typing_extensions import is_typeddict
 
 from sagaflow.core import plain
@@ -31,6 +31,8 @@ from sagaflow.core.errors import InvalidValue
 from sagaflow.core.exact import Exact, fits
 from sagaflow.core.losses import require_same
 from sagaflow.core.typed import TypedObject
+
+USE_DASHES = "Write a date with dashes, as in 2026-03-01 or 2026-03-01T09:30:00Z."
 
 _NUMBER = re.compile(r"[+-]?(\d+)(\.\d*)?")
 _DATE_AS_DIGITS = re.compile(r"(19|20)\d\d[01]\d[0-3]\d(\d{4}|\d{6})?")
@@ -138,7 +140,11 @@ class Converter:
         if given is value or given is ABSENT:
             return
         if isinstance(value, date):
-            _require_no_timestamp_by_mistake(given, value, path)
+            _require_no_timestamp_by_mistake([given], [value], path)
+        elif isinstance(value, dict | set | frozenset) and isinstance(given, Collection):
+            _require_no_timestamp_by_mistake(given, value, (*path, "key"))
+        if isinstance(value, BaseModel) and value.model_extra:
+            _require_no_field_among_extras(value, path)
         if isinstance(given, Mapping):
             for key, names in self._keys_without_a_field(given, value):
                 meant = next((name for name in names if _bare(name) == _bare(key)), None)
@@ -204,16 +210,34 @@ def _with_items(value: Any, items: Mapping[Any, object]) -> object:
     return value
 
 
-def _require_no_timestamp_by_mistake(given: object, value: date, path: plain.Path) -> None:
+def _require_no_field_among_extras(model: BaseModel, path: plain.Path) -> None:
+    """A model that keeps unknown keys would keep `dryRun`, and leave `dry_run` at its default."""
+    extras = {_bare(key): key for key in model.model_extra or ()}
+    for name, field in declared_fields(type(model)).items():
+        for meant in () if name in model.model_fields_set else field.keys:
+            if (key := extras.get(_bare(meant.path[0]))) not in (None, meant.path[0]):
+                raise InvalidValue(
+                    f"{plain.spell(path)} has no field {key!r:.80}. Write it as {meant.path[0]!r}."
+                )
+
+
+def _require_no_timestamp_by_mistake(
+    sources: Iterable[object], values: Iterable[object], path: plain.Path
+) -> None:
     """To pydantic, "20260301" is a number of seconds, and so a day in 1970."""
-    if isinstance(given, date) or not (number := _NUMBER.fullmatch(str(given).strip())):
-        return
-    unlikely = isinstance(given, str) and len(number[1]) not in _DIGITS_OF_A_TIMESTAMP
-    if unlikely or _DATE_AS_DIGITS.fullmatch(number[1]):
+    days = {value.timetuple()[:3] for value in values if isinstance(value, date)}
+    for given in filter(_is_no_timestamp, sources if days else ()):
         with suppress(ValidationError):  # Then a validator of the user's has read it.
-            if validate(datetime, given).timetuple()[:3] == value.timetuple()[:3]:
+            if (read := validate(datetime, given)).timetuple()[:3] in days:
                 raise InvalidValue(
                     f"{plain.spell(path)} is only digits, and would be read as a Unix time in "
-                    f"{value.year}. Write a date with dashes, as in 2026-03-01 or "
-                    "2026-03-01T09:30:00Z."
+                    f"{read.year}. {USE_DASHES}"
                 )
+
+
+def _is_no_timestamp(given: object) -> bool:
+    """Whether it is a number, and yet hardly meant as a Unix time."""
+    if isinstance(given, date) or not (number := _NUMBER.fullmatch(str(given).strip())):
+        return False
+    unlikely = isinstance(given, str) and len(number[1]) not in _DIGITS_OF_A_TIMESTAMP
+    return unlikely or bool(_DATE_AS_DIGITS.fullmatch(number[1]))

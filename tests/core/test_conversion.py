@@ -120,6 +120,15 @@ def test_keys_that_something_reads_are_not_unknown():
     assert read({"dry_run": True, "dryRun": True}).dry_run
 
 
+def test_a_model_that_keeps_unknown_keys_does_not_keep_a_misspelt_field():
+    class Open(BaseModel, extra="allow"):
+        dry_run: bool = False
+
+    with pytest.raises(InvalidValue, match=r"no field 'dryRun'\. Write it as 'dry_run'"):
+        read({"dryRun": True}, Open)
+    assert read({"dry_run": True, "dryRun": "theirs"}, Open).dryRun == "theirs"
+
+
 def test_what_is_already_stored_is_read_as_it_was():
     assert Codec(Order, "input").decode('{"dryRun":true}') == Order()
     assert Codec(datetime, "input").decode('"20260301"').year == 1970
@@ -154,8 +163,17 @@ def test_a_date_without_dashes_is_not_taken_for_a_timestamp(given, annotation):
 
 @pytest.mark.parametrize("given", ["20260301", 20260301, "20217600"])
 def test_nor_in_a_date_field(given):
-    with pytest.raises(InvalidValue):
+    with pytest.raises(InvalidValue, match=r"only digits.*2026-03-01"):
         read(given, date)
+
+
+@pytest.mark.parametrize(
+    ("given", "annotation"),
+    [({"20260301": 5}, dict[datetime, int]), (["2026-01-01", "20260301"], set[datetime])],
+)
+def test_nor_as_a_key_or_in_a_set(given, annotation):
+    with pytest.raises(InvalidValue, match="only digits"):
+        read(given, annotation)
 
 
 def test_a_real_timestamp_and_a_validators_own_reading_stand():
