@@ -15,6 +15,7 @@ from sagaflow import (
     SagaflowError,
 )
 from sagaflow.guard import KeyInFlight, KeyReused, guarded
+from sagaflow.store.transactions import atomic_transaction
 from tests.guard.shipping import Shipment, book, cancel, commit, write
 
 BOOKED = Applied(Shipment("A", Decimal("4.90")))
@@ -76,6 +77,19 @@ def test_after_commit_listeners_hear_only_of_the_callers_commit(engine, effects,
         book(db, "too heavy", key="other", caller="shop")
         getattr(db, end)()
     assert seen == heard
+
+
+def test_nor_do_they_hear_early_when_an_atomic_action_calls_the_guard(engine, effects):
+    seen = []
+    with atomic_transaction(engine, 30) as action:
+        event.listen(action.session, "after_commit", lambda _: seen.append(effects()))
+        book(action.session, "A", key="k", caller="shop")
+        action.end_action()
+        action.commit()
+    assert seen == []
+    for callback in action.after_commit:
+        callback()
+    assert seen == [["book A"]]
 
 
 def swallow_an_error(db):
