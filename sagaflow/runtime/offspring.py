@@ -58,7 +58,7 @@ class Offspring:
 
     def kill_processes(self) -> bool:
         """Says whether any was running."""
-        return self.mark is not None and reaper.kill([self.mark])
+        return self.mark is not None and reaper.kill([self.mark], os.getpid())
 
     def outlast_processes(self) -> None:
         while self.kill_processes():

@@ -17,11 +17,14 @@ from collections.abc import Collection
 from contextlib import suppress
 
 
-def kill(marks: Collection[int]) -> bool:
-    """Says whether any was running. Another user's process is found, but cannot be killed."""
+def kill(marks: Collection[int], worker: int) -> bool:
+    """Says whether any was running. Another user's process is found, but cannot be killed.
+
+    The worker is spared: it bears a mark itself while one of its threads starts a process.
+    """
     found: set[int] = set()
     # All are stopped first, or one could take the end of another for the end of its input.
-    while fresh := _running(marks) - found:
+    while fresh := _running(marks, worker) - found:
         _signal_each(fresh, signal.SIGSTOP)
         found |= fresh
     _signal_each(found, signal.SIGKILL)
@@ -34,7 +37,7 @@ def _signal_each(pids: set[int], number: int) -> None:
             os.kill(pid, number)
 
 
-def _running(marks: Collection[int]) -> set[int]:
+def _running(marks: Collection[int], worker: int) -> set[int]:
     """With their descendants, some of which may have reset their limits."""
     wanted = [b" %d " % mark for mark in marks]
     marked, parents = set(), {}
@@ -42,7 +45,7 @@ def _running(marks: Collection[int]) -> set[int]:
         with suppress(OSError, ValueError):  # It has gone meanwhile.
             state, parent, *rest = _read(pid, "stat").rpartition(b")")[2].split()
             threads = int(rest[15])
-            if state not in b"ZX" or threads > 1:
+            if pid != worker and (state not in b"ZX" or threads > 1):
                 parents[pid] = int(parent)
                 limits = _read(pid, "limits")
                 if any(mark in limits for mark in wanted):
@@ -60,6 +63,7 @@ def _read(pid: int, name: str) -> bytes:
 def main() -> None:
     """Each line of input is a mark and its deadline, or a mark alone, which is then forgotten."""
     os.closerange(3, os.sysconf("SC_OPEN_MAX"))  # A pool sees its child's death by a closed pipe.
+    worker = os.getppid()
     deadlines: dict[int, float] = {}
     unread = b""
     while True:
@@ -74,10 +78,10 @@ def main() -> None:
                 else:
                     deadlines.pop(int(mark), None)
         elif late := [mark for mark, at in deadlines.items() if at <= time.monotonic()]:
-            kill(late)
+            kill(late, worker)
             deadlines |= dict.fromkeys(late, math.inf)
     if deadlines:
-        kill(deadlines)
+        kill(deadlines, worker)
 
 
 if __name__ == "__main__":

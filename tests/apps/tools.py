@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from os import system
 from pathlib import Path
 
@@ -81,6 +81,12 @@ def from_a_thread(payment):
     shared_threads.submit(pipeline, payment)
 
 
+def while_starting_more(payment):
+    """Its other tools are slow to start, so the attempt fails while one of them is starting."""
+    left_behind(payment)
+    shared_threads.submit(subprocess.run, ["true"], preexec_fn=partial(time.sleep, 30))
+
+
 def in_a_process(method):
     def start(payment):
         context = multiprocessing.get_context(method)
@@ -127,7 +133,7 @@ WAYS = {
         for way in (
             *(pipeline, own_timeout, left_behind, daemonized, through_system, spawned),
             *(forked_twice, waited_for_on_exit, from_a_thread, stuck_in_c, awaited),
-            *(joined, in_a_greenlet),
+            *(joined, in_a_greenlet, while_starting_more),
         )
     },
     **{method: in_a_process(method) for method in ("fork", "spawn", "forkserver")},

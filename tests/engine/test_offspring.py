@@ -93,6 +93,18 @@ def test_an_attempt_that_raises_takes_its_processes_with_it(deploy, pool):
         assert shop.outcomes(payment.ledger, "patient")[0] == "error", payment.way
 
 
+@pytest.mark.parametrize("pool", ["prefork", "threads"])
+def test_a_worker_that_is_starting_a_tool_is_not_taken_for_one(deploy, pool):
+    shop = deploy(TOOLS)
+    shop.worker(pool=pool)
+    payment = Payment(shop, "patient", "while_starting_more")
+
+    payment.fail()
+
+    payment.assert_ended_and_paid_once()
+    assert shop.outcomes(payment.ledger, "patient")[0] == "error"
+
+
 def test_a_rejection_ends_a_process_and_a_success_lets_it_be(deploy):
     shop = deploy(TOOLS)
     worker = shop.worker(concurrency=1)
