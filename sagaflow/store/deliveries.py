@@ -5,6 +5,9 @@ from typing import Any, NamedTuple
 
 from sagaflow.store.database import Database
 
+# A new alert waits this long at most for a sink that has come back.
+_LONGEST_REST = 60
+
 # A sink that comes into use is spared what was over and done with an hour before.
 _ATTEND = """
 WITH stale AS (
@@ -66,12 +69,18 @@ RETURNING a.id, taken.attempts, a.uid::text, coalesce((
 ), a.uid)::text, a.letter, a.type, a.created_at, a.data, sagaflow.now(), rested.failures
 """
 
+_TAKE_TURN = """
+UPDATE sagaflow.sink SET resting_until = sagaflow.now() + make_interval(secs => %s)
+WHERE name = %s AND greatest(resting_until, asked_until) <= (SELECT sagaflow.now())
+RETURNING failures
+"""
+
 # Requests that were on their way together count as one failure. So does one alert that fails
 # again and again, which may be that alert's fault, and has a growing pause of its own.
 _REST = """
 UPDATE sagaflow.sink SET (failures, resting_until) = (
     SELECT count, sagaflow.now() + make_interval(secs => least(2 ^ least(count - 1, 20), %(most)s))
-    FROM greatest(failures, 1, %(seen)s + (failed_on IS DISTINCT FROM %(alert)s)::int) count
+    FROM greatest(failures, 1, %(seen)s + coalesce(failed_on <> %(alert)s, true)::int) count
 ), failed_on = %(alert)s,
 asked_until = greatest(asked_until, sagaflow.now() + make_interval(secs => %(asked)s))
 WHERE name = %(sink)s
@@ -159,16 +168,27 @@ def postpone(database: Database, sink: str, delivery: Delivery, seconds: float, 
     database.rows(_POSTPONE, (seconds, why, delivery.alert_id, sink, delivery.attempt))
 
 
-def rest(database: Database, sink: str, delivery: Delivery, asked: float, most: float) -> float:
-    """Keeps every sweeper from the sink for a pause that doubles up to `most`, and returns it."""
-    failed = {"sink": sink, "alert": delivery.alert_id, "seen": delivery.sink_failures}
-    return float(database.rows(_REST, {**failed, "asked": asked, "most": most})[0][0])
+def take_turn(database: Database, sink: str, hold: float) -> int | None:
+    """For an alert that is not stored: the sink's failures in a row, or None while it rests.
+
+    Nobody else sends to it until `rest` or `end_rest`, or for `hold` seconds.
+    """
+    failures: int | None = database.scalar(_TAKE_TURN, (hold, sink))
+    return failures
 
 
-def end_rest(database: Database, sink: str, delivery: Delivery) -> None:
+def rest(database: Database, sink: str, seen: int, asked: float, alert: int | None = None) -> float:
+    """Keeps everybody from the sink for a pause that doubles, and returns it.
+
+    `seen` is how many failures it had before this request.
+    """
+    failed = {"sink": sink, "alert": alert, "seen": seen, "asked": asked, "most": _LONGEST_REST}
+    return float(database.rows(_REST, failed)[0][0])
+
+
+def end_rest(database: Database, sink: str, seen: int) -> None:
     """The sink has answered this request. That proves nothing if another has failed since."""
-    if delivery.sink_failures:
-        database.rows(_END_REST, (sink, delivery.sink_failures))
+    database.rows(_END_REST, (sink, seen))
 
 
 def backlogs(database: Database) -> list[Backlog]:

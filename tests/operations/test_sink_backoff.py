@@ -1,7 +1,7 @@
 """A sink in trouble is left in peace by every sweeper, and one bad alert holds up no other."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
 from functools import partial
@@ -9,14 +9,19 @@ from functools import partial
 import pytest
 from pydantic import SecretStr
 
+from sagaflow import DatabaseRefused
 from sagaflow.runtime.alerts import slack
+from sagaflow.runtime.alerts.alarm import Alarm
 from sagaflow.runtime.alerts.courier import Courier
 from sagaflow.runtime.alerts.notice import Undelivered
+from sagaflow.settings import load_settings
 from sagaflow.store import deliveries
 from sagaflow.store.database import Database
 from sagaflow.testing.ports import reserved_port
+from sagaflow.testing.processes import wait_until
 from tests.operations.upkeep import EAGER, park, sweeping, wait_until_delivered
 from tests.support.endpoint import TRICKLE, Endpoint
+from tests.support.provider import PATIENCE
 
 SWEEPERS = 3
 
@@ -168,3 +173,39 @@ def test_real_sweepers_share_the_rest_and_end_it(shop):
 
     assert len(sink.accepted) == 6
     assert shop.query("SELECT failures FROM sagaflow.sink WHERE name = 'slack'") == [(0,)]
+
+
+@pytest.fixture
+def alarm_to(shop):
+    """Makes the alarm of one more process."""
+
+    def alarm_to(sink):
+        settings = load_settings(database_url=shop.database_url, alert_slack_url=sink.url)
+        return stack.enter_context(closing(Alarm(shop.app.celery, settings)))
+
+    with ExitStack() as stack:
+        yield alarm_to
+
+
+def test_the_alarms_of_all_processes_share_the_rest(shop, alarm_to):
+    with Endpoint(answer=429) as sink:
+        for number in range(8):
+            alarm_to(sink).sound(DatabaseRefused("No."), "it cannot go on", run_id=f"run-{number}")
+        failures = "SELECT failures FROM sagaflow.sink WHERE name = 'slack'"
+        wait_until(lambda: shop.query(failures)[0][0] >= 2, PATIENCE, "a second failure")
+
+        assert len(sink.requests) <= shop.query(failures)[0][0] + 1 < 8
+        sink.answer = 200
+        assert len({each["text"] for each in sink.wait_for_accepted(8)}) == 8
+
+
+@pytest.mark.parametrize("table", ["sink", "broken"])
+def test_an_alarm_that_is_rejected_holds_up_no_other(shop, alarm_to, table):
+    if table == "broken":
+        shop.query("ALTER TABLE sagaflow.sink RENAME TO broken")
+    with Endpoint(400) as sink:
+        alarm = alarm_to(sink)
+        for run_id in ("rejected", "welcome"):
+            alarm.sound(DatabaseRefused("No."), "it cannot go on", run_id=run_id)
+
+        assert "welcome" in sink.wait_for_accepted(2)[0]["text"]

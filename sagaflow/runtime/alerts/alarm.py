@@ -3,8 +3,11 @@
 import logging
 import threading
 from collections import deque
+from collections.abc import Callable
+from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from time import monotonic
 from uuid import NAMESPACE_URL, uuid5
 
@@ -13,16 +16,17 @@ from celery import Celery
 from sagaflow.core.commands import command
 from sagaflow.core.errors import DatabaseRefused, SagaflowError, SchemaError
 from sagaflow.core.text import printable, span
-from sagaflow.runtime.alerts.notice import Notice, Sink, Undelivered
+from sagaflow.runtime.alerts.notice import LONGEST_PAUSE, Notice, Sink, Undelivered, hold_for
 from sagaflow.runtime.alerts.sinks import configured_sinks
 from sagaflow.settings import Settings
+from sagaflow.store import deliveries
 from sagaflow.store.database import Database
 
 logger = logging.getLogger("sagaflow")
 
 DATABASE_ERROR = "database.error"
 _OVER_AFTER = 900  # A fault that comes back sooner is still the same one.
-_LONGEST_PAUSE = 600
+_ASK_AGAIN_AFTER = 2
 _MOST_OWED = 1000
 
 
@@ -33,7 +37,7 @@ class Alarm:
         self._place = Database(settings.database_url.get_secret_value()).place
         self._closed = threading.Event()
         self._lines = [
-            _Line(name, sink, self._closed)
+            _Line(name, sink, settings, self._closed)
             for name, sink in configured_sinks(celery, settings).items()
         ]
         self._last_seen: dict[str, float] = {}
@@ -101,9 +105,11 @@ class _AboutNoRun(Notice):
 class _Line:
     """What one sink is owed, and a thread for as long as that is anything."""
 
-    def __init__(self, name: str, sink: Sink, closed: threading.Event) -> None:
+    def __init__(self, name: str, sink: Sink, settings: Settings, closed: threading.Event) -> None:
         self._name = name
         self._sink = sink
+        self._database = Database(settings.database_url.get_secret_value())
+        self._hold = hold_for(settings.alert_timeout)
         self._closed = closed
         self._owed: deque[Notice] = deque()
         self._lock = threading.Lock()
@@ -116,27 +122,47 @@ class _Line:
                 self._owed.append(notice)
 
     def _drain(self) -> None:
-        with self._lock:
-            notice = self._owed[0]
-        while self._deliver(notice):
+        pause = 0.0
+        while not self._closed.wait(pause):
             with self._lock:
-                self._owed.popleft()
-                if not self._owed:
-                    return
                 notice = self._owed[0]
-
-    def _deliver(self, notice: Notice) -> bool:
-        pause = 1.0
-        while True:
             try:
-                self._sink(replace(notice, sent_at=datetime.now(UTC)))
-                return True
+                self._deliver(notice)
             except Undelivered as failure:
-                pause = min(max(pause, failure.retry_after), _LONGEST_PAUSE)
+                pause = max(min(2 * pause, LONGEST_PAUSE), failure.retry_after, 1)
                 logger.warning(
                     "The %s sink did not take %s: %s. Trying again in %s.",
                     *(self._name, notice.type, failure, span(pause)),
                 )
-            if self._closed.wait(pause):
-                return False
-            pause *= 2
+                with self._lock:
+                    self._owed.rotate(-1)  # The fault may be this one's.
+            else:
+                pause = 0
+                with self._lock:
+                    self._owed.popleft()
+                    if not self._owed:
+                        return
+
+    def _deliver(self, notice: Notice) -> None:
+        """Shares the sink's rest with every other process, as far as the database allows."""
+        seen = self._wait_for_turn() if notice.data["reason"] == "refused" else None
+        ending: Callable[[Database, str, int], object] = deliveries.end_rest
+        try:
+            self._sink(replace(notice, sent_at=datetime.now(UTC)))
+        except Undelivered as failure:
+            if not failure.for_content:
+                ending = partial(deliveries.rest, asked=failure.retry_after)
+            raise
+        finally:
+            if seen is not None:
+                with suppress(SagaflowError), closing(self._database):
+                    ending(self._database, self._name, seen)
+
+    def _wait_for_turn(self) -> int | None:
+        with suppress(SagaflowError):
+            while True:
+                with closing(self._database):  # A connection budget has none for waiting.
+                    seen = deliveries.take_turn(self._database, self._name, self._hold)
+                if seen is not None or self._closed.wait(_ASK_AGAIN_AFTER):
+                    return seen
+        return None

@@ -3,7 +3,7 @@
 import logging
 
 from sagaflow.core.text import printable, span
-from sagaflow.runtime.alerts.notice import Notice, Sink, Undelivered
+from sagaflow.runtime.alerts.notice import LONGEST_PAUSE, Notice, Sink, Undelivered, hold_for
 from sagaflow.runtime.duties import Duty
 from sagaflow.store import deliveries
 from sagaflow.store.database import Database
@@ -11,17 +11,13 @@ from sagaflow.store.deliveries import Delivery
 
 logger = logging.getLogger("sagaflow.sweeper")
 
-LONGEST_PAUSE = 600
-# A new alert waits this long at most for a sink that has come back.
-LONGEST_REST = 60
-
 
 class Courier:
     def __init__(self, database: Database, name: str, sink: Sink, timeout: float) -> None:
         self._database = database
         self._name = name
         self._sink = sink
-        self._hold = 2 * timeout + 5
+        self._hold = hold_for(timeout)
         self._fresh = True
         self.duties = [Duty(self.attend, every=5), Duty(self.deliver, every=0.4, full=1)]
 
@@ -52,17 +48,21 @@ class Courier:
             self._postpone(delivery, failure)
             return 0
         deliveries.complete(self._database, self._name, delivery)
-        deliveries.end_rest(self._database, self._name, delivery)
+        self._end_rest(delivery)
         return 1
 
+    def _end_rest(self, delivery: Delivery) -> None:
+        if delivery.sink_failures:
+            deliveries.end_rest(self._database, self._name, delivery.sink_failures)
+
     def _postpone(self, delivery: Delivery, failure: Undelivered) -> None:
-        asked = min(failure.retry_after, LONGEST_PAUSE)
+        asked = failure.retry_after
         pause = max(asked, min(2 ** min(delivery.attempt - 1, 10), LONGEST_PAUSE))
         if failure.for_content:
-            deliveries.end_rest(self._database, self._name, delivery)
+            self._end_rest(delivery)
         else:
-            rest = deliveries.rest(self._database, self._name, delivery, asked, LONGEST_REST)
-            pause = max(pause, rest)
+            seen, alert = delivery.sink_failures, delivery.alert_id
+            pause = max(pause, deliveries.rest(self._database, self._name, seen, asked, alert))
         deliveries.postpone(self._database, self._name, delivery, pause, str(failure))
         run_id = delivery.data["run_id"]
         logger.warning(

@@ -9,6 +9,7 @@ from sagaflow.core.text import brief
 
 RESOLVED = "dead_letter.resolved"
 TEST = "alert.test"
+LONGEST_PAUSE = 600
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,13 @@ class Undelivered(Exception):
     def __init__(self, why: str, retry_after: float = 0, *, for_content: bool = False) -> None:
         """`for_content` says that the sink works, and may well take other alerts."""
         super().__init__(why)
-        self.retry_after = retry_after
+        self.retry_after = min(retry_after, LONGEST_PAUSE)
         self.for_content = for_content
+
+
+def hold_for(timeout: float) -> float:
+    """How long others leave a request to its sender, who may have died."""
+    return 2 * timeout + 5
 
 
 # Returns once the notice has been taken, or raises `Undelivered`.
