@@ -140,7 +140,9 @@ class Brokers:
 
 
 def refuse_unreadable_url(conf: Any, **_: object) -> None:
-    """For `celeryd_init`. Celery would end the worker too, but quote the password as it does."""
+    """For `celeryd_init`. Celery would end the worker on reaching it, and quote the password."""
     for given in (conf.broker_read_url, conf.broker_write_url):
-        if not all(map(broker_urls.is_readable, broker_urls.split(given or "")[:1])):
-            raise SystemExit(f"The broker cannot be used: {broker_urls.UNREADABLE}.")
+        for place, url in enumerate(broker_urls.split(given or ""), 1):
+            if not broker_urls.is_readable(url):
+                which = f"Broker {place} of the failover list" if place > 1 else "The broker"
+                raise SystemExit(f"{which} cannot be used: {broker_urls.UNREADABLE}.")

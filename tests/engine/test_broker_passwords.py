@@ -6,7 +6,6 @@ Wherever a parser could take a host or a port from these, it is loopback and the
 import pytest
 
 from sagaflow.core.broker_urls import is_readable, split
-from sagaflow.testing.processes import wait_until
 from tests.operations.upkeep import cli
 from tests.support.provider import PATIENCE
 from tests.support.redis_servers import Node, command
@@ -54,27 +53,26 @@ def test_other_slips_in_the_url_get_the_same_advice(deploy, redis, form):
     assert_explained(cli(shop, "check", "broker").output)
 
 
-def test_a_worker_that_cannot_start_names_the_fix(deploy, redis):
-    worker = deploy(broker_url=url(redis, MISREAD[0])).worker(pool="solo", wait=False)
+@pytest.mark.parametrize("place", [1, 2])
+def test_a_worker_that_cannot_start_names_the_fix(deploy, redis, place):
+    urls = [redis.url(1), url(redis, MISREAD[0])][-place:]
+    worker = deploy(broker_url=";".join(urls)).worker(pool="solo", wait=False)
 
     assert worker.wait(PATIENCE) == 1
     assert_explained(worker.output())
+    assert ("Broker 2 of" in worker.output()) == (place == 2)
 
 
-def test_a_workers_sweeper_names_the_fix(deploy, private_redis):
+def test_a_failover_to_an_unreadable_url_names_the_fix(deploy, private_redis, caplog):
     unreadable = [
         url(private_redis, each) for each in MISREAD if each[0] != "[" and ";" not in each
     ]
     shop = deploy(celery={"broker_write_url": [private_redis.url(2), *unreadable]})
-    worker = shop.worker(pool="solo").wait_for_sweeper()
     command(private_redis, "ACL", "SETUSER", "default", "-lpush")
 
     shop.start("orders.checkout", shop.ledger())
 
-    wait_until(
-        lambda: "Sweeper] The broker did not take" in worker.output(), PATIENCE, "a complaint"
-    )
-    assert_explained(worker.output())
+    assert_explained(caplog.text)
 
 
 @pytest.mark.parametrize("password", ["hunter2@swordfish", "hunter2 swordfish", "hunter2/@#? ;["])
