@@ -13,6 +13,8 @@ from celery import Celery
 
 from sagaflow.runtime.connection_errors import Explained
 
+_SILENCE = 5
+
 
 def to_one_of(
     celery: Celery, options: dict[str, object], urls: Sequence[str], index: int
@@ -30,22 +32,37 @@ def to_one_of(
 
 def make_impatient(connection: kombu.Connection, timeout: float) -> None:
     """One try, and a bound on every wait. The connection must not have been used."""
-    sockets = {"socket_connect_timeout": timeout, "socket_timeout": timeout}
     options = {
         **connection.transport_options,
-        **sockets,
+        **_sockets(timeout),
         "read_timeout": timeout,
         "write_timeout": timeout,
         "max_retries": 0,
         "retry_on_timeout": False,
     }
     if _is_sentinel(connection):
-        from redis.backoff import NoBackoff
-        from redis.retry import Retry
-
-        once = {"retry": Retry(NoBackoff(), 0)}
-        options["sentinel_kwargs"] = {**(options.get("sentinel_kwargs") or {}), **sockets, **once}
+        options["sentinel_kwargs"] = (options.get("sentinel_kwargs") or {}) | _one_try(timeout)
     connection.connect_timeout, connection.transport_options = timeout, options
+
+
+def notice_silence(connection: kombu.Connection) -> None:
+    """For a worker's new connection to Redis, which would wait for ever. The host's word holds."""
+    options = _sockets(_SILENCE)
+    options |= {"health_check_interval": _SILENCE, **connection.transport_options}
+    if _is_sentinel(connection):
+        options["sentinel_kwargs"] = _one_try(1) | (options.get("sentinel_kwargs") or {})
+    connection.transport_options = options
+
+
+def _sockets(timeout: float) -> dict[str, Any]:
+    return {"socket_connect_timeout": timeout, "socket_timeout": timeout}
+
+
+def _one_try(timeout: float) -> dict[str, Any]:
+    from redis.backoff import NoBackoff
+    from redis.retry import Retry
+
+    return {**_sockets(timeout), "retry": Retry(NoBackoff(), 0)}
 
 
 def _is_sentinel(connection: kombu.Connection) -> bool:

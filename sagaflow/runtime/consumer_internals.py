@@ -16,9 +16,11 @@ from amqp import PreconditionFailed, RecoverableConnectionError
 from celery import Task, bootsteps
 from celery.utils.functional import noop
 from celery.worker import state
+from kombu.pools import ProducerPool
 from kombu.transport import virtual
 from kombu.utils.imports import symbol_by_name
 
+from sagaflow.runtime.broker_internals import notice_silence
 from sagaflow.runtime.celery_internals import redis_lists_of
 
 logger = logging.getLogger("sagaflow")
@@ -76,6 +78,7 @@ class ConsumerStep(bootsteps.StartStopStep):  # type: ignore[misc]
             _reconnect_after_consumer_timeout(consumer)
         elif self._driver == "redis":
             _bear_a_full_redis(consumer)
+            _notice_a_silent_redis(consumer)
 
     def start(self, consumer: Any) -> None:
         if self._driver == "amqp":
@@ -139,6 +142,23 @@ def _reconnect_after_consumer_timeout(consumer: Any) -> None:
             ) from error
 
     consumer.loop = loop_until_timeout
+
+
+def _notice_a_silent_redis(consumer: Any) -> None:
+    """Such as a frozen Sentinel or a stuck proxy. The host's tasks keep their own patience."""
+    ensure = consumer.ensure_connected
+
+    def ensure_with_limits(connection: Any) -> Any:
+        notice_silence(connection)
+        return ensure(connection)
+
+    consumer.ensure_connected = ensure_with_limits
+    # The event loop also sends remote control's messages, by default through the host's pool.
+    for_control = consumer.app.connection_for_write()
+    if for_control.transport.driver_type == "redis":
+        notice_silence(for_control)
+        limit = consumer.app.conf.broker_pool_limit
+        consumer.app.control.mailbox.producer_pool = ProducerPool(for_control.Pool(limit), limit)
 
 
 def _bear_a_full_redis(consumer: Any) -> None:
