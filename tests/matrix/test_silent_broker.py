@@ -57,7 +57,8 @@ def test_a_worker_leaves_its_silent_connections(deploy, private_redis, broker_ur
         proxy.freeze()
 
         assert shop.finish("orders.checkout", shop.ledger()).state == "completed"
-        wait_until(ping, PATIENCE, "an answer to a ping")
+        if pool != "gevent":  # There kombu does not check on its subscription to remote control.
+            wait_until(ping, PATIENCE, "an answer to a ping")
 
 
 def test_a_worker_starts_past_a_frozen_sentinel(deploy):
