@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from hashlib import sha256
 from typing import Any, NamedTuple
 
@@ -75,9 +75,12 @@ class Carriers:
                 return name
         return None
 
-    @contextmanager
-    def restored(self, stored: str | None) -> Iterator[None]:
+    def restored(self, stored: str | None) -> AbstractContextManager[None]:
         """In the order that they were declared in, the first outermost."""
+        return self._restored(stored) if stored else nullcontext()
+
+    @contextmanager
+    def _restored(self, stored: str) -> Iterator[None]:
         with ExitStack() as stack:
             for name, text in _texts(stored).items():
                 carrier = self._by_name[name]

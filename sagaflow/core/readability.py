@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from sagaflow.core.catalog import Catalog
 from sagaflow.core.errors import InvalidValue
-from sagaflow.core.log import Log
-from sagaflow.core.plan import name_of
+from sagaflow.core.log import Log, Ref
+from sagaflow.core.plan import Plan, name_of
 from sagaflow.core.states import Side
 
 
@@ -28,13 +28,19 @@ def unreadable(log: Log, catalog: Catalog) -> Lack | None:
         return Lack(f"this code does not carry {name!r}")
     while log.unread:
         ref, stored = log.unread[-1]
-        name = name_of(ref.step)
         try:
-            if name in log.plan.pauses:
-                catalog.payload_codec(log.saga, name).decode(stored)
-            elif ref.side is Side.STEP and (step := catalog.step(name)):
-                step.codec.decode(stored)
+            read_result(catalog, log.saga, log.plan, ref, stored)
         except InvalidValue as error:
+            name = name_of(ref.step)
             return Lack(f"this code cannot read the stored result of {name!r}", str(error))
         log.unread.pop()
     return None
+
+
+def read_result(catalog: Catalog, saga: str, plan: Plan, ref: Ref, stored: str) -> None:
+    """Of a step or a wait. Raises `InvalidValue`."""
+    name = name_of(ref.step)
+    if name in plan.pauses:
+        catalog.payload_codec(saga, name).decode(stored)
+    elif ref.side is Side.STEP and (step := catalog.step(name)):
+        step.codec.decode(stored)

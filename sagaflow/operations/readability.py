@@ -1,18 +1,23 @@
 """Finds runs in flight whose stored values this code cannot read."""
 
+import json
 from collections.abc import Iterator
 from functools import partial
 
 from sagaflow.core.catalog import Catalog
 from sagaflow.core.errors import InvalidValue
-from sagaflow.core.formats import RunTooNew
+from sagaflow.core.formats import FORMAT, RunTooNew
 from sagaflow.core.items import Over, stored_items
-from sagaflow.core.log import Log
-from sagaflow.core.readability import Lack, unreadable
+from sagaflow.core.log import Log, Ref
+from sagaflow.core.plan import Plan
+from sagaflow.core.readability import Lack, read_result, unreadable
+from sagaflow.core.states import EventType, Side
+from sagaflow.core.terms import Terms
 from sagaflow.runtime.engine import Engine
 from sagaflow.store import health, runs
 
-_PAGE = 50
+_PAGE = 200
+_UNREADABLE = (KeyError, TypeError, ValueError)
 
 
 def unreadable_runs(engine: Engine) -> Iterator[tuple[str, int, str]]:
@@ -20,14 +25,45 @@ def unreadable_runs(engine: Engine) -> Iterator[tuple[str, int, str]]:
     found: dict[str, list[str]] = {}
     ids = health.live_runs(engine.database)
     for start in range(0, len(ids), _PAGE):
-        for id, cause in _causes(engine, ids[start : start + _PAGE]):
+        for id, cause in _causes(engine, _suspects(engine, ids[start : start + _PAGE])):
             found.setdefault(cause, []).append(id)
     return ((cause, len(ids), ids[0]) for cause, ids in found.items())
 
 
+def _suspects(engine: Engine, ids: list[str]) -> list[str]:
+    """Those with anything that a plain reading fails on. Only they are worth loading."""
+    catalog, plans = engine.catalog, {}
+    heads, attempts, events = health.stored_values(engine.database, ids)
+    suspects = set()
+    for id, saga, format, plan, input, carried in heads:
+        try:
+            plans[id] = saga, Plan.parse(plan)
+            if saga in catalog.sagas:
+                catalog.sagas[saga].codec.decode(input)
+            if format > FORMAT or catalog.carriers.lacking(carried):
+                suspects.add(id)
+        except _UNREADABLE:
+            suspects.add(id)
+    for rows, parse in ((attempts, Terms.parse), (events, EventType)):
+        for id, step, side, words, result in rows:
+            try:
+                parse(words)
+                if not result:
+                    continue
+                ref = Ref(step, Side(side))
+                if isinstance(over := catalog.action(ref), Over):
+                    for item in json.loads(result):
+                        over.item(item)
+                else:
+                    read_result(catalog, *plans[id], ref, result)
+            except _UNREADABLE:
+                suspects.add(id)
+    return sorted(suspects)
+
+
 def _causes(engine: Engine, ids: list[str]) -> Iterator[tuple[str, str]]:
     try:
-        page = runs.load_many(engine.database, ids)
+        page = runs.load_many(engine.database, ids) if ids else {}
     except RunTooNew:
         if len(ids) == 1:
             yield ids[0], "a newer release of sagaflow has written to it"

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from typing import Any
 
 from sagaflow.core.plan import Plan
 from sagaflow.store.counts import LIVE
@@ -62,6 +63,16 @@ def live_plans(database: Database) -> Iterator[tuple[str, str, Plan]]:
 
 def live_runs(database: Database) -> list[str]:
     return [id for (id,) in database.rows(f"SELECT id FROM sagaflow.run WHERE {LIVE} ORDER BY 1")]
+
+
+def stored_values(database: Database, ids: list[str]) -> Iterator[list[tuple[Any, ...]]]:
+    """The rows of the runs, their attempts and their events, at a fraction of a load's cost."""
+    for columns, table, key in (
+        ("id, saga, format, plan, input, carried", "run", "id"),
+        ("run_id, step, side, terms, result", "attempt", "run_id"),
+        ("run_id, step, side, type, data->>'result'", "event", "run_id"),
+    ):
+        yield database.rows(f"SELECT {columns} FROM sagaflow.{table} WHERE {key} = ANY (%s)", [ids])
 
 
 def needing_step(database: Database, saga: str, plans: list[str], step: str) -> tuple[int, str]:

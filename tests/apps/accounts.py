@@ -106,6 +106,13 @@ def buy(ctx) -> None:
 
 purchase = sagas.saga("purchase", quote | wait_for("go", timeout=600) | buy)
 offer = sagas.saga("offer", accepted | wait_for("go", timeout=600) | activate)
+
+
+def quotes(ctx) -> list[Quote]:
+    return [Quote("q")]
+
+
+listing = sagas.saga("listing", each(look, over=quotes) | wait_for("go", timeout=600))
 quoted = sagas.saga("quoted", wait_for("go", timeout=600), input=Quote)
 
 

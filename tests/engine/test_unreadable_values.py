@@ -16,6 +16,7 @@ def test_check_finds_each_kind_of_value_that_the_next_code_cannot_read(deploy):
     app.purchase.start(id="result")
     app.offer.start(id="payload").signal("accepted", app.Quote("q"))
     app.quoted.start(app.Quote("q"), id="input")
+    app.listing.start(id="items")
     app.review.start("account", id="carried")
     accounts.query("UPDATE sagaflow.run SET carried = NULL WHERE id <> 'carried'")
     assert cli(accounts, "check", "steps").exit_code == 0
@@ -28,6 +29,7 @@ def test_check_finds_each_kind_of_value_that_the_next_code_cannot_read(deploy):
         "stored result of 'quote'": "result",
         "stored result of 'accepted'": "payload",
         "stored input": "input",
+        "stored items": "items",
         "does not carry 'locale'": "carried",
     }.items():
         assert f"{cause} (1 run(s), such as '{id}')" in said.stdout

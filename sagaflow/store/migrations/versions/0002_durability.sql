@@ -1,5 +1,6 @@
 -- Whatever we act on or acknowledge is on disk, and on the synchronous standbys, when its commit
--- returns. Triggers, so that this holds on anyone's connection and for every statement.
+-- returns. Triggers, so that this holds on anyone's connection and for every statement. Only
+-- save_v2 and hand_over see to it themselves, since a trigger would cost every step.
 
 CREATE FUNCTION sagaflow.commit_durably() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
@@ -20,7 +21,7 @@ BEGIN
     RETURN NULL;
 END $$;
 
-CREATE TRIGGER commit_durably BEFORE INSERT OR UPDATE OF version ON sagaflow.run
+CREATE TRIGGER commit_durably BEFORE INSERT ON sagaflow.run
 EXECUTE FUNCTION sagaflow.commit_durably();
 CREATE TRIGGER commit_durably BEFORE INSERT ON sagaflow.outbox
 EXECUTE FUNCTION sagaflow.commit_durably();

@@ -162,6 +162,9 @@ DECLARE
     _report jsonb := _c->'report';
     _now timestamptz := sagaflow.now();
 BEGIN
+    IF current_setting('synchronous_commit') NOT IN ('on', 'remote_apply') THEN
+        SET LOCAL synchronous_commit = on;
+    END IF;
     UPDATE sagaflow.run SET version = _version, state = _state, updated_at = _now,
         idle_since = to_timestamp(_idle_since), stuck = stuck AND _same_stall,
         format = greatest(format, _format)
@@ -244,6 +247,9 @@ BEGIN
     IF _attempt.lost_at IS NOT NULL AND _attempt.terms::jsonb ? 'atomic'
     AND _report->>1 = 'applied' THEN
         RAISE EXCEPTION 'the attempt''s lease lapsed before it could commit';
+    END IF;
+    IF current_setting('synchronous_commit') NOT IN ('on', 'remote_apply') THEN
+        SET LOCAL synchronous_commit = on;
     END IF;
     _now := sagaflow.now();
     -- One place in the log for the report, and one for a dead letter.
