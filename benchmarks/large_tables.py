@@ -17,11 +17,11 @@ import psycopg
 from celery import Celery
 
 from sagaflow import Sagaflow
-from sagaflow.core.states import RunState
-from sagaflow.core.terms import Terms
+from sagaflow.core.log.contract import Contract
+from sagaflow.core.log.states import RunState
 from sagaflow.operations.check import check
 from sagaflow.operations.metrics import MetricsCollector
-from sagaflow.runtime.duties import BATCH
+from sagaflow.runtime.sweeper.periodic import BATCH
 from sagaflow.store import (
     counts,
     deliveries,
@@ -34,7 +34,7 @@ from sagaflow.store import (
     stalls,
     wakes,
 )
-from sagaflow.store.database import Database, Parameters
+from sagaflow.store.db.database import Database, Parameters
 from sagaflow.testing.servers import Postgres
 
 BUDGET_MS = 200
@@ -65,7 +65,7 @@ def declare(url: str) -> Sagaflow:
 
 def fill(url: str, plan: str, **sizes: int) -> None:
     script = Path(__file__).with_name("large_tables_fill.sql").read_text()
-    terms = Terms(timeout=30, settle=60, attempts=10).stored
+    terms = Contract(timeout=30, settle=60, attempts=10).stored
     with psycopg.connect(url, autocommit=True, cursor_factory=psycopg.ClientCursor) as connection:
         connection.execute("SET jit = off")
         connection.execute(script, {**sizes, "plan": plan, "terms": terms})

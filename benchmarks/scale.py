@@ -9,7 +9,7 @@ from benchmarks import measures
 from benchmarks.compare import drained
 from benchmarks.large_tables import fill
 from benchmarks.systems import Sagaflow, Servers
-from sagaflow.core.plan import Plan
+from sagaflow.core.log.plan import Plan
 
 Figures = Iterator[tuple[str, float]]
 IN_BULK = "benchmarks.apps.in_bulk"

@@ -3,8 +3,9 @@
 from sagaflow.app.run import Run
 from sagaflow.app.saga import Saga
 from sagaflow.app.sagaflow import Sagaflow
-from sagaflow.core.context import Context
-from sagaflow.core.definitions import Step
+from sagaflow.core.declare.definitions import Step
+from sagaflow.core.declare.flows import each, parallel, sleep, wait_for
+from sagaflow.core.declare.outcomes import Applied, NotApplied, Rejected, TryAgain
 from sagaflow.core.errors import (
     CannotCancel,
     ConfigurationError,
@@ -21,9 +22,8 @@ from sagaflow.core.errors import (
     SchemaError,
     SignalRefused,
 )
-from sagaflow.core.flows import each, parallel, sleep, wait_for
-from sagaflow.core.outcomes import Applied, NotApplied, Rejected, TryAgain
-from sagaflow.core.snapshot import Failure
+from sagaflow.core.views.context import Context
+from sagaflow.core.views.snapshot import Failure
 
 __all__ = [
     "Applied",

@@ -20,12 +20,11 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from sagaflow.core import broker_urls
-from sagaflow.core import database_url as urls
-from sagaflow.core.envelope import NAME, NAME_RULE
 from sagaflow.core.errors import ConfigurationError
-from sagaflow.core.terms import MAX_DURATION
-from sagaflow.core.typed import read_duration
+from sagaflow.core.text import broker_urls
+from sagaflow.core.text import database_url as urls
+from sagaflow.core.text.times import MAX_DURATION, read_duration
+from sagaflow.core.values.envelope import NAME, NAME_RULE
 
 _MAKE_SECRET = 'Make one with: echo "whsec_$(openssl rand -base64 32)"'
 

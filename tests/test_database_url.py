@@ -19,7 +19,7 @@ from psycopg.conninfo import conninfo_to_dict
 from sagaflow import ConfigurationError, DatabaseUnavailable
 from sagaflow.contrib.flask import Sagaflow
 from sagaflow.settings import load_settings
-from sagaflow.store.database import Database
+from sagaflow.store.db.database import Database
 from sagaflow.testing.ports import reserved_port
 from tests.support.database import migrate, query
 from tests.support.environment import without_settings

@@ -7,23 +7,25 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from sagaflow.core import plain, snapshot
-from sagaflow.core.advance import cancel
-from sagaflow.core.definitions import HasResult
+from sagaflow.core.changes.advance import cancel
+from sagaflow.core.changes.signals import signal
+from sagaflow.core.declare.definitions import HasResult
 from sagaflow.core.errors import DatabaseUnavailable, InvalidValue, SagaflowError, SignalRefused
-from sagaflow.core.history import Entry, history_of
-from sagaflow.core.log import Log
-from sagaflow.core.moves import Advice, Move, letters_version
-from sagaflow.core.results import result_of
-from sagaflow.core.signals import signal
-from sagaflow.core.snapshot import DeadLetter, Failure
-from sagaflow.core.standing import Standing, standing
-from sagaflow.core.states import RunState
-from sagaflow.core.statuses import StepStatus, statuses
+from sagaflow.core.log.log import Log
+from sagaflow.core.log.states import RunState
+from sagaflow.core.text.times import moment
+from sagaflow.core.values import tagged
+from sagaflow.core.views import snapshot
+from sagaflow.core.views.advice import Advice, Move, letters_version
+from sagaflow.core.views.history import Entry, history_of
+from sagaflow.core.views.results import result_of
+from sagaflow.core.views.snapshot import DeadLetter, Failure
+from sagaflow.core.views.standing import Standing, standing
+from sagaflow.core.views.statuses import StepStatus, statuses
 from sagaflow.operations.recovery import Request, explain, recover, signature
 from sagaflow.store import locks, runs
+from sagaflow.store.db.transactions import CallerTransaction, SessionLike
 from sagaflow.store.runs import Loaded
-from sagaflow.store.transactions import CallerTransaction, SessionLike
 
 if TYPE_CHECKING:
     from sagaflow.app.sagaflow import Sagaflow
@@ -57,23 +59,23 @@ class Run:
 
     @property
     def created_at(self) -> datetime:
-        return snapshot.moment(self._log.created_at)
+        return moment(self._log.created_at)
 
     @property
     def updated_at(self) -> datetime:
-        return snapshot.moment(self._log.updated_at)
+        return moment(self._log.updated_at)
 
     @property
     def pruned_at(self) -> datetime | None:
         """If set, only the run's id, saga, final state and times are left."""
-        return None if self._log.pruned_at is None else snapshot.moment(self._log.pruned_at)
+        return None if self._log.pruned_at is None else moment(self._log.pruned_at)
 
     @property
     def input(self) -> Any:
         if self.pruned_at:
             raise SagaflowError(f"Run {self.id!r} was pruned, so its input is gone.")
         saga = self._app._catalog.sagas.get(self.saga)
-        return saga.codec.decode(self._log.input) if saga else plain.load(self._log.input)
+        return saga.codec.decode(self._log.input) if saga else tagged.load(self._log.input)
 
     @property
     def failure(self) -> Failure | None:

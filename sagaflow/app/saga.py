@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 from uuid import uuid4
 
 from sagaflow.app.run import Run
-from sagaflow.core import envelope
-from sagaflow.core.catalog import SagaDefinition
+from sagaflow.core.declare.catalog import SagaDefinition
 from sagaflow.core.errors import InvalidValue
-from sagaflow.core.ids import check_id
-from sagaflow.core.sameness import Sending
-from sagaflow.runtime import starting
+from sagaflow.core.text.ids import check_id
+from sagaflow.core.values import envelope
+from sagaflow.core.values.sameness import Sending
+from sagaflow.runtime.engine import starting
 from sagaflow.runtime.events.publishing import source_of
+from sagaflow.store.db.transactions import SessionLike
 from sagaflow.store.runs import NewRun
-from sagaflow.store.transactions import SessionLike
 
 if TYPE_CHECKING:
     from sagaflow.app.sagaflow import Sagaflow

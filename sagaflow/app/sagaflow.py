@@ -11,20 +11,21 @@ from sqlalchemy import URL
 
 from sagaflow.app.run import Run
 from sagaflow.app.saga import Saga
-from sagaflow.core.catalog import Catalog
-from sagaflow.core.definitions import Flow, Function, Step, StepDecorator
-from sagaflow.core.envelope import check_event_name
+from sagaflow.core.declare.catalog import Catalog
+from sagaflow.core.declare.definitions import Flow, Function, Step, StepDecorator
+from sagaflow.core.declare.options import StepOptions
 from sagaflow.core.errors import ConfigurationError, DefinitionError, InvalidValue, RunNotFound
-from sagaflow.core.ids import check_id
-from sagaflow.core.options import StepOptions
-from sagaflow.runtime import open_action
-from sagaflow.runtime.binding import bind
-from sagaflow.runtime.engine import Engine
+from sagaflow.core.text.ids import check_id
+from sagaflow.core.values.envelope import check_event_name
+from sagaflow.runtime.engine import open_action
+from sagaflow.runtime.engine.engine import Engine
 from sagaflow.runtime.events import intake, publishing, subscriptions
+from sagaflow.runtime.worker.binding import bind
 from sagaflow.settings import SettingArguments, load_settings
-from sagaflow.store import runs, schema
-from sagaflow.store.database import Executor
-from sagaflow.store.transactions import CallerTransaction, SessionLike, SqlAlchemyTransaction
+from sagaflow.store import runs
+from sagaflow.store.db import schema
+from sagaflow.store.db.database import Executor
+from sagaflow.store.db.transactions import CallerTransaction, SessionLike, SqlAlchemyTransaction
 
 if TYPE_CHECKING:
     from sagaflow.operations.metrics import MetricsCollector

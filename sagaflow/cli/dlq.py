@@ -11,9 +11,9 @@ from rich.progress import track
 from sagaflow.cli import render
 from sagaflow.cli.parameters import duration, name
 from sagaflow.cli.root import current_app, json_option
-from sagaflow.core.snapshot import DeadLetter
-from sagaflow.core.states import Reason
-from sagaflow.core.text import printable
+from sagaflow.core.log.states import Reason
+from sagaflow.core.text.printing import printable
+from sagaflow.core.views.snapshot import DeadLetter
 from sagaflow.operations.dead_letters import retry_all
 from sagaflow.operations.filters import check_filters
 from sagaflow.store import queries

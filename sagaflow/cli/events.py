@@ -8,10 +8,10 @@ import click
 from sagaflow.cli import render
 from sagaflow.cli.parameters import click_type, duration, name
 from sagaflow.cli.root import current_app, json_option
-from sagaflow.core.envelope import Subscription, check_event_name
 from sagaflow.core.errors import InvalidValue
-from sagaflow.core.text import printable
-from sagaflow.core.typed import read_duration
+from sagaflow.core.text.printing import printable
+from sagaflow.core.text.times import read_duration
+from sagaflow.core.values.envelope import Subscription, check_event_name
 from sagaflow.operations import events as operations
 from sagaflow.store import inbox, outbox
 

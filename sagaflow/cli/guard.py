@@ -7,7 +7,7 @@ import click
 from sagaflow.cli import render
 from sagaflow.cli.parameters import duration
 from sagaflow.cli.root import json_option
-from sagaflow.guard import upkeep
+from sagaflow.guard import key_table
 
 _url_option = click.option(
     "--database-url",
@@ -28,7 +28,7 @@ def guard() -> None:
 @_url_option
 def migrate(database_url: str) -> None:
     """Create or upgrade the sagaflow schema."""
-    changed = upkeep.migrate(database_url)
+    changed = key_table.migrate(database_url)
     click.echo("The schema is now up to date." if changed else "The schema was already up to date.")
 
 
@@ -39,7 +39,7 @@ def migrate(database_url: str) -> None:
 @json_option
 def prune(database_url: str, older_than: timedelta, forget: bool, as_json: bool) -> None:
     """Delete the stored outcomes of old keys. The keys stay taken."""
-    count = upkeep.prune(database_url, older_than=older_than, forget=forget)
+    count = key_table.prune(database_url, older_than=older_than, forget=forget)
     if as_json:
         render.print_json({"pruned": count})
     else:

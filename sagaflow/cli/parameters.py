@@ -11,8 +11,9 @@ from typing import Any, TypeVar
 import click
 
 from sagaflow.core.errors import InvalidValue
-from sagaflow.core.ids import check_id
-from sagaflow.core.typed import read_duration, read_typed_json
+from sagaflow.core.text.ids import check_id
+from sagaflow.core.text.times import read_duration
+from sagaflow.core.values.json_input import read_typed_json
 
 T = TypeVar("T")
 _MAX_JSON_BYTES = 16 << 20  # Room for a value of 1 MiB, however it is indented and escaped.

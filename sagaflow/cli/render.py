@@ -13,10 +13,10 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from sagaflow.app.run import Run
-from sagaflow.core.moves import target
-from sagaflow.core.plan import indexes_of, slot_of
-from sagaflow.core.text import ErrorInfo, printable
-from sagaflow.operations.outline import outline, recent
+from sagaflow.core.log.plan import indexes_of, slot_of
+from sagaflow.core.text.printing import ErrorInfo, printable
+from sagaflow.core.views.advice import target
+from sagaflow.core.views.outline import outline, recent
 
 _COLOURS = {
     "green": "applied completed signal",

@@ -9,9 +9,9 @@ from typing import Any
 import click
 
 from sagaflow.app.sagaflow import Sagaflow
-from sagaflow.core.catalog import SagaDefinition
+from sagaflow.core.declare.catalog import SagaDefinition
 from sagaflow.core.errors import SagaflowError
-from sagaflow.core.text import printable
+from sagaflow.core.text.printing import printable
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 

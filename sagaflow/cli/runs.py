@@ -8,9 +8,9 @@ from sagaflow.app.saga import Saga
 from sagaflow.cli import render
 from sagaflow.cli.parameters import duration, name, parse_json
 from sagaflow.cli.root import current_app, json_option, saga_named
-from sagaflow.core.commands import quote
-from sagaflow.core.states import RunState
-from sagaflow.core.text import printable
+from sagaflow.core.log.states import RunState
+from sagaflow.core.text.printing import printable
+from sagaflow.core.text.shell import quote
 from sagaflow.operations.filters import check_filters
 from sagaflow.store import queries
 

@@ -10,7 +10,7 @@ import click
 
 from sagaflow.cli.root import current_app
 from sagaflow.runtime.events.subscriptions import queues_of
-from sagaflow.runtime.sweeper import Sweeper
+from sagaflow.runtime.sweeper.sweeper import Sweeper
 
 
 @click.command()

@@ -11,7 +11,8 @@ from sagaflow.console import access, csrf
 from sagaflow.console.lists import Lists
 from sagaflow.console.run_page import RunPage
 from sagaflow.core.errors import ConfigurationError, InvalidValue, RunNotFound, SagaflowError
-from sagaflow.core.text import printable, span
+from sagaflow.core.text.printing import printable
+from sagaflow.core.text.times import span
 
 _MAX_FORM_BYTES = 4 * 2**20  # A result of 1 MiB, percent-encoded.
 _HEADERS = {

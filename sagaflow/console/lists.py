@@ -10,12 +10,12 @@ from flask.typing import ResponseReturnValue
 
 from sagaflow.app.sagaflow import Sagaflow
 from sagaflow.core.errors import InvalidValue
-from sagaflow.core.ids import check_id
-from sagaflow.core.states import Reason, RunState
+from sagaflow.core.log.states import Reason, RunState
+from sagaflow.core.text.ids import check_id
 from sagaflow.operations.filters import check_filters
 from sagaflow.store import queries, search
 from sagaflow.store.counts import counts_by_saga_and_state
-from sagaflow.store.database import Database
+from sagaflow.store.db.database import Database
 
 Word = TypeVar("Word", bound=StrEnum)
 PAGE_SIZE = 50

@@ -9,11 +9,11 @@ from sagaflow.app.run import Run
 from sagaflow.app.sagaflow import Sagaflow
 from sagaflow.console.timeline import timeline_of
 from sagaflow.core.errors import InvalidValue, Refused
-from sagaflow.core.moves import Move, letters_version, target
-from sagaflow.core.snapshot import moment
-from sagaflow.core.states import FINAL
-from sagaflow.core.typed import read_typed_json
-from sagaflow.operations.outline import recent
+from sagaflow.core.log.states import FINAL
+from sagaflow.core.text.times import moment
+from sagaflow.core.values.json_input import read_typed_json
+from sagaflow.core.views.advice import Move, letters_version, target
+from sagaflow.core.views.outline import recent
 from sagaflow.operations.recovery import MAX_NOTE_LENGTH, Request, recover
 
 

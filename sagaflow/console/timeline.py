@@ -7,11 +7,11 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from sagaflow.app.run import Run
-from sagaflow.core.log import Attempt, Log, Ref
-from sagaflow.core.plan import indexes_of, name_of, slot_of
-from sagaflow.core.states import FINAL, NO_ANSWER, EventType, Kind, Outcome, Side
-from sagaflow.core.text import span
-from sagaflow.operations.outline import Line, outline
+from sagaflow.core.log.log import Attempt, Log, Ref
+from sagaflow.core.log.plan import indexes_of, name_of, slot_of
+from sagaflow.core.log.states import FINAL, NO_ANSWER, EntryType, Kind, Outcome, Role
+from sagaflow.core.text.times import span
+from sagaflow.core.views.outline import Line, outline
 
 _THINNEST = 0.8
 _BETWEEN_TICKS = 18
@@ -92,9 +92,9 @@ def timeline_of(run: Run, *, whole: bool) -> Timeline:
     bars = defaultdict(list)
     for ref, stretch in stretches:
         # A `when` or an `over` is drawn in the row of its step, and an item in its step's too.
-        slot = _first_step(log, ref.step) if ref.side is Side.ITEMS else ref.step
+        slot = _first_step(log, ref.step) if ref.role is Role.ITEMS else ref.step
         for name in {slot, name_of(slot)}:
-            bars[name, ref.side is Side.COMPENSATION].append(scale.bar(*stretch))
+            bars[name, ref.role is Role.COMPENSATION].append(scale.bar(*stretch))
     lines = list(outline(log, run.steps, whole=whole))
     return Timeline(
         [row for line in lines for row in _rows(line, bars)],
@@ -145,9 +145,9 @@ def _attempts(log: Log, now: float) -> Iterator[tuple[Ref, _Stretch]]:
 
 
 def _pauses(log: Log, end: float) -> Iterator[tuple[Ref, _Stretch]]:
-    rollback = log.first(EventType.ROLLBACK)
+    rollback = log.first(EntryType.ROLLBACK)
     for event in log.events:
-        if event.type is EventType.WAITING and event.ref:
+        if event.type is EntryType.WAITING and event.ref:
             later = (other for other in log.events_of(event.ref) if other.seq > event.seq)
             ending = next(later, rollback)
             until = ending.at if ending else end
@@ -159,8 +159,8 @@ def _meaning(attempt: Attempt) -> str:
     if attempt.outcome is None:
         return "running"
     if attempt.outcome is Outcome.APPLIED:
-        return {Side.STEP: "applied", Side.COMPENSATION: "undone"}.get(attempt.ref.side, "asked")
+        return {Role.STEP: "applied", Role.COMPENSATION: "undone"}.get(attempt.ref.role, "asked")
     if attempt.kind is Kind.VERIFY:
         return "asked"
-    in_doubt = attempt.outcome in NO_ANSWER and attempt.terms.leaves_doubt
+    in_doubt = attempt.outcome in NO_ANSWER and attempt.contract.leaves_doubt
     return "indeterminate" if in_doubt else "failed"

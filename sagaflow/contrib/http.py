@@ -2,8 +2,8 @@
 
 from typing import Any, Protocol, TypeVar
 
-from sagaflow.core.outcomes import NoAnswer, Rejected, TryAgain
-from sagaflow.core.retry_after import retry_after
+from sagaflow.core.declare.outcomes import NoAnswer, Rejected, TryAgain
+from sagaflow.core.text.retry_after import retry_after
 
 __all__ = ["IndeterminateResponse", "check_response"]
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from sagaflow.core.moves import Advice
+    from sagaflow.core.views.advice import Advice
 
 
 class SagaflowError(Exception):

@@ -2,8 +2,8 @@
 
 from sagaflow.guard.errors import KeyInFlight, KeyPruned, KeyReused
 from sagaflow.guard.handlers import GuardedCompensation, GuardedStep, guarded
+from sagaflow.guard.key_table import migrate, prune
 from sagaflow.guard.responses import StoredResponse
-from sagaflow.guard.upkeep import migrate, prune
 
 __all__ = [
     "GuardedCompensation",

@@ -7,14 +7,14 @@ from dataclasses import replace
 from typing import Any, Generic, TypeVar
 from uuid import UUID
 
+from sagaflow.core.declare.outcomes import Rejected
 from sagaflow.core.errors import InvalidValue
-from sagaflow.core.outcomes import Rejected
 from sagaflow.guard import rules
 from sagaflow.guard.errors import KeyInFlight, KeyPruned, KeyReused
 from sagaflow.guard.requests import KEY_HEADER, STEP_KEY_HEADER, Request, read_key
 from sagaflow.guard.responses import StoredResponse, problem, verdict
 from sagaflow.guard.transactions import Transaction
-from sagaflow.store.database import lost_a_race
+from sagaflow.store.db.faults import is_write_conflict
 from sagaflow.store.guard_keys import Key, Row
 
 Response = TypeVar("Response")
@@ -147,7 +147,7 @@ class Exchange(ABC, Generic[Response]):
         except KeyPruned as error:
             return self._problem(410, "pruned", error)
         except Exception as error:
-            if not lost_a_race(error):
+            if not is_write_conflict(error):
                 raise
             return self._problem(409, "in_flight", "It raced with another request. Try again.")
 

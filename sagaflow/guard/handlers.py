@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-from sagaflow.core import plain
-from sagaflow.core.annotations import result_type
-from sagaflow.core.codec import Codec
+from sagaflow.core.declare.annotations import result_type
+from sagaflow.core.declare.outcomes import Applied, NotApplied, Rejected
 from sagaflow.core.errors import DefinitionError
-from sagaflow.core.outcomes import Applied, NotApplied, Rejected
-from sagaflow.core.sameness import Digested
+from sagaflow.core.values import tagged
+from sagaflow.core.values.codec import Codec
+from sagaflow.core.values.sameness import Digested
 from sagaflow.guard import rules
 from sagaflow.guard.transactions import join
 from sagaflow.store.guard_keys import Key, Row
@@ -101,7 +101,7 @@ class GuardedCompensation(_Guarded[Db, Result | None], Generic[Db, Result]):
             join(db),
             scoped,
             step,
-            plain.digest(plain.dump(step.key, "step_key")),
+            tagged.digest(tagged.dump(step.key, "step_key")),
             lambda outcome: self._handle(db, self._step._codec.decode(outcome)),
             wait=True,
         )

@@ -9,7 +9,7 @@ from typing import IO
 from urllib.parse import parse_qsl
 
 from sagaflow.core.errors import InvalidValue
-from sagaflow.core.ids import MAX_ID_LENGTH, check_id
+from sagaflow.core.text.ids import MAX_ID_LENGTH, check_id
 
 KEY_HEADER = "Idempotency-Key"
 STEP_KEY_HEADER = "Compensates-Key"

@@ -8,7 +8,7 @@ from http import HTTPStatus
 from typing import Any, Self
 
 from sagaflow.core.errors import InvalidValue
-from sagaflow.core.plain import MAX_BYTES
+from sagaflow.core.values.tagged import MAX_BYTES
 
 # Those that describe the result. Any other may hold a session or a credential.
 _KEPT_HEADERS = frozenset(

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 
 from sagaflow.core.errors import DefinitionError, SagaflowError
-from sagaflow.core.ids import check_id
+from sagaflow.core.text.ids import check_id
 from sagaflow.guard.errors import KeyInFlight, KeyPruned, KeyReused
 from sagaflow.guard.transactions import Transaction
 from sagaflow.store import guard_keys

@@ -9,9 +9,9 @@ from sqlalchemy import Connection
 from sqlalchemy.orm import Session, scoped_session
 
 from sagaflow.core.errors import ConfigurationError, SchemaError
-from sagaflow.store.commit_listeners import savepoints_unheard
-from sagaflow.store.schema import require_schema
-from sagaflow.store.transactions import SessionLike, SqlAlchemyTransaction
+from sagaflow.store.db.commit_listeners import savepoints_unheard
+from sagaflow.store.db.schema import require_schema
+from sagaflow.store.db.transactions import SessionLike, SqlAlchemyTransaction
 
 _migrated: set[object] = set()
 

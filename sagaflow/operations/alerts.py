@@ -7,7 +7,7 @@ from uuid import uuid4
 from sagaflow.core.errors import ConfigurationError
 from sagaflow.runtime.alerts.notice import TEST, Notice, Sink, Undelivered
 from sagaflow.runtime.alerts.sinks import configured_sinks
-from sagaflow.runtime.engine import Engine
+from sagaflow.runtime.engine.engine import Engine
 
 
 def send_test(engine: Engine) -> dict[str, str | None]:

@@ -4,10 +4,10 @@ from functools import partial
 
 import kombu
 
-from sagaflow.runtime import broker_internals, brokers, celery_internals
-from sagaflow.runtime.connection_errors import refusal
-from sagaflow.runtime.engine import Engine
-from sagaflow.runtime.routes import task_name
+from sagaflow.runtime.broker import broker_internals, brokers, celery_internals
+from sagaflow.runtime.broker.connection_errors import refusal
+from sagaflow.runtime.engine.engine import Engine
+from sagaflow.runtime.wakeups.routes import task_name
 
 
 def verdict(engine: Engine) -> tuple[bool, str]:
@@ -33,7 +33,7 @@ def _rehearse(engine: Engine, connection: kombu.Connection) -> None:
     celery = engine.celery
     owners = [action.runs_with for action in engine.catalog.actions.values()]
     names = {
-        celery_internals.queue_of(celery, task_name(each.side, each.name), each.queue)
+        celery_internals.queue_of(celery, task_name(each.role, each.name), each.queue)
         for each in owners
     }
     known = celery.amqp.Queues(list(celery.amqp.queues.values()))  # Looking one up adds it.

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from sagaflow.core.errors import DatabaseRefused, DatabaseUnavailable, SchemaError
-from sagaflow.core.log import Ref
-from sagaflow.core.text import span
+from sagaflow.core.log.log import Ref
+from sagaflow.core.text.times import span
 from sagaflow.operations import broker, events
 from sagaflow.operations.readability import unreadable_runs
 from sagaflow.runtime.alerts.sinks import configured_sinks
-from sagaflow.runtime.engine import Engine
-from sagaflow.store import deliveries, health, schema
+from sagaflow.runtime.engine.engine import Engine
+from sagaflow.store import deliveries, health
+from sagaflow.store.db import schema
 
 SWEEPER_SILENCE = 15
 ALERT_PATIENCE = 60

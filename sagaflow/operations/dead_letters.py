@@ -4,14 +4,14 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from sagaflow.core.catalog import Catalog
+from sagaflow.core.declare.catalog import Catalog
 from sagaflow.core.errors import Refused
-from sagaflow.core.formats import RunTooNew
-from sagaflow.core.log import Log
-from sagaflow.core.moves import Move, target_letter
-from sagaflow.core.snapshot import DeadLetter
+from sagaflow.core.log.formats import RunTooNew
+from sagaflow.core.log.log import Log
+from sagaflow.core.views.advice import Move, target_letter
+from sagaflow.core.views.snapshot import DeadLetter
 from sagaflow.operations.recovery import Request, apply
-from sagaflow.runtime.engine import Engine
+from sagaflow.runtime.engine.engine import Engine
 from sagaflow.store import runs
 
 

@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from sagaflow.core.commands import quote
-from sagaflow.core.envelope import Subscription
 from sagaflow.core.errors import Refused, SagaflowError
-from sagaflow.core.text import span
-from sagaflow.runtime.connection_errors import explain
-from sagaflow.runtime.duties import BATCH
-from sagaflow.runtime.engine import Engine
+from sagaflow.core.text.shell import quote
+from sagaflow.core.text.times import span
+from sagaflow.core.values.envelope import Subscription
+from sagaflow.runtime.broker.connection_errors import explain
+from sagaflow.runtime.engine.engine import Engine
 from sagaflow.runtime.events.subscriptions import queues_of, subscribers
 from sagaflow.runtime.events.transport import open_transport
+from sagaflow.runtime.sweeper.periodic import BATCH
 from sagaflow.store import inbox, outbox
 
 RELAY_PATIENCE = 60

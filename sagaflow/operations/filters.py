@@ -3,8 +3,8 @@
 from collections.abc import Collection
 
 from sagaflow.core.errors import InvalidValue
-from sagaflow.core.text import brief
-from sagaflow.runtime.engine import Engine
+from sagaflow.core.text.printing import brief
+from sagaflow.runtime.engine.engine import Engine
 from sagaflow.store import queries
 
 _NAMES_SHOWN = 30

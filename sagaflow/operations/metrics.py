@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 from sagaflow.core.errors import ConfigurationError, SagaflowError
-from sagaflow.core.states import FINAL, Outcome, RunState
+from sagaflow.core.log.states import FINAL, Outcome, RunState
 from sagaflow.store import counts, deliveries, health
-from sagaflow.store.database import Database
+from sagaflow.store.db.database import Database
 
 try:
     from prometheus_client.core import (

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from datetime import timedelta
 
-from sagaflow.runtime.duties import BATCH
+from sagaflow.runtime.sweeper.periodic import BATCH
 from sagaflow.store import counts, pruning
-from sagaflow.store.database import Database
+from sagaflow.store.db.database import Database
 
 
 def prune(database: Database, older_than: timedelta) -> Iterator[int]:

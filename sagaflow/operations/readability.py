@@ -4,16 +4,16 @@ import json
 from collections.abc import Iterator
 from functools import partial
 
-from sagaflow.core.catalog import Catalog
+from sagaflow.core.declare.catalog import Catalog
+from sagaflow.core.declare.items import Over, stored_items
 from sagaflow.core.errors import InvalidValue
-from sagaflow.core.formats import FORMAT, RunTooNew
-from sagaflow.core.items import Over, stored_items
-from sagaflow.core.log import Log, Ref
-from sagaflow.core.plan import Plan
-from sagaflow.core.readability import Lack, read_result, unreadable
-from sagaflow.core.states import EventType, Side
-from sagaflow.core.terms import Terms
-from sagaflow.runtime.engine import Engine
+from sagaflow.core.log.contract import Contract
+from sagaflow.core.log.formats import FORMAT, RunTooNew
+from sagaflow.core.log.log import Log, Ref
+from sagaflow.core.log.plan import Plan
+from sagaflow.core.log.states import EntryType, Role
+from sagaflow.core.views.readability import Lack, read_result, unreadable
+from sagaflow.runtime.engine.engine import Engine
 from sagaflow.store import health, runs
 
 _PAGE = 200
@@ -44,13 +44,13 @@ def _suspects(engine: Engine, ids: list[str]) -> list[str]:
                 suspects.add(id)
         except _UNREADABLE:
             suspects.add(id)
-    for rows, parse in ((attempts, Terms.parse), (events, EventType)):
-        for id, step, side, words, result in rows:
+    for rows, parse in ((attempts, Contract.parse), (events, EntryType)):
+        for id, step, role, words, result in rows:
             try:
                 parse(words)
                 if not result:
                     continue
-                ref = Ref(step, Side(side))
+                ref = Ref(step, Role(role))
                 if isinstance(over := catalog.action(ref), Over):
                     for item in json.loads(result):
                         over.item(item)

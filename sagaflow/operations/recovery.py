@@ -5,15 +5,17 @@ import socket
 from dataclasses import dataclass
 from typing import Any
 
-from sagaflow.core import plain
-from sagaflow.core.advance import advance
-from sagaflow.core.catalog import Catalog
-from sagaflow.core.decision import cause_of, rollback
+from sagaflow.core.changes.advance import advance
+from sagaflow.core.changes.dead_letters import resolve_letter
+from sagaflow.core.declare.catalog import Catalog
 from sagaflow.core.errors import InvalidValue, Refused
-from sagaflow.core.evidence import Evidence
-from sagaflow.core.letters import resolve_letter
-from sagaflow.core.log import Event, Log, Ref
-from sagaflow.core.moves import (
+from sagaflow.core.log.log import Event, Log, Ref
+from sagaflow.core.log.states import EntryType, Reason, Role, RunState
+from sagaflow.core.rules.decision import cause_of, rollback
+from sagaflow.core.rules.evidence import Evidence
+from sagaflow.core.text.printing import brief
+from sagaflow.core.values import tagged
+from sagaflow.core.views.advice import (
     Advice,
     Move,
     advise,
@@ -22,20 +24,18 @@ from sagaflow.core.moves import (
     stopped_alike,
     target,
 )
-from sagaflow.core.states import EventType, Reason, RunState, Side
-from sagaflow.core.text import brief
-from sagaflow.runtime.engine import Engine
+from sagaflow.runtime.engine.engine import Engine
+from sagaflow.store.db.transactions import CallerTransaction
 from sagaflow.store.runs import Loaded
-from sagaflow.store.transactions import CallerTransaction
 
 _EVENTS = {
-    Move.VERIFY: EventType.VERIFY,
-    Move.RETRY: EventType.RETRY,
-    Move.APPLIED: EventType.RESOLVE_APPLIED,
-    Move.NOT_APPLIED: EventType.RESOLVE_NOT_APPLIED,
-    Move.SKIP: EventType.SKIP,
-    Move.COMPENSATE: EventType.COMPENSATE,
-    Move.CLOSE: EventType.CLOSE,
+    Move.VERIFY: EntryType.VERIFY,
+    Move.RETRY: EntryType.RETRY,
+    Move.APPLIED: EntryType.RESOLVE_APPLIED,
+    Move.NOT_APPLIED: EntryType.RESOLVE_NOT_APPLIED,
+    Move.SKIP: EntryType.SKIP,
+    Move.COMPENSATE: EntryType.COMPENSATE,
+    Move.CLOSE: EntryType.CLOSE,
 }
 _FORWARD = (Move.RETRY, Move.APPLIED, Move.NOT_APPLIED, Move.SKIP)
 _ONLY_CLOSED = (Reason.LATE_REPORT, Reason.CALLBACK_FAILED)  # No other move answers these.
@@ -89,7 +89,7 @@ def apply(log: Log, catalog: Catalog, now: float, request: Request) -> None:
 def explain(log: Log, catalog: Catalog, now: float) -> list[Advice]:
     """The advice for a person. It tries each move on a copy, to see if the run would turn back."""
     ref, advice = target(log), advise(log, catalog, now)
-    if log.state is not RunState.PARKED or log.first(EventType.ROLLBACK):
+    if log.state is not RunState.PARKED or log.first(EntryType.ROLLBACK):
         return advice
     rollbacks = {}
     for move in (each.move for each in advice if each.safe and each.move in _FORWARD):
@@ -98,7 +98,7 @@ def explain(log: Log, catalog: Catalog, now: float) -> list[Advice]:
         quiet_at = Evidence(log, ref, catalog.action(ref), now).quiet_at() if ref else 0
         for moment in (now, max(now, quiet_at)):
             advance(trial, catalog, moment)
-        if turn := trial.first(EventType.ROLLBACK):
+        if turn := trial.first(EntryType.ROLLBACK):
             rollbacks[move] = f"{turn.ref.step} failed" if turn.ref else turn.data["reason"]
     return advise(log, catalog, now, rollbacks) if rollbacks else advice
 
@@ -111,8 +111,8 @@ def _record(
 
     if move is Move.RETRY and ref:  # Or one outage would park the run once for each item.
         for other in stopped_alike(log, catalog, now, ref):
-            log.add_event(Event(EventType.RETRY, other, data), now)
-    if move is Move.COMPENSATE and ref and not log.first(EventType.ROLLBACK):
+            log.add_event(Event(EntryType.RETRY, other, data), now)
+    if move is Move.COMPENSATE and ref and not log.first(EntryType.ROLLBACK):
         step = Evidence(log, ref, catalog.action(ref), now)
         log.add_event(rollback(cause_of(step), step.last_words(), ref), now)
     if aside:
@@ -144,8 +144,8 @@ def _guard(log: Log, catalog: Catalog, now: float, request: Request) -> None:
 
 def _stored_result(catalog: Catalog, ref: Ref, result: object) -> str:
     step = catalog.step(ref.step)
-    if ref.side is Side.COMPENSATION or step is None:
-        return plain.dump(result, "result")
+    if ref.role is Role.COMPENSATION or step is None:
+        return tagged.dump(result, "result")
     try:
         return step.codec.encode(result)
     except InvalidValue as error:

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from sagaflow.core.catalog import Catalog, SagaDefinition
-from sagaflow.core.definitions import Action, Step
-from sagaflow.core.text import span
+from sagaflow.core.declare.catalog import Catalog, SagaDefinition
+from sagaflow.core.declare.definitions import Action, Step
+from sagaflow.core.text.times import span
 from sagaflow.operations.runbook_diagram import diagram
 from sagaflow.operations.runbook_states import DeadEnd, Ending, Explorer
 
@@ -63,25 +63,27 @@ def _contracts(catalog: Catalog, saga: SagaDefinition) -> Iterator[Contract]:
 def _in_a_rollback(step: Step[Any, Any]) -> str:
     if step.undo:
         return f"undone by {step.undo.name}"
-    return "irreversible" if step.terms.irreversible else "harmless: may stand"
+    return "irreversible" if step.contract.irreversible else "harmless: may stand"
 
 
 def _contract(action: Action[Any, Any], in_a_rollback: str) -> Contract:
-    terms = action.terms
-    if terms.atomic:
+    contract = action.contract
+    if contract.atomic:
         key = "atomic: commits with the log"
-    elif terms.applies_repeats:
+    elif contract.applies_repeats:
         key = "always safe to repeat"
-    elif terms.keeps_keys:
+    elif contract.keeps_keys:
         key = "repeats dropped for ever"
     else:
-        key = f"repeats dropped for {span(terms.window)}" if terms.window else "not idempotent"
+        key = (
+            f"repeats dropped for {span(contract.window)}" if contract.window else "not idempotent"
+        )
     return Contract(
         action.name,
         key,
-        terms.timeout,
-        None if terms.atomic else terms.settle,
-        terms.attempts,
+        contract.timeout,
+        None if contract.atomic else contract.settle,
+        contract.attempts,
         (min(action.backoff, action.backoff_max), action.backoff_max),
         action.verifier is not None,
         in_a_rollback,

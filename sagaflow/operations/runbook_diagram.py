@@ -3,9 +3,9 @@
 import re
 from itertools import count
 
-from sagaflow.core.catalog import Catalog
-from sagaflow.core.plan import EachNode, Nodes, ParallelNode, PauseNode, Plan
-from sagaflow.core.text import span
+from sagaflow.core.declare.catalog import Catalog
+from sagaflow.core.log.plan import EachNode, Nodes, ParallelNode, PauseNode, Plan
+from sagaflow.core.text.times import span
 
 # Mermaid reads a label as Markdown, where only some marks inside a word mean nothing.
 _MARKUP = re.compile(r"[^\w ,().-]|(?<![^\W_])[_.-]|[_.-](?![^\W_])|(?<=\d)\)")
@@ -69,7 +69,7 @@ class _Chart:
     def _step(self, name: str, after: list[str], undone: bool) -> list[str]:
         step = self._catalog.step(name)
         assert step is not None
-        style = "irreversible" if step.terms.irreversible else ""
+        style = "irreversible" if step.contract.irreversible else ""
         notes = ", ".join(filter(None, (style, "conditional" if step.condition else "")))
         id = self.box(f"{name} ({notes})" if notes else name, "[]", after, style)
         if step.undo and undone:

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from sagaflow.core.states import Reason
-from sagaflow.core.text import span
+from sagaflow.core.log.states import Reason
+from sagaflow.core.text.times import span
 from sagaflow.operations.runbook import Contract, Runbook
 from sagaflow.operations.runbook_play import ITEMS
 from sagaflow.operations.runbook_states import DeadEnd, Option

@@ -4,17 +4,17 @@ import json
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from sagaflow.core.advance import advance, cancel, claim
-from sagaflow.core.catalog import Catalog, SagaDefinition
-from sagaflow.core.evidence import Evidence
-from sagaflow.core.log import Event, Log, Ref
-from sagaflow.core.moves import Move
-from sagaflow.core.plan import name_of
-from sagaflow.core.reports import Report, record
-from sagaflow.core.standing import Standing, standing
-from sagaflow.core.states import EventType, Kind, Outcome, RunState, Side
-from sagaflow.core.text import ErrorInfo
-from sagaflow.core.verdict import Work
+from sagaflow.core.changes.advance import advance, cancel, claim
+from sagaflow.core.changes.reports import Report, record
+from sagaflow.core.declare.catalog import Catalog, SagaDefinition
+from sagaflow.core.log.log import Event, Log, Ref
+from sagaflow.core.log.plan import name_of
+from sagaflow.core.log.states import EntryType, Kind, Outcome, Role, RunState
+from sagaflow.core.rules.evidence import Evidence
+from sagaflow.core.rules.verdict import Work
+from sagaflow.core.text.printing import ErrorInfo
+from sagaflow.core.views.advice import Move
+from sagaflow.core.views.standing import Standing, standing
 from sagaflow.operations.recovery import Request, apply
 
 ITEMS = 2  # Enough to show some items applied and others not.
@@ -107,23 +107,23 @@ class Play:
         """At once, so that a long sleep does not age the keys of other branches."""
         self._cancel_during(ref)
         if self._fate(ref) is Fate.FAILED:
-            event = Event(EventType.TIMED_OUT, ref)
+            event = Event(EntryType.TIMED_OUT, ref)
         elif self.log.plan.pauses[name_of(ref.step)].for_signal:
-            event = Event(EventType.SIGNAL, ref, {"result": "null"})
+            event = Event(EntryType.SIGNAL, ref, {"result": "null"})
         else:
-            event = Event(EventType.WOKE, ref)
+            event = Event(EntryType.WOKE, ref)
         self.log.add_event(event, self.now)
 
     def _attempt(self, work: Work) -> None:
         log, ref = self.log, work.ref
         action = self.catalog.action(ref)
         assert action is not None
-        if ref.side is Side.COMPENSATION or ref.step in log.plan.hooks:
+        if ref.role is Role.COMPENSATION or ref.step in log.plan.hooks:
             self.rollback.setdefault(ref, standing(log, self.now))
         token = str(log.version)
         attempt = claim(log, work, action, self.now, token=token, lease=1, queue="", worker="")
         # Every attempt would end the same way, so one stands for them all.
-        attempt.terms = replace(attempt.terms, attempts=1)
+        attempt.contract = replace(attempt.contract, attempts=1)
         self._cancel_during(ref)
         report = _REPORTS.get(self._fate(ref)) or Report(Outcome.APPLIED, self._result(ref))
         record(log, self.catalog, attempt, report, self.now)
@@ -131,6 +131,6 @@ class Play:
     def _result(self, ref: Ref) -> str:
         name = name_of(ref.step)
         wanted = not self.script.lean or name in (self._name, *self.log.plan.scopes[self._name])
-        if ref.side is Side.ITEMS:
+        if ref.role is Role.ITEMS:
             return json.dumps([[None, None]] * ITEMS if wanted else [])
-        return json.dumps(wanted) if ref.side is Side.CONDITION else "null"
+        return json.dumps(wanted) if ref.role is Role.CONDITION else "null"

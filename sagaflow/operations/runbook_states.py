@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import product
 
-from sagaflow.core.catalog import Catalog, SagaDefinition
+from sagaflow.core.declare.catalog import Catalog, SagaDefinition
 from sagaflow.core.errors import Refused
-from sagaflow.core.log import Ref
-from sagaflow.core.moves import Advice, Move, target
-from sagaflow.core.plan import EachNode, ParallelNode, Plan, name_of, slot_of
-from sagaflow.core.standing import Standing, standing
-from sagaflow.core.states import EventType, Reason, RunState, Side
-from sagaflow.core.text import span
+from sagaflow.core.log.log import Ref
+from sagaflow.core.log.plan import EachNode, ParallelNode, Plan, name_of, slot_of
+from sagaflow.core.log.states import EntryType, Reason, Role, RunState
+from sagaflow.core.text.times import span
+from sagaflow.core.views.advice import Advice, Move, target
+from sagaflow.core.views.standing import Standing, standing
 from sagaflow.operations.recovery import explain
 from sagaflow.operations.runbook_play import ITEMS, Fate, Play, Script
 
@@ -67,7 +67,7 @@ class Explorer:
         self._endings: dict[tuple[object, ...], Ending] = {}
         self._dead_ends: dict[DeadEnd, DeadEnd] = {}
         self._broken: set[tuple[Ref, Standing]] = set()
-        optional = any(ref.side is not Side.STEP for ref in self._forward())
+        optional = any(ref.role is not Role.STEP for ref in self._forward())
         # The items of an `each` may overlap like branches.
         branches = any(isinstance(node, EachNode | ParallelNode) for node in saga.plan.nodes)
         ways = product(self._faults(), sorted({False, branches}), sorted({False, optional}))
@@ -80,7 +80,7 @@ class Explorer:
         refs = self._forward()
         for ref in refs:
             yield from (Script(ref, fate) for fate in self._fates(ref))
-        for ref in (ref for ref in refs if ref.side is Side.STEP):
+        for ref in (ref for ref in refs if ref.role is Role.STEP):
             for fate in (Fate.APPLIED, *self._fates(ref)):
                 if fate is not Fate.FAILED:  # That rolls back the same with or without a cancel.
                     yield Script(ref, fate, cancelled=True)
@@ -93,10 +93,10 @@ class Explorer:
         """The step's actions on the way forward, for the last item of each `each`."""
         scope = plan.scopes[name]
         for depth, over in enumerate(scope):
-            yield Ref(slot_of(over, [ITEMS - 1] * depth), Side.ITEMS)
+            yield Ref(slot_of(over, [ITEMS - 1] * depth), Role.ITEMS)
         slot = slot_of(name, [ITEMS - 1] * len(scope))
-        if self._catalog.action(Ref(slot, Side.CONDITION)):
-            yield Ref(slot, Side.CONDITION)
+        if self._catalog.action(Ref(slot, Role.CONDITION)):
+            yield Ref(slot, Role.CONDITION)
         yield Ref(slot)
 
     def _fates(self, ref: Ref) -> tuple[Fate, ...]:
@@ -104,9 +104,9 @@ class Explorer:
         if pause := plan.pauses.get(name_of(ref.step)):
             return (Fate.FAILED,) if pause.for_signal else ()
         action = self._catalog.action(ref)
-        if not (action and action.terms.leaves_doubt):
+        if not (action and action.contract.leaves_doubt):
             return (Fate.FAILED,)
-        if ref.side is Side.COMPENSATION or ref.step in plan.hooks:
+        if ref.role is Role.COMPENSATION or ref.step in plan.hooks:
             return Fate.FAILED, Fate.INDETERMINATE
         return Fate.FAILED, Fate.INDETERMINATE, Fate.UNSTORABLE
 
@@ -131,7 +131,7 @@ class Explorer:
         script = play.script
         if script.rolled_back_by_hand or (script.cancelled and script.fate is not Fate.APPLIED):
             return
-        called = tuple(play.evidence(r).name for r in play.rollback if r.side is not Side.CONDITION)
+        called = tuple(play.evidence(r).name for r in play.rollback if r.role is not Role.CONDITION)
         ending = Ending(_story(play), play.log.state, called, standing(play.log, play.now))
         key = (
             script.ref,
@@ -151,7 +151,7 @@ class Explorer:
             _any_item(action.name),
             next(letter.reason for letter in log.open_letters() if letter.ref == ref),
             in_doubt=bool(action.doubts()),
-            during_rollback=log.first(EventType.ROLLBACK) is not None,
+            during_rollback=log.first(EntryType.ROLLBACK) is not None,
             moves=tuple(_options(play, ref, stands)),
         )
         cases = self._dead_ends.setdefault(found, found).cases

@@ -10,9 +10,9 @@ from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING
 
-from sagaflow.core.log import Attempt, Log
-from sagaflow.core.reports import Report
-from sagaflow.core.states import Kind
+from sagaflow.core.changes.reports import Report
+from sagaflow.core.log.log import Attempt, Log
+from sagaflow.core.log.states import Kind
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Tracer
@@ -61,7 +61,7 @@ def in_attempt_span(
         return run()
     from opentelemetry import context, propagate, trace
 
-    verb = "verify" if attempt.kind is Kind.VERIFY else attempt.ref.side
+    verb = "verify" if attempt.kind is Kind.VERIFY else attempt.ref.role
     # Attached, and not only given as the parent, so that the action sees the request's baggage.
     token = context.attach(
         propagate.extract(json.loads(log.trace)) if log.trace else context.get_current()

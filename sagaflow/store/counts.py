@@ -6,8 +6,8 @@ Each is one statement, so a run is counted once even while it moves into the tal
 from datetime import timedelta
 from typing import NamedTuple
 
-from sagaflow.core.states import RunState
-from sagaflow.store.database import Database
+from sagaflow.core.log.states import RunState
+from sagaflow.store.db.database import Database
 
 LIVE = "state IN ('running', 'compensating', 'parked')"
 

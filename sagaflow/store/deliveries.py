@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sagaflow.store.database import Database
+from sagaflow.store.db.database import Database
 
 # A new alert waits this long at most for a sink that has come back.
 _LONGEST_REST = 60

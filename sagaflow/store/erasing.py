@@ -1,6 +1,6 @@
 """Empties a test's database of runs."""
 
-from sagaflow.store.database import Executor
+from sagaflow.store.db.database import Executor
 
 # The others hold rows that the migrations put there.
 _TABLES = """

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from sagaflow.store.database import Database, Executor
+from sagaflow.store.db.database import Database, Executor
 
 State = Literal["claimed", "applied", "rejected", "barred", "skipped"]
 

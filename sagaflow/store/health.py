@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import Any
 
-from sagaflow.core.plan import Plan
+from sagaflow.core.log.plan import Plan
 from sagaflow.store.counts import LIVE
-from sagaflow.store.database import Database
+from sagaflow.store.db.database import Database
 
 _OLDEST_DUE = """
 SELECT run_id, queue, date_part('epoch', sagaflow.now() - due_at) FROM (

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from sagaflow.core.envelope import MAX_BYTES, Envelope, Subscription
-from sagaflow.store.database import Database, Executor
+from sagaflow.core.values.envelope import MAX_BYTES, Envelope, Subscription
+from sagaflow.store.db.database import Database, Executor
 
 MAX_KEPT_BYTES = 16 << 20
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sagaflow.store.database import Database, Executor
+from sagaflow.store.db.database import Database, Executor
 
 _RENEW = """
 INSERT INTO sagaflow.renewal

@@ -1,6 +1,6 @@
 """Locks that let runs with the same key go one at a time."""
 
-from sagaflow.store.database import Database
+from sagaflow.store.db.database import Database
 
 
 def pass_on(database: Database, run_id: str, key: str) -> tuple[str, str] | None:

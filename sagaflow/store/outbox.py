@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from sagaflow.core.envelope import Envelope
-from sagaflow.core.sameness import Digested
-from sagaflow.store.database import Database, Executor
+from sagaflow.core.values.envelope import Envelope
+from sagaflow.core.values.sameness import Digested
+from sagaflow.store.db.database import Database, Executor
 
 _PUBLISH = "SELECT sagaflow.publish(%s, %s, %s, %s, %s, %s, %s, %s)"
 _DIGESTS = "SELECT digest FROM sagaflow.outbox WHERE id = %s"

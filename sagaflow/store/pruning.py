@@ -1,7 +1,7 @@
 """Cuts old, ended runs down to stubs that still guard their ids."""
 
-from sagaflow.core import plain
-from sagaflow.store.database import Database
+from sagaflow.core.values import tagged
+from sagaflow.store.db.database import Database
 
 _MAX_INPUT_BYTES = 8 << 20
 
@@ -23,7 +23,7 @@ def prune_batch(database: Database, age: float, limit: int) -> int:
     return int(
         database.scalar(
             "SELECT sagaflow.prune(%s::text[], %s::integer[], %s::text[])",
-            (list(ids), list(versions), [plain.digest(input) for input in inputs]),
+            (list(ids), list(versions), [tagged.digest(input) for input in inputs]),
         )
     )
 

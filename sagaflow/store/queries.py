@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from sagaflow.core.errors import RunNotFound
-from sagaflow.core.snapshot import DeadLetter
-from sagaflow.core.states import Reason, RunState, listed_reason
-from sagaflow.store.database import Database
+from sagaflow.core.log.states import Reason, RunState, listed_reason
+from sagaflow.core.views.snapshot import DeadLetter
+from sagaflow.store.db.database import Database
 
 # State by state and saga by saga, so that one index serves the list under every filter.
 _RUNS = """

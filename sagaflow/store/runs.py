@@ -7,19 +7,19 @@ from time import monotonic
 from typing import Any
 from uuid import uuid4
 
-from sagaflow.core.catalog import SagaDefinition
+from sagaflow.core.changes.reports import Report
+from sagaflow.core.declare.catalog import SagaDefinition
 from sagaflow.core.errors import RunNotFound
-from sagaflow.core.formats import FORMAT, RunTooNew
-from sagaflow.core.log import Attempt, Event, Letter, Log, Ref, Wake
-from sagaflow.core.plan import Plan
-from sagaflow.core.progress import idleness
-from sagaflow.core.reports import Report
-from sagaflow.core.states import FINAL, EventType, Kind, Outcome, Reason, RunState, Side
-from sagaflow.core.terms import Terms
-from sagaflow.core.text import ErrorInfo
-from sagaflow.store.clock import Clock
-from sagaflow.store.database import Executor
-from sagaflow.store.hot import Hot
+from sagaflow.core.log.contract import Contract
+from sagaflow.core.log.formats import FORMAT, RunTooNew
+from sagaflow.core.log.log import Attempt, Event, Letter, Log, Ref, Wake
+from sagaflow.core.log.plan import Plan
+from sagaflow.core.log.states import FINAL, EntryType, Kind, Outcome, Reason, Role, RunState
+from sagaflow.core.text.printing import ErrorInfo
+from sagaflow.core.views.idleness import idleness
+from sagaflow.store.db.clock import Clock
+from sagaflow.store.db.database import Executor
+from sagaflow.store.db.hot import Hot
 
 _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
@@ -170,11 +170,11 @@ def _read(id: str, log: Log | None, fixed: Any, moving: Any, *rows: Any) -> Log:
     log.wakes = {queue: Wake(due_at, sent_at) for queue, due_at, sent_at in wakes or ()}
     for row in attempts or ():
         log.index_attempt(_attempt(row))
-    for seq, at, type, step, side, data in events or ():
-        log.index_event(Event(EventType(type), step and Ref(step, Side(side)), data, seq, at))
+    for seq, at, type, step, role, data in events or ():
+        log.index_event(Event(EntryType(type), step and Ref(step, Role(role)), data, seq, at))
     log.letters = [
-        Letter(seq, Ref(step, Side(side)), action, Reason(reason), *rest)
-        for seq, step, side, action, reason, *rest in letters or ()
+        Letter(seq, Ref(step, Role(role)), action, Reason(reason), *rest)
+        for seq, step, role, action, reason, *rest in letters or ()
     ]
     log.mark_saved()
     return log
@@ -220,11 +220,20 @@ def state_of(executor: Executor, id: str) -> RunState:
 
 
 def _attempt(row: list[Any]) -> Attempt:
-    seq, id, step, side, kind, action, number, key, terms, queue, worker, *rest = row
+    seq, id, step, role, kind, action, number, key, contract, queue, worker, *rest = row
     started_at, lease_until, overdue, lost_at, outcome, end_seq, ended_at, *report = rest
     result, error_type, error_text, retry_after, conclusive, error_summary = report
     return Attempt(
-        *(seq, id, Ref(step, Side(side)), Kind(kind), action, number, key, Terms.parse(terms)),
+        *(
+            seq,
+            id,
+            Ref(step, Role(role)),
+            Kind(kind),
+            action,
+            number,
+            key,
+            Contract.parse(contract),
+        ),
         *(queue, worker, started_at, lease_until, overdue, lost_at),
         outcome=outcome and Outcome(outcome),
         end_seq=end_seq,
@@ -252,7 +261,7 @@ def _changes(log: Log) -> dict[str, object]:
         rows["report"] = _report_row(a, a)
     if a := changes.claim:
         rows["claim"] = (
-            *(a.seq, a.id, *a.ref, a.kind, a.action, a.number, a.key, a.terms.stored),
+            *(a.seq, a.id, *a.ref, a.kind, a.action, a.number, a.key, a.contract.stored),
             *(a.queue, a.worker, a.started_at, a.lease_until),
         )
     if changes.state and log.state in FINAL:

@@ -4,8 +4,8 @@ import re
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from sagaflow.core.states import Reason, RunState, listed_reason
-from sagaflow.store.database import Database
+from sagaflow.core.log.states import Reason, RunState, listed_reason
+from sagaflow.store.db.database import Database
 from sagaflow.store.queries import RunSummary
 
 # Ids are in the C collation, so the primary key serves both the LIKE and the order.

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from sagaflow.store.database import Database
+from sagaflow.store.db.database import Database
 
 # A declared wait has no idle_since, but one that nobody ends leaves its wake-up overdue.
 _STALLED = """

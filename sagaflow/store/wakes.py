@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sagaflow.store.database import Database
+from sagaflow.store.db.database import Database
 
 # RETURNING has an order of its own, which would put the same runs last after every loss.
 _TAKE_DUE = """

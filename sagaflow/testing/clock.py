@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sagaflow.store.database import Database
+from sagaflow.store.db.database import Database
 
 # The real definition is kept in the database, so that a kept test database recovers from a
 # test process that was killed.

@@ -8,10 +8,10 @@ from functools import cache
 from typing import Any, Protocol
 from uuid import uuid4
 
-from sagaflow.core import database_url
 from sagaflow.core.errors import ConfigurationError, DatabaseRefused, DatabaseUnavailable
-from sagaflow.store import schema
-from sagaflow.store.database import Database, Parameters
+from sagaflow.core.text import database_url
+from sagaflow.store.db import schema
+from sagaflow.store.db.database import Database, Parameters
 from sagaflow.testing.servers import Postgres, ServerUnavailable
 from sagaflow.testing.snapshots import Snapshot
 

@@ -12,7 +12,7 @@ from sagaflow.contrib.django import conf
 from sagaflow.contrib.django.connection_state import in_test_case, will_roll_back
 from sagaflow.contrib.django.joining import ProjectDatabase
 from sagaflow.core.errors import ConfigurationError
-from sagaflow.store.database import Database, Parameters
+from sagaflow.store.db.database import Database, Parameters
 from sagaflow.testing.databases import Checkpoint, CommittedDatabase, KitDatabase
 
 

@@ -14,11 +14,11 @@ from uuid import UUID
 
 from sagaflow.app.run import Run
 from sagaflow.app.saga import Saga
-from sagaflow.core.annotations import signature
-from sagaflow.core.definitions import Action
+from sagaflow.core.declare.annotations import signature
+from sagaflow.core.declare.definitions import Action
 from sagaflow.core.errors import ConfigurationError
-from sagaflow.runtime import turn
-from sagaflow.testing import faults, scene
+from sagaflow.runtime.worker import turn
+from sagaflow.testing import fakes_context, faults
 from sagaflow.testing.failures import (
     ExplorationFailed,
     Problem,
@@ -150,7 +150,7 @@ class _Explorer:
         afresh = self.saga._app._bound()._engine.surround
         with (
             self._checkpoint.restoring(),
-            scene.playing(kit._clock) as played,
+            fakes_context.playing(kit._clock) as played,
             _same_jitter(),
             afresh(),
         ):

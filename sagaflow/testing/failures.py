@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from sagaflow.app.run import Run
 from sagaflow.core.errors import ConfigurationError
-from sagaflow.core.evidence import Evidence
-from sagaflow.core.states import Kind, Outcome, Side
+from sagaflow.core.log.states import Kind, Outcome, Role
+from sagaflow.core.rules.evidence import Evidence
+from sagaflow.testing.fakes_context import ReplyLost
 from sagaflow.testing.faults import Schedule
 from sagaflow.testing.injecting import Visit
 from sagaflow.testing.provider import FakeProvider
-from sagaflow.testing.scene import ReplyLost
 
 _SAID_NO = (Outcome.REJECTED, Outcome.TRY_AGAIN)
 
@@ -67,10 +67,10 @@ def own_failure(run: Run, visits: list[Visit], may_fail: Collection[str]) -> Pro
             each.site.name == name and each.report and each.report.outcome is Outcome.APPLIED
             for each in visits
         )
-        if went_through and not attempt.terms.atomic:
+        if went_through and not attempt.contract.atomic:
             what = "is declared idempotent, but it fails when it is repeated"
             fix = 'Have it take "already done" as success'
-        elif report.outcome not in _SAID_NO or attempt.ref.side is Side.COMPENSATION:
+        elif report.outcome not in _SAID_NO or attempt.ref.role is Role.COMPENSATION:
             what, fix = "fails by itself, with no fault injected there", "Fix that"
         else:
             continue  # A step may say no.

@@ -6,9 +6,9 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
-from sagaflow.core.definitions import Action
+from sagaflow.core.declare.definitions import Action
 from sagaflow.core.errors import ConfigurationError
-from sagaflow.core.states import Kind
+from sagaflow.core.log.states import Kind
 
 
 class Fault(StrEnum):
@@ -72,8 +72,8 @@ Schedule = tuple[Strike, ...]
 
 def faults_of(action: Action[Any, Any], kind: Kind, *, calls_a_fake: bool) -> list[Fault]:
     """Those that can make a difference to this action, the plainest first."""
-    terms = action.terms
-    if terms.read_only:
+    contract = action.contract
+    if contract.read_only:
         return [Fault.CRASH_AFTER]
     at_a_fake = [Fault.UNREACHABLE] if calls_a_fake else []
     if kind is Kind.VERIFY:
@@ -82,18 +82,18 @@ def faults_of(action: Action[Any, Any], kind: Kind, *, calls_a_fake: bool) -> li
         *(Fault.REJECT, Fault.LOST_REPLY),
         *(Fault.CRASH_BEFORE, Fault.CRASH_AFTER, Fault.FAILED_WRITE),
     ]
-    if terms.atomic:
+    if contract.atomic:
         return faults
-    if calls_a_fake and terms.settle:
+    if calls_a_fake and contract.settle:
         faults.append(Fault.LATE_EFFECT)
-    if terms.window:
+    if contract.window:
         faults.append(Fault.LATE_REPEAT)
-    if 0 < terms.window < math.inf:
+    if 0 < contract.window < math.inf:
         faults.append(Fault.LAPSED_WINDOW)
-    if terms.window and (action.verifier or terms.safe_if_absent):
+    if contract.window and (action.verifier or contract.safe_if_absent):
         # One fault would be repeated away, and that code would never run.
         faults += (Fault.DOWN, Fault.NO_REPLIES)
-    if action.verifier and terms.safe_if_absent:  # Only then is it compensated in doubt.
+    if action.verifier and contract.safe_if_absent:  # Only then is it compensated in doubt.
         faults.append(Fault.OUTAGE)
     return faults + at_a_fake
 

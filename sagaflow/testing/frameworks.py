@@ -3,7 +3,7 @@
 import sys
 
 from sagaflow.core.errors import ConfigurationError
-from sagaflow.runtime.engine import Engine
+from sagaflow.runtime.engine.engine import Engine
 
 _DJANGO_APP = "sagaflow.contrib.django"
 

@@ -10,28 +10,28 @@ from typing import Any, NoReturn
 from unittest.mock import patch
 
 from sagaflow.app.run import Run
-from sagaflow.core.context import Context
-from sagaflow.core.decision import Situation
-from sagaflow.core.definitions import Action
+from sagaflow.core.changes.reports import Report
+from sagaflow.core.declare.definitions import Action
+from sagaflow.core.declare.outcomes import Rejected
 from sagaflow.core.errors import CannotCancel, DatabaseUnavailable, SignalRefused
-from sagaflow.core.evidence import Evidence
-from sagaflow.core.log import Attempt, Log, Ref
-from sagaflow.core.outcomes import Rejected
-from sagaflow.core.plan import name_of
-from sagaflow.core.reports import Report
-from sagaflow.core.states import EventType, Kind, Outcome, Side, StepState
-from sagaflow.runtime import attempts
-from sagaflow.runtime.calls import call
-from sagaflow.runtime.duties import BATCH
-from sagaflow.runtime.timeouts import TimeLimit
-from sagaflow.runtime.turn import Turn
+from sagaflow.core.log.log import Attempt, Log, Ref
+from sagaflow.core.log.plan import name_of
+from sagaflow.core.log.states import EntryType, Kind, Outcome, Role, StepState
+from sagaflow.core.rules.decision import Situation
+from sagaflow.core.rules.evidence import Evidence
+from sagaflow.core.views.context import Context
+from sagaflow.runtime.calls.call import call
+from sagaflow.runtime.calls.timeouts import TimeLimit
+from sagaflow.runtime.sweeper.periodic import BATCH
+from sagaflow.runtime.worker import attempts
+from sagaflow.runtime.worker.turn import Turn
 from sagaflow.store import leases, runs
-from sagaflow.store.database import Database
-from sagaflow.store.transactions import AtomicTransaction
-from sagaflow.testing import scene
+from sagaflow.store.db.database import Database
+from sagaflow.store.db.transactions import AtomicTransaction
+from sagaflow.testing import fakes_context
 from sagaflow.testing.clock import MovableClock
+from sagaflow.testing.fakes_context import Mishap, ReplyLost, Trap
 from sagaflow.testing.faults import LASTING, Fault, Schedule, Site, Strike, faults_of
-from sagaflow.testing.scene import Mishap, ReplyLost, Trap
 from sagaflow.testing.worker import Crash, name_of_attempt
 
 Called = tuple[Report, BaseException | None]
@@ -138,13 +138,13 @@ class Injector:
         }
         if attempt.kind is Kind.VERIFY:
             return ref in went_through
-        if ref.side is Side.COMPENSATION:
+        if ref.role is Role.COMPENSATION:
             return Ref(ref.step) in went_through
-        return ref.step in log.plan.hooks and any(each.side is Side.STEP for each in went_through)
+        return ref.step in log.plan.hooks and any(each.role is Role.STEP for each in went_through)
 
     def _offer_cancel(self, visit: Visit, log: Log) -> None:
         situation = Situation(log, self._run._app._catalog, log.updated_at)
-        if not (log.first(EventType.ROLLBACK) or situation.point_of_no_return()):
+        if not (log.first(EntryType.ROLLBACK) or situation.point_of_no_return()):
             visit.possible.append(Fault.CANCEL)
             if visit.fault is Fault.CANCEL:
                 with suppress(CannotCancel):
@@ -162,7 +162,7 @@ class Injector:
         limit: TimeLimit,
     ) -> Called:
         """Takes the place of `call`, which is where the engine enters the action's code."""
-        fault, terms, attempt = visit.fault, action.terms, visit.attempt
+        fault, contract, attempt = visit.fault, action.contract, visit.attempt
         assert attempt
 
         def raising(error: Exception) -> Called:
@@ -173,9 +173,9 @@ class Injector:
         trap = Trap(_mishap(fault, action, kind), catches_lookups=kind is Kind.VERIFY)
         called = None
         if fault not in (Fault.REJECT, Fault.CRASH_BEFORE, Fault.DOWN, Fault.OUTAGE):
-            token = scene.trap.set(trap)
+            token = fakes_context.trap.set(trap)
             called = call(action, kind, context, log, limit)
-            scene.trap.reset(token)
+            fakes_context.trap.reset(token)
             visit.report, visit.error = called
             visit.operations = trap.operations
         visit.possible[:0] = faults_of(action, kind, calls_a_fake=trap.sprung)
@@ -191,7 +191,9 @@ class Injector:
             raise Crash
         if fault is Fault.REJECT:
             return raising(Rejected("rejected by explore"))
-        if called is None or (fault in (Fault.LOST_REPLY, Fault.NO_REPLIES) and not terms.atomic):
+        if called is None or (
+            fault in (Fault.LOST_REPLY, Fault.NO_REPLIES) and not contract.atomic
+        ):
             return raising(ReplyLost("no reply came"))
         if fault is Fault.LOST_REPLY:
             vars(turn)["commit"] = partial(_commit_unanswered, turn)
@@ -205,21 +207,21 @@ def _mishap(fault: Fault | None, action: Action[Any, Any], kind: Kind) -> Mishap
     """At a fake provider the fault passes through the action's own error handling."""
     if fault is Fault.UNREACHABLE:
         return Mishap(ReplyLost("the provider could not be reached"), None)
-    if fault is Fault.LOST_REPLY and kind is Kind.CALL and not action.terms.atomic:
+    if fault is Fault.LOST_REPLY and kind is Kind.CALL and not action.contract.atomic:
         return Mishap(ReplyLost("the reply was lost"), 0)
     if fault is Fault.LATE_EFFECT:
-        return Mishap(ReplyLost("no reply came in time"), action.terms.settle * 0.95)
+        return Mishap(ReplyLost("no reply came in time"), action.contract.settle * 0.95)
     return None
 
 
 def _outage(fault: Fault, action: Action[Any, Any]) -> float:
     """Counted from the key's first use."""
-    terms = action.terms
-    if terms.window == math.inf:
+    contract = action.contract
+    if contract.window == math.inf:
         return _FOR_EVER
     if fault is Fault.LAPSED_WINDOW:
-        return terms.window + _LEEWAY
-    room = terms.window - terms.timeout - terms.settle
+        return contract.window + _LEEWAY
+    room = contract.window - contract.timeout - contract.settle
     return room - min(_LEEWAY, room / 2)
 
 

@@ -9,11 +9,11 @@ from unittest.mock import patch
 
 import sqlalchemy
 
-from sagaflow.core.context import Context
-from sagaflow.core.definitions import Action, checked
+from sagaflow.core.declare.definitions import Action, checked
 from sagaflow.core.errors import ConfigurationError
-from sagaflow.core.terms import MAX_DURATION
-from sagaflow.testing import scene
+from sagaflow.core.text.times import MAX_DURATION
+from sagaflow.core.views.context import Context
+from sagaflow.testing import fakes_context
 from sagaflow.testing.clock import MovableClock
 from sagaflow.testing.databases import KitDatabase, new_database
 from sagaflow.testing.durations import in_seconds
@@ -39,7 +39,7 @@ class Kit:
             self._worker = Worker(self._store.database, self._clock)
             # Django keeps its database. Our own is dropped, with any session left open on it.
             stack.enter_context(self._clock.installed(remove=uses_django()))
-            stack.enter_context(scene.playing(self._clock))
+            stack.enter_context(fakes_context.playing(self._clock))
             stack.enter_context(redirected(self._store.database, self._worker))
             stack.enter_context(patch.object(Kit, "_open", self))
             self._stack = stack.pop_all()
@@ -65,7 +65,7 @@ class Kit:
 
     @property
     def now(self) -> datetime:
-        return datetime.fromtimestamp(scene.now(), UTC)
+        return datetime.fromtimestamp(fakes_context.now(), UTC)
 
     @property
     def calls(self) -> list[str]:

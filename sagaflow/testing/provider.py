@@ -8,11 +8,11 @@ from datetime import timedelta
 from functools import partial
 from typing import Any
 
+from sagaflow.core.declare.outcomes import Rejected
 from sagaflow.core.errors import ConfigurationError
-from sagaflow.core.outcomes import Rejected
-from sagaflow.testing import scene
+from sagaflow.testing import fakes_context
 from sagaflow.testing.durations import in_seconds
-from sagaflow.testing.scene import Mishap, ReplyLost
+from sagaflow.testing.fakes_context import Mishap, ReplyLost
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class FakeProvider:
     def ledger(self) -> list[Effect]:
         """What has taken effect, oldest first."""
         with self._lock:
-            now = scene.now()
+            now = fakes_context.now()
             return sorted((e for e in self._effects if e.at <= now), key=lambda e: e.at)
 
     def count(self, operation: str) -> int:
@@ -77,7 +77,7 @@ class FakeProvider:
 
     def find(self, operation: str, key: object) -> str | None:
         """The id of the effect with this key, however old it is: what a `verify` asks."""
-        wanted, trap = (self._known(operation), key), scene.trap.get()
+        wanted, trap = (self._known(operation), key), fakes_context.trap.get()
         if trap and trap.catches_lookups and (mishap := trap.spring()):
             raise mishap.error
         return next((e.id for e in self.ledger if (e.operation, e.key) == wanted), None)
@@ -102,7 +102,7 @@ class FakeProvider:
     def _apply(
         self, operation: str, args: tuple[Any, ...], kwargs: dict[str, Any], after: float
     ) -> Effect:
-        key, now = kwargs.get(self._key), scene.now()
+        key, now = kwargs.get(self._key), fakes_context.now()
         for index, first in enumerate(self._effects):
             repeat = key is not None and (first.operation, first.key) == (operation, key)
             if repeat and self._window and now < first.at + self._window:
@@ -122,7 +122,7 @@ class FakeProvider:
             self._scripts.append((self._known(operation), mishap, times))
 
     def _next_mishap(self, operation: str) -> Mishap | None:
-        if trap := scene.trap.get():
+        if trap := fakes_context.trap.get():
             trap.operations.add(operation)
         for index, (scripted, mishap, times) in enumerate(self._scripts):
             if scripted == operation and times:
@@ -131,14 +131,14 @@ class FakeProvider:
         return trap.spring() if trap else None
 
     def _join_scene(self) -> None:
-        playing = scene.current()
+        playing = fakes_context.current()
         if playing and self not in playing.providers:
             saved = {"_effects": self._effects.copy(), "_scripts": self._scripts.copy()}
             playing.providers[self] = partial(vars(self).update, saved)
 
     def _still_to_land(self) -> float:
         """In how many seconds the last late effect lands."""
-        return max((effect.at - scene.now() for effect in self._effects), default=0)
+        return max((effect.at - fakes_context.now() for effect in self._effects), default=0)
 
     def _known(self, operation: str) -> str:
         if operation not in self._operations:

@@ -9,12 +9,12 @@ from typing import Any
 from unittest.mock import patch
 
 from sagaflow.core.errors import ConfigurationError
-from sagaflow.runtime import tasks
-from sagaflow.runtime.engine import Engine
+from sagaflow.runtime.engine.engine import Engine
+from sagaflow.runtime.engine.leases import Lease, LeaseKeeper
 from sagaflow.runtime.events import subscriptions
-from sagaflow.runtime.leases import Lease, LeaseKeeper
-from sagaflow.store.database import Database
-from sagaflow.store.transactions import CallerTransaction
+from sagaflow.runtime.worker import tasks
+from sagaflow.store.db.database import Database
+from sagaflow.store.db.transactions import CallerTransaction
 from sagaflow.testing.frameworks import require_reach
 from sagaflow.testing.worker import Worker
 

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 
-from sagaflow.core.states import Kind, Side
+from sagaflow.core.log.states import Kind, Role
 from sagaflow.testing.faults import Fault, Schedule, Strike
 from sagaflow.testing.injecting import Visit
 
@@ -40,4 +40,4 @@ def _is_idle(visit: Visit) -> bool:
     attempt = visit.attempt
     if attempt is None or visit.after_effect or visit.operations:
         return False
-    return attempt.kind is Kind.VERIFY or attempt.ref.side is Side.COMPENSATION
+    return attempt.kind is Kind.VERIFY or attempt.ref.role is Role.COMPENSATION

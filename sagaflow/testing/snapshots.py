@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sagaflow.store.database import Database
+from sagaflow.store.db.database import Database
 
 _TABLES = """
 SELECT format('%I.%I', nspname, relname), (

@@ -4,19 +4,19 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from sagaflow.core.changes.reports import Report
 from sagaflow.core.errors import SagaflowError
-from sagaflow.core.log import Attempt
-from sagaflow.core.plan import indexes_of, slot_of
-from sagaflow.core.reports import Report
-from sagaflow.core.states import Kind, RunState
-from sagaflow.runtime.attempts import run_attempt
-from sagaflow.runtime.duties import BATCH
-from sagaflow.runtime.engine import Engine
+from sagaflow.core.log.log import Attempt
+from sagaflow.core.log.plan import indexes_of, slot_of
+from sagaflow.core.log.states import Kind, RunState
+from sagaflow.runtime.engine.engine import Engine
 from sagaflow.runtime.events import intake
-from sagaflow.runtime.publisher import COORDINATE
-from sagaflow.runtime.turn import Turn
+from sagaflow.runtime.sweeper.periodic import BATCH
+from sagaflow.runtime.wakeups.publisher import COORDINATE
+from sagaflow.runtime.worker.attempts import run_attempt
+from sagaflow.runtime.worker.turn import Turn
 from sagaflow.store import leases, runs, wakes
-from sagaflow.store.database import Database
+from sagaflow.store.db.database import Database
 from sagaflow.testing.clock import MovableClock
 from sagaflow.testing.frameworks import explain_breakdown
 
@@ -58,7 +58,7 @@ class Worker:
         """Takes the place of `run_attempt` in each action's task."""
         assert turn.claimed
         name = name_of_attempt(turn.claimed.attempt)
-        if not turn.claimed.attempt.terms.read_only:
+        if not turn.claimed.attempt.contract.read_only:
             self.calls.append(name)
         try:
             return self.injector.attempt(turn) if self.injector else run_attempt(turn)

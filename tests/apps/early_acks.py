@@ -2,7 +2,7 @@
 
 import os
 
-from sagaflow.runtime import consumer_internals
+from sagaflow.runtime.broker import consumer_internals
 from tests.apps.shop import celery, orders, sagas
 
 __all__ = ["celery", "orders", "sagas"]

@@ -2,7 +2,8 @@
 
 import os
 
-from sagaflow.runtime import brokers, task_events, turn
+from sagaflow.runtime.broker import brokers
+from sagaflow.runtime.worker import task_events, turn
 from tests.apps.shop.app import celery, provider, sagas
 
 __all__ = ["celery", "sagas"]

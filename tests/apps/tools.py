@@ -16,7 +16,7 @@ from os import system
 from pathlib import Path
 
 from sagaflow import Rejected
-from sagaflow.runtime import timeouts
+from sagaflow.runtime.calls import timeouts
 from tests.apps.shop.app import QUICKLY, celery, provider, sagas
 from tests.support import slow_tool
 

@@ -3,10 +3,10 @@
 import math
 import time
 
-from sagaflow.core.context import Context
-from sagaflow.core.evidence import Evidence
-from sagaflow.runtime import attempts
-from sagaflow.runtime.turn import Turn
+from sagaflow.core.rules.evidence import Evidence
+from sagaflow.core.views.context import Context
+from sagaflow.runtime.worker import attempts
+from sagaflow.runtime.worker.turn import Turn
 
 
 def _new_key_for_each_attempt():

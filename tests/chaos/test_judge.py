@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from sagaflow.core.snapshot import DeadLetter, Failure
+from sagaflow.core.views.snapshot import DeadLetter, Failure
 from tests.chaos.judge import Case, judge
 from tests.chaos.ledger import Effect
 from tests.chaos.orders import Order

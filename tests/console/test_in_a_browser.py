@@ -8,7 +8,7 @@ from werkzeug.exceptions import NotFound
 from werkzeug.middleware.dispatcher import DispatcherMiddleware
 
 from sagaflow.console import create_app
-from sagaflow.core.text import printable
+from sagaflow.core.text.printing import printable
 from tests.support.browser import serving
 from tests.support.database import unique_name
 from tests.support.on_call import HOSTILE_ERROR, HOSTILE_IDS, let_pass, park

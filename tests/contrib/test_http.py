@@ -12,7 +12,7 @@ from requests.adapters import HTTPAdapter, Retry
 
 from sagaflow import Rejected, Sagaflow, TryAgain
 from sagaflow.contrib.http import IndeterminateResponse, check_response
-from sagaflow.runtime.error_summaries import http_status
+from sagaflow.runtime.calls.error_summaries import http_status
 from tests.support.database import query
 from tests.support.endpoint import Endpoint
 

@@ -67,7 +67,7 @@ REFUND_CASES = {
 
 
 def check(shop, cases, kind, script_name, amount):
-    """Side by side, so that the backoffs overlap."""
+    """Role by side, so that the backoffs overlap."""
     customers = {name: shop.stripe.customer(**{script_name: c[0]}) for name, c in cases.items()}
     runs = {name: start(shop, customer, amount) for name, customer in customers.items()}
     seen = {}

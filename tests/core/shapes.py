@@ -5,8 +5,8 @@ from functools import reduce
 from operator import or_
 
 from sagaflow import each, parallel, sleep, wait_for
-from sagaflow.core.catalog import Catalog
-from sagaflow.core.definitions import Step
+from sagaflow.core.declare.catalog import Catalog
+from sagaflow.core.declare.definitions import Step
 
 
 def nothing(ctx):
@@ -29,7 +29,7 @@ def _contract(random):
 
 
 def _maybe_verified(random, action):
-    if not action.terms.atomic and random.random() < 0.6:
+    if not action.contract.atomic and random.random() < 0.6:
         action.verify(nothing)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from werkzeug.local import LocalProxy
 
 from sagaflow import Context
-from sagaflow.core.annotations import input_type, is_awaitable, result_type
+from sagaflow.core.declare.annotations import input_type, is_awaitable, result_type
 
 
 def test_a_proxy_is_awaitable_only_if_what_it_wraps_is():

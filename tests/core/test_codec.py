@@ -15,8 +15,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sagaflow import InvalidValue
-from sagaflow.core import plain
-from sagaflow.core.codec import Codec
+from sagaflow.core.values import tagged
+from sagaflow.core.values.codec import Codec
 
 T = TypeVar("T")
 
@@ -194,7 +194,7 @@ def test_a_value_that_expands_without_end_is_refused():
 
 def test_fingerprints_ignore_spelling_but_not_meaning():
     def of(value):
-        return plain.fingerprint(plain.dump(value, "input"))
+        return tagged.fingerprint(tagged.dump(value, "input"))
 
     assert of({"a": Decimal("1.50"), "b": {1: 2, 3: 4}}) == of(
         {"b": {3: 4, 1: 2}, "a": Decimal("1.5")}

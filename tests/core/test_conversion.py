@@ -18,8 +18,8 @@ from pydantic import (
 from typing_extensions import TypedDict
 
 from sagaflow import InvalidValue
-from sagaflow.core.codec import Codec
-from sagaflow.core.typed import read_json, read_typed_json
+from sagaflow.core.values.codec import Codec
+from sagaflow.core.values.json_input import read_json, read_typed_json
 
 
 @dataclass

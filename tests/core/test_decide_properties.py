@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sagaflow.core.evidence import Evidence
-from sagaflow.core.history import history_of
-from sagaflow.core.plan import indexes_of, name_of
-from sagaflow.core.statuses import statuses
+from sagaflow.core.log.plan import indexes_of, name_of
+from sagaflow.core.rules.evidence import Evidence
+from sagaflow.core.views.history import history_of
+from sagaflow.core.views.statuses import statuses
 from tests.core.shapes import random_saga
 from tests.core.world import World
 
@@ -31,14 +31,16 @@ def check(world):
     for ref in (ref for ref, count in provider.applied.items() if count > 1):
         # Nothing can stop a thread from calling after its window, but a person must hear of it.
         assert ref in world.overran, "an effect was repeated"
-        assert 0 < world.catalog.action(ref).terms.window < float("inf"), "an effect was repeated"
+        assert 0 < world.catalog.action(ref).contract.window < float("inf"), (
+            "an effect was repeated"
+        )
         assert (ref, "late_report") in [(letter.ref, letter.reason) for letter in log.letters]
         return
-    assert all(step(name).terms.safe_if_absent for name in provider.undone_while_absent)
+    assert all(step(name).contract.safe_if_absent for name in provider.undone_while_absent)
     assert log.state not in ("running", "compensating"), "the run is stranded"
     assert (log.state == "parked") == (log.parking_letter() is not None)
     if log.state == "compensated":
-        assert all(step(name).terms.harmless for name in provider.standing), "an effect stands"
+        assert all(step(name).contract.harmless for name in provider.standing), "an effect stands"
     if log.state == "closed":
         assert any(event.data.get("by") for event in log.events)
     for attempts in log.attempts.values():
@@ -57,7 +59,7 @@ def check(world):
         elif log.state == "completed" and state != "skipped":
             assert slot in provider.standing | world.passed_over(), "a step is missing"
         if state in ("completed", "compensation_failed"):
-            assert slot in provider.standing or step(slot).terms.safe_if_absent
+            assert slot in provider.standing or step(slot).contract.safe_if_absent
         if state in ("pending", "skipped", "failed", "compensation_complete"):
             assert slot not in provider.standing
     check_order(log)
@@ -68,9 +70,9 @@ def check_order(log):
     """A rollback starts no new step, and undoes one thing at a time."""
     firsts = {ref: attempts[0].seq for ref, attempts in log.attempts.items()}
     if rollback := log.first("rollback"):
-        steps = (ref for ref in firsts if ref.side == "step" and ref.step not in log.plan.hooks)
+        steps = (ref for ref in firsts if ref.role == "step" and ref.step not in log.plan.hooks)
         assert all(firsts[ref] < rollback.seq for ref in steps)
-    undoing = [a for ref in firsts if ref.side == "compensation" for a in log.attempts[ref]]
+    undoing = [a for ref in firsts if ref.role == "compensation" for a in log.attempts[ref]]
     turns = [ref for ref, _ in groupby(a.ref for a in sorted(undoing, key=lambda a: a.seq))]
     assert len(turns) == len(set(turns))
 

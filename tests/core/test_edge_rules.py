@@ -6,19 +6,19 @@ from functools import partial
 import pytest
 
 from sagaflow import Context, TryAgain, each, parallel, sleep, wait_for
-from sagaflow.core.advance import advance, claim
-from sagaflow.core.catalog import Catalog
-from sagaflow.core.definitions import Step
-from sagaflow.core.forward import Forward
-from sagaflow.core.log import Log, Ref
-from sagaflow.core.moves import Move, advise
-from sagaflow.core.progress import idleness
-from sagaflow.core.reports import Report, record
-from sagaflow.core.results import item_of
-from sagaflow.core.signals import signal
-from sagaflow.core.snapshot import failure_of
-from sagaflow.core.states import Outcome
-from sagaflow.core.text import ErrorInfo
+from sagaflow.core.changes.advance import advance, claim
+from sagaflow.core.changes.reports import Report, record
+from sagaflow.core.changes.signals import signal
+from sagaflow.core.declare.catalog import Catalog
+from sagaflow.core.declare.definitions import Step
+from sagaflow.core.log.log import Log, Ref
+from sagaflow.core.log.states import Outcome
+from sagaflow.core.rules.forward import Forward
+from sagaflow.core.text.printing import ErrorInfo
+from sagaflow.core.views.advice import Move, advise
+from sagaflow.core.views.idleness import idleness
+from sagaflow.core.views.results import item_of
+from sagaflow.core.views.snapshot import failure_of
 from sagaflow.operations.recovery import Request, apply, explain
 from tests.core.shapes import nothing
 from tests.core.world import APPLIED, ERROR

@@ -35,10 +35,10 @@ from pydantic import (
 from typing_extensions import TypeAliasType, TypedDict
 
 from sagaflow import Context, DefinitionError, InvalidValue
-from sagaflow.core import plain
-from sagaflow.core.codec import Codec
-from sagaflow.core.definitions import Step
-from sagaflow.core.payloads import dump_payload
+from sagaflow.core.declare.definitions import Step
+from sagaflow.core.values import tagged
+from sagaflow.core.values.codec import Codec
+from sagaflow.core.values.payloads import dump_payload
 
 T = TypeVar("T")
 BERLIN = ZoneInfo("Europe/Berlin")
@@ -323,7 +323,7 @@ def test_the_exact_form_follows_a_change_of_code_or_says_that_it_cannot():
     read = Codec(version(size=(Decimal, ...), kind=(str, "pdf")), "result").decode(stored)
     assert spelled(vars(read)) == spelled({"content": b"\xff\0", "size": Decimal(2), "kind": "pdf"})
     assert (
-        plain.load(stored)
+        tagged.load(stored)
         == Codec(Any, "result").decode(stored)
         == dict(first(content=b"/wA=", size=2))
     )
@@ -385,7 +385,7 @@ def test_a_secret_that_was_stored_can_be_read_once_it_is_a_string():
 
 def test_an_event_goes_as_the_input_that_builds_its_model():
     document = Document(content=b"YUdrPQ==", title="aGk=", meta='{"a": 1}')
-    sent = plain.load(dump_payload({"it": [document]}))
+    sent = tagged.load(dump_payload({"it": [document]}))
     assert round_trip(sent, dict[str, list[Document]]) == {"it": [document]}
     with pytest.raises(InvalidValue, match=r"payload\[0\] is a InCents.*Publish a dict"):
         dump_payload([InCents(amount=5)])

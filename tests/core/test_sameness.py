@@ -13,9 +13,9 @@ from zoneinfo import ZoneInfo
 import pytest
 from pydantic import BaseModel, Field, SecretStr, create_model, model_validator
 
-from sagaflow.core import plain, sameness
-from sagaflow.core.codec import Codec
-from sagaflow.core.sameness import Digested, Sending
+from sagaflow.core.values import sameness, tagged
+from sagaflow.core.values.codec import Codec
+from sagaflow.core.values.sameness import Digested, Sending
 
 BERLIN, TOKYO = ZoneInfo("Europe/Berlin"), ZoneInfo("Asia/Tokyo")
 X, Y = uuid4(), uuid4()
@@ -79,7 +79,7 @@ def verdicts(annotation, first, second):
     """As a run or a signal judges, as a pruned run does, and as the guard and the outbox do."""
     codec = Codec(annotation, "input")
     stored, again = Sending(codec, first).text, Sending(codec, second)
-    found = {again.repeats(stored), again.repeats_pruned(plain.digest(stored))}
+    found = {again.repeats(stored), again.repeats_pruned(tagged.digest(stored))}
     if not isinstance(first, dict) and not isinstance(second, dict):
         found.add(Digested(second, "input").repeats(Digested(first, "input").digests))
     return found
@@ -167,8 +167,8 @@ def test_the_digests_are_no_part_of_the_value():
     codec, payment = Codec(Payment, "input"), filled(Line("a"))
     stored = Sending(codec, payment).text
     assert codec.decode(stored) == payment
-    assert plain.load(stored) == Codec(Any, "input", if_untyped="!").decode(stored)
-    assert plain.load(stored)["amount"] == 5
+    assert tagged.load(stored) == Codec(Any, "input", if_untyped="!").decode(stored)
+    assert tagged.load(stored)["amount"] == 5
 
 
 def test_digests_are_a_storage_format():
@@ -196,17 +196,17 @@ def test_digests_are_a_storage_format():
 def test_what_the_first_release_stored_is_recognised(annotation, value, stored):
     again = Sending(Codec(annotation, "input"), value)
     assert again.repeats(stored)
-    assert again.repeats_pruned(plain.digest(stored))
+    assert again.repeats_pruned(tagged.digest(stored))
 
 
 def test_so_is_a_model_that_it_stored_with_what_its_defaults_made():
     codec = Codec(Payment, "input")
-    stored = plain.dump(filled(Line("a", tip=Decimal(1))), "input")
+    stored = tagged.dump(filled(Line("a", tip=Decimal(1))), "input")
     assert Sending(codec, {"amount": 5, "lines": [{"sku": "a", "tip": 1}]}).repeats(stored)
     assert not Sending(codec, {"amount": 5, "lines": [{"sku": "a"}]}).repeats(stored)
 
 
 def test_so_is_a_guarded_input_which_may_hold_a_secret_since_it_is_not_stored():
-    stored = plain.digest('["pw",{"$":"time","v":"09:00:00"}]')
+    stored = tagged.digest('["pw",{"$":"time","v":"09:00:00"}]')
     assert Digested([SecretStr("pw"), time(9, tzinfo=BERLIN)], "input").repeats(stored)
     assert not Digested([SecretStr("other"), time(9, tzinfo=BERLIN)], "input").repeats(stored)

@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 
 from sagaflow import Context, DefinitionError
-from sagaflow.core.definitions import Step, require_input_type
+from sagaflow.core.declare.definitions import Step, require_input_type
 
 PRELUDE = """
 from dataclasses import dataclass

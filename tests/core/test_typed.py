@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from sagaflow import InvalidValue
-from sagaflow.core.typed import read_duration
+from sagaflow.core.text.times import read_duration
 
 
 @pytest.mark.parametrize("text", ["6M", " 6 M "])

@@ -12,17 +12,17 @@ from contextlib import suppress
 from functools import partial
 
 from sagaflow import CannotCancel, Refused, SignalRefused
-from sagaflow.core.advance import advance, cancel, claim
-from sagaflow.core.catalog import Catalog
-from sagaflow.core.decide import decide
-from sagaflow.core.evidence import Evidence
-from sagaflow.core.log import Log
-from sagaflow.core.moves import Move, target
-from sagaflow.core.reports import Report, record
-from sagaflow.core.signals import signal
-from sagaflow.core.states import FINAL, EventType, Kind, Outcome, Side
-from sagaflow.core.text import ErrorInfo
-from sagaflow.core.verdict import Verdict, judge
+from sagaflow.core.changes.advance import advance, cancel, claim
+from sagaflow.core.changes.reports import Report, record
+from sagaflow.core.changes.signals import signal
+from sagaflow.core.declare.catalog import Catalog
+from sagaflow.core.log.log import Log
+from sagaflow.core.log.states import FINAL, EntryType, Kind, Outcome, Role
+from sagaflow.core.rules.decide import decide
+from sagaflow.core.rules.evidence import Evidence
+from sagaflow.core.rules.verdict import Verdict, judge
+from sagaflow.core.text.printing import ErrorInfo
+from sagaflow.core.views.advice import Move, target
 from sagaflow.operations.recovery import Request, apply
 
 LEASE = 8
@@ -42,7 +42,7 @@ class Provider:
             return
         self._first_seen[key] = now
         self.applied[ref] += 1
-        if ref.side is Side.STEP:
+        if ref.role is Role.STEP:
             self.standing.add(ref.step)
         elif ref.step in self.standing:
             self.standing.remove(ref.step)
@@ -161,11 +161,11 @@ class World:
         attempt = claim(
             self.log, work, action, self.now, token=token, lease=LEASE, queue="q", worker="w"
         )
-        if action.terms.read_only:
+        if action.contract.read_only:
             self._query(attempt)
         elif work.kind is Kind.VERIFY:
             self._verify(attempt)
-        elif attempt.terms.atomic:
+        elif attempt.contract.atomic:
             self._call_atomically(attempt)
         else:
             self._call(attempt)
@@ -174,17 +174,17 @@ class World:
         return self.random.choice(troubles) if self.random.random() < self.trouble else "fine"
 
     def _call(self, attempt):
-        terms = attempt.terms
-        took = self.random.uniform(0, terms.timeout)
+        contract = attempt.contract
+        took = self.random.uniform(0, contract.timeout)
         fate = self._fate("rejected", "busy", "error", "timeout", "crash", "frozen", "overdue")
-        ended = {"timeout": terms.timeout, "crash": terms.timeout}.get(fate, took)
+        ended = {"timeout": contract.timeout, "crash": contract.timeout}.get(fate, took)
         if fate in ("fine", "frozen"):
             self._effect(attempt, self.random.uniform(0, took))
         elif fate == "overdue":
             self._overrun(attempt)
             return
         elif fate not in ("rejected", "busy") and self.random.random() < 0.6:
-            self._effect(attempt, self.random.uniform(0, ended + terms.settle) * 0.999)
+            self._effect(attempt, self.random.uniform(0, ended + contract.settle) * 0.999)
 
         if fate == "crash":
             self._lose(attempt, took + LEASE)
@@ -201,20 +201,20 @@ class World:
 
     def _overrun(self, attempt):
         """A thread that cannot be stopped: it says that it still runs, and applies at its end."""
-        took = attempt.terms.timeout + self.random.uniform(1, 300)
+        took = attempt.contract.timeout + self.random.uniform(1, 300)
 
         self.overran.add(attempt.ref)
 
         def still_running():
             attempt.overdue, attempt.lease_until = True, attempt.started_at + took + LEASE
 
-        self.after(attempt.terms.timeout, still_running)
-        self._lose(attempt, attempt.terms.timeout)
+        self.after(attempt.contract.timeout, still_running)
+        self._lose(attempt, attempt.contract.timeout)
         self._effect(attempt, took)
         self._report(attempt, took, APPLIED)
 
     def _call_atomically(self, attempt):
-        took = self.random.uniform(0, attempt.terms.timeout)
+        took = self.random.uniform(0, attempt.contract.timeout)
         fate = self._fate("rejected", "error", "crash")
         if fate == "crash":
             self._lose(attempt, took + LEASE)
@@ -230,7 +230,7 @@ class World:
 
     def _query(self, attempt):
         """Answers differently each time, as a function that reads live data may."""
-        if attempt.ref.side is Side.CONDITION:
+        if attempt.ref.role is Role.CONDITION:
             value = self.random.random() < 0.6
         else:
             value = range(self.random.randint(0, 3))
@@ -242,7 +242,7 @@ class World:
         self._read(attempt, APPLIED if found else Report(Outcome.NOT_APPLIED))
 
     def _read(self, attempt, answer):
-        took = self.random.uniform(0, attempt.terms.timeout)
+        took = self.random.uniform(0, attempt.contract.timeout)
         fate = self._fate("error", "crash", "frozen")
         if fate in ("crash", "frozen"):
             self._lose(attempt, took + LEASE)
@@ -253,11 +253,11 @@ class World:
 
     def _effect(self, attempt, delay):
         def land():
-            if attempt.terms.applies_repeats and not attempt.terms.harmless:
+            if attempt.contract.applies_repeats and not attempt.contract.harmless:
                 action = Evidence(self.log, attempt.ref, None, self.now)
                 if judge(action) is Verdict.APPLIED:
                     self.overtaken.add(attempt.ref)
-            self.provider.apply(attempt.ref, attempt.key, attempt.terms.window, self.now)
+            self.provider.apply(attempt.ref, attempt.key, attempt.contract.window, self.now)
 
         self.after(delay, land)
 
@@ -272,5 +272,5 @@ class World:
 
     def passed_over(self):
         """Steps that failed while the run went on: harmless ones, or by an operator's word."""
-        passed = (EventType.PASSED, EventType.SKIP)
+        passed = (EntryType.PASSED, EntryType.SKIP)
         return {event.ref.step for event in self.log.events if event.type in passed}

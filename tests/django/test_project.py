@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import sagaflow
-from sagaflow.store.schema import REVISION
+from sagaflow.store.db.schema import REVISION
 from tests.support.database import unique_name
 
 PACKAGE = Path(sagaflow.__file__).parent

@@ -15,7 +15,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from sqlalchemy import text
 
 from sagaflow import Context, wait_for
-from sagaflow.core import envelope, plain
+from sagaflow.core.values import envelope, tagged
 from tests.docs.manual import execute, from_page
 from tests.support.browser import serving
 
@@ -40,7 +40,7 @@ def test_events(kit, program):
 def test_the_envelope(body):
     event = envelope.parse(body.encode())
 
-    assert plain.load(event.payload) == {"order": "order-7", "total": Decimal("12.50")}
+    assert tagged.load(event.payload) == {"order": "order-7", "total": Decimal("12.50")}
 
 
 @from_page("docs/providers.md", step="check_response")

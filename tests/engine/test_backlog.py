@@ -6,9 +6,9 @@ from unittest.mock import Mock
 import pytest
 from sqlalchemy import text
 
-from sagaflow.runtime.batches import BACKLOG, batched
-from sagaflow.runtime.sweeper import Sweeper
-from sagaflow.runtime.turn import TURN_SECONDS
+from sagaflow.runtime.sweeper.sweeper import Sweeper
+from sagaflow.runtime.wakeups.batches import BACKLOG, batched
+from sagaflow.runtime.worker.turn import TURN_SECONDS
 from tests.support.database import make_engine
 from tests.support.provider import PATIENCE
 
@@ -48,7 +48,9 @@ def test_slow_runs_go_back_in_groups_that_fit_a_turn(deploy, monkeypatch, reache
 
     with monkeypatch.context() as patch:
         readings = iter([0] * (1 + reached))  # Then the turn is over.
-        patch.setattr("sagaflow.runtime.tasks.monotonic", lambda: next(readings, TURN_SECONDS))
+        patch.setattr(
+            "sagaflow.runtime.worker.tasks.monotonic", lambda: next(readings, TURN_SECONDS)
+        )
         patch.setattr(engine, "send", sent.extend)
         shop.app.celery.tasks["sagaflow.coordinate"].apply([ids[0], "celery", ids[1:]]).get()
 

@@ -5,8 +5,9 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from sagaflow.runtime import celery_internals, publisher
-from sagaflow.runtime.publisher import Publisher
+from sagaflow.runtime.broker import celery_internals
+from sagaflow.runtime.wakeups import publisher
+from sagaflow.runtime.wakeups.publisher import Publisher
 from sagaflow.testing.processes import wait_until
 from tests.operations.upkeep import cli
 from tests.support.provider import PATIENCE

@@ -5,7 +5,7 @@ Wherever a parser could take a host or a port from these, it is loopback and the
 
 import pytest
 
-from sagaflow.core.broker_urls import is_readable, split
+from sagaflow.core.text.broker_urls import is_readable, split
 from tests.operations.upkeep import cli
 from tests.support.provider import PATIENCE
 from tests.support.redis_servers import Node, command

@@ -7,8 +7,8 @@ from enum import Enum
 import pytest
 
 from sagaflow import DatabaseRefused
-from sagaflow.store.database import Database
-from sagaflow.store.hot import Hot
+from sagaflow.store.db.database import Database
+from sagaflow.store.db.hot import Hot
 from sagaflow.testing.processes import wait_until
 from sagaflow.testing.servers import PgBouncer
 from tests.support.database import query

@@ -9,9 +9,9 @@ import pytest
 import sqlalchemy
 
 from sagaflow import DatabaseRefused, DatabaseUnavailable, SchemaError
-from sagaflow.runtime import duties
-from sagaflow.store.database import Database
-from sagaflow.store.faults import translate
+from sagaflow.runtime.sweeper import periodic
+from sagaflow.store.db.database import Database
+from sagaflow.store.db.faults import translate
 from sagaflow.testing.processes import wait_until
 from tests.operations.upkeep import EAGER, cli, park, sweeping, webhook
 from tests.support.database import make_engine, query, unique_name
@@ -133,7 +133,7 @@ def test_the_sinks_are_told_when_it_is_the_alerts_that_cannot_be_read(deploy):
 
 
 def test_a_database_that_stays_out_of_reach_is_alerted(deploy, postgres, monkeypatch):
-    monkeypatch.setattr(duties, "LONGEST_OUTAGE", 1)
+    monkeypatch.setattr(periodic, "LONGEST_OUTAGE", 1)
     shop = deploy()
     shop.database_url = postgres.url("no_such_database")
 

@@ -8,7 +8,7 @@ import psycopg
 import pytest
 
 from sagaflow.store import wakes
-from sagaflow.store.database import Database
+from sagaflow.store.db.database import Database
 from sagaflow.testing.processes import wait_until
 from tests.support.database import query
 from tests.support.provider import BUSY, PATIENCE

@@ -8,8 +8,8 @@ import pytest
 import sqlalchemy
 
 from sagaflow import DatabaseUnavailable
-from sagaflow.store.database import Database
-from sagaflow.store.hot import Hot
+from sagaflow.store.db.database import Database
+from sagaflow.store.db.hot import Hot
 from sagaflow.testing.processes import wait_until
 from sagaflow.testing.servers import PgBouncer
 from tests.support.database import query

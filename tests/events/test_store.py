@@ -8,12 +8,12 @@ import pytest
 from celery import Celery
 
 from sagaflow import Sagaflow
-from sagaflow.core.envelope import MAX_BYTES, Envelope, Subscription
+from sagaflow.core.values.envelope import MAX_BYTES, Envelope, Subscription
 from sagaflow.runtime.events import relay
-from sagaflow.runtime.sweeper import Sweeper
+from sagaflow.runtime.sweeper.sweeper import Sweeper
 from sagaflow.settings import load_settings
 from sagaflow.store import inbox, outbox
-from sagaflow.store.database import Database
+from sagaflow.store.db.database import Database
 from tests.events.support import until
 
 BOOKING = Subscription("booking", "paid")

@@ -15,7 +15,7 @@ from sagaflow import (
     SagaflowError,
 )
 from sagaflow.guard import KeyInFlight, KeyReused, guarded
-from sagaflow.store.transactions import atomic_transaction
+from sagaflow.store.db.transactions import atomic_transaction
 from tests.guard.shipping import Shipment, book, cancel, commit, write
 
 BOOKED = Applied(Shipment("A", Decimal("4.90")))

@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from sagaflow import Applied, NotApplied, Rejected
 from sagaflow.guard import KeyInFlight
-from sagaflow.store.database import lost_a_race
+from sagaflow.store.db.faults import is_write_conflict
 from sagaflow.testing.processes import wait_until
 from sagaflow.testing.servers import PgBouncer
 from tests.guard.shipping import book, cancel, commit
@@ -28,7 +28,7 @@ def retrying(*arguments, **keywords):
         try:
             return commit(*arguments, **keywords)
         except OperationalError as error:
-            if not lost_a_race(error):
+            if not is_write_conflict(error):
                 raise
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sagaflow.runtime.publisher import COORDINATE, Message, Publisher
+from sagaflow.runtime.wakeups.publisher import COORDINATE, Message, Publisher
 from sagaflow.testing.ports import reserved_port
 from sagaflow.testing.processes import wait_until
 from sagaflow.testing.servers import Redis

@@ -8,7 +8,7 @@ from werkzeug.test import Client
 
 from sagaflow import CannotCancel, NoResult, RunConflict, RunNotFound, SagaflowError
 from sagaflow.console import create_app
-from sagaflow.core import plain
+from sagaflow.core.values import tagged
 from sagaflow.store import deliveries
 from tests.operations.upkeep import EAGER, cli, park
 from tests.support.database import make_engine
@@ -121,4 +121,4 @@ def test_many_runs_and_large_inputs_go_in_several_batches(deploy):
 
 
 def test_the_digest_of_an_input_never_changes():
-    assert plain.digest(plain.dump(ORDER, "input")) == "d8f2bc36e27ee19d40ff0b265cab91f0"
+    assert tagged.digest(tagged.dump(ORDER, "input")) == "d8f2bc36e27ee19d40ff0b265cab91f0"

@@ -8,11 +8,11 @@ import pytest
 from markdown_it import MarkdownIt
 
 from sagaflow import each, parallel, sleep, wait_for
-from sagaflow.core.catalog import Catalog
-from sagaflow.core.definitions import Step
-from sagaflow.core.evidence import Evidence
-from sagaflow.core.moves import advise, target
-from sagaflow.core.standing import standing
+from sagaflow.core.declare.catalog import Catalog
+from sagaflow.core.declare.definitions import Step
+from sagaflow.core.rules.evidence import Evidence
+from sagaflow.core.views.advice import advise, target
+from sagaflow.core.views.standing import standing
 from sagaflow.operations.runbook import runbook_of
 from sagaflow.operations.runbook_markdown import markdown
 from tests.core.shapes import random_saga
@@ -47,7 +47,7 @@ def test_wherever_a_random_run_stops_the_runbook_has_that_state_and_its_moves(ba
         book = runbook_of(catalog, saga)
         is_chain = all(isinstance(node, str) for node in saga.plan.nodes)
         certain = all(
-            step.terms.compensation and not step.terms.safe_if_absent and not step.condition
+            step.contract.compensation and not step.contract.safe_if_absent and not step.condition
             for step in filter(None, map(catalog.step, saga.plan.steps))
         )
         for luck in range(20):

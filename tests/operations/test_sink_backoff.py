@@ -12,11 +12,11 @@ from pydantic import SecretStr
 from sagaflow import DatabaseRefused
 from sagaflow.runtime.alerts import slack
 from sagaflow.runtime.alerts.alarm import Alarm
-from sagaflow.runtime.alerts.courier import Courier
 from sagaflow.runtime.alerts.notice import Undelivered
+from sagaflow.runtime.sweeper.courier import Courier
 from sagaflow.settings import load_settings
 from sagaflow.store import deliveries
-from sagaflow.store.database import Database
+from sagaflow.store.db.database import Database
 from sagaflow.testing.ports import reserved_port
 from sagaflow.testing.processes import wait_until
 from tests.operations.upkeep import EAGER, park, sweeping, wait_until_delivered

@@ -1,6 +1,6 @@
 """`run.stuck`. Time passes by moving the runs' records into the past."""
 
-from sagaflow.runtime.alerts.stuck import alert_stuck_runs
+from sagaflow.runtime.sweeper.stuck import alert_stuck_runs
 from sagaflow.store import runs
 from tests.operations.upkeep import EAGER, park, sweeping, webhook
 from tests.support.endpoint import Endpoint

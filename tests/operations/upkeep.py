@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from sagaflow.cli import main
 from sagaflow.cli.root import Target
-from sagaflow.runtime.sweeper import Sweeper
+from sagaflow.runtime.sweeper.sweeper import Sweeper
 from sagaflow.settings import load_settings
 from sagaflow.testing.processes import wait_until
 from tests.support.provider import APPLY_THEN_500, PATIENCE

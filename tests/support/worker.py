@@ -69,7 +69,7 @@ class Worker(Process):
             pid
             for pid in pids
             if f"\nPPid:\t{self.pid}\n" in _read_proc(pid, "status")
-            and "sagaflow.runtime.sweeper_process" in _read_proc(pid, "cmdline")
+            and "sagaflow.runtime.sweeper" in _read_proc(pid, "cmdline")
         ]
 
 

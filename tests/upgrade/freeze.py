@@ -15,10 +15,6 @@ from itertools import product
 from pathlib import Path
 
 import sagaflow
-from sagaflow.core.evidence import Evidence
-from sagaflow.core.log import Ref
-from sagaflow.core.plan import slot_of
-from sagaflow.core.states import Side
 from sagaflow.testing.processes import wait_until
 from sagaflow.testing.servers import Postgres, Redis
 from tests.support.database import make_engine, migrate
@@ -123,6 +119,13 @@ def fill(shop):
 
 def keys_of(run):
     """The key that this release gives each action, also those that it has yet to call."""
+    # Where release 0001 has them. This runs in that release's tree, not in ours.
+    from sagaflow.core.evidence import Evidence
+    from sagaflow.core.plan import slot_of
+    from sagaflow.core.states import Side
+
+    from sagaflow.core.log import Ref
+
     log = run._log
     return {
         f"{side} {slot}": Evidence(log, Ref(slot, side), None, 0).key()

@@ -12,8 +12,8 @@ from django.utils.http import urlencode
 
 from sagaflow.contrib.django import sagas
 from sagaflow.core.errors import InvalidValue, RunNotFound
-from sagaflow.core.snapshot import DeadLetter
-from sagaflow.core.states import Reason, RunState
+from sagaflow.core.log.states import Reason, RunState
+from sagaflow.core.views.snapshot import DeadLetter
 from sagaflow.operations.filters import check_filters
 from sagaflow.store import queries, search
 

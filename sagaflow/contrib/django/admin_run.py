@@ -11,10 +11,10 @@ from django.template.response import TemplateResponse
 from sagaflow.app.run import Run
 from sagaflow.contrib.django import sagas
 from sagaflow.core.errors import InvalidValue, Refused, RunNotFound
-from sagaflow.core.moves import Move, letters_version, target
-from sagaflow.core.states import FINAL, EventType
-from sagaflow.core.typed import read_typed_json
-from sagaflow.operations.outline import outline, recent
+from sagaflow.core.log.states import FINAL, EntryType
+from sagaflow.core.values.json_input import read_typed_json
+from sagaflow.core.views.advice import Move, letters_version, target
+from sagaflow.core.views.outline import outline, recent
 from sagaflow.operations.recovery import MAX_NOTE_LENGTH, Request, recover
 
 CANCEL = "cancel"
@@ -94,7 +94,7 @@ def _render(request: HttpRequest, run: Run, problem: str = "", status: int = 200
     offers = [
         (each.move.value, each.safe, each.reason) for each in run.moves if each.safe or parked
     ]
-    if not (parked or run.state in FINAL or log.first(EventType.ROLLBACK)):
+    if not (parked or run.state in FINAL or log.first(EntryType.ROLLBACK)):
         offers.append((CANCEL, True, "Compensates what has been applied, newest first."))
     moves = [
         {

@@ -13,15 +13,15 @@ from sagaflow.contrib.django import tenants
 from sagaflow.contrib.django.attempt_connections import Loans, current_loans
 from sagaflow.contrib.django.connection_state import Connection, first_row
 from sagaflow.contrib.django.other_databases import NotAtomic, confined_to
-from sagaflow.core.definitions import Action
+from sagaflow.core.declare.definitions import Action
 from sagaflow.core.errors import DefinitionError
-from sagaflow.store.replication import Replicated
-from sagaflow.store.session_state import Baseline
-from sagaflow.store.transactions import AtomicTransaction, allow_commit, forbid_commit
+from sagaflow.store.db.replication import Replicated
+from sagaflow.store.db.session_state import Baseline
+from sagaflow.store.db.transactions import AtomicTransaction, allow_commit, forbid_commit
 
 
 def refuse_async(action: Action[Any, Any]) -> None:
-    if action.terms.atomic and inspect.iscoroutinefunction(action.function):
+    if action.contract.atomic and inspect.iscoroutinefunction(action.function):
         raise DefinitionError(
             f"{action} is atomic and async, but Django has no transactions in async code. "
             "Make it a plain def."

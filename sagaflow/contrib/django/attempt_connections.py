@@ -18,8 +18,8 @@ from django.db.backends.signals import connection_created
 from sagaflow.contrib.django import connection_state as state
 from sagaflow.contrib.django import hooks, tenants
 from sagaflow.contrib.django.connection_state import Connection
-from sagaflow.store.session_state import Baseline, Driver, baseline_of, execute
-from sagaflow.store.silence import watch
+from sagaflow.store.db.session_state import Baseline, Driver, baseline_of, execute
+from sagaflow.store.db.silence import watch
 
 # A step that closes its connection may put it in Django's pool as it is.
 _unclean: WeakKeyDictionary[Driver, Baseline] = WeakKeyDictionary()

@@ -11,8 +11,8 @@ from django.conf import settings
 from django.db import DEFAULT_DB_ALIAS, connections
 from kombu.utils.imports import symbol_by_name
 
-from sagaflow.core import database_url as urls
 from sagaflow.core.errors import ConfigurationError
+from sagaflow.core.text import database_url as urls
 from sagaflow.settings import Settings
 
 _DJANGO_KEYS = ("CELERY_APP", "DATABASE")

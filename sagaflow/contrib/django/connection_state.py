@@ -11,8 +11,8 @@ from django.db import Error
 from django.db.backends.base.base import BaseDatabaseWrapper
 from psycopg.pq import TransactionStatus
 
-from sagaflow.store.session_state import abandon, can_write
-from sagaflow.store.silence import watch, watched
+from sagaflow.store.db.session_state import abandon, can_write
+from sagaflow.store.db.silence import watch, watched
 
 Connection = BaseDatabaseWrapper
 

@@ -13,14 +13,14 @@ from sagaflow.contrib.django.atomic import atomic_transaction
 from sagaflow.contrib.django.attempt_connections import working_connections
 from sagaflow.contrib.django.connection_state import on_event_loop
 from sagaflow.contrib.django.joining import JoinedConnection, ProjectDatabase, joined_connection
-from sagaflow.core.catalog import Catalog
+from sagaflow.core.declare.catalog import Catalog
 from sagaflow.core.errors import SchemaError
-from sagaflow.core.log import Log
-from sagaflow.runtime.engine import Engine
+from sagaflow.core.log.log import Log
+from sagaflow.runtime.engine.engine import Engine
 from sagaflow.settings import load_settings
-from sagaflow.store.database import MIGRATE
+from sagaflow.store.db.faults import MIGRATE
+from sagaflow.store.db.transactions import CallerTransaction
 from sagaflow.store.runs import Loaded
-from sagaflow.store.transactions import CallerTransaction
 
 
 class DjangoEngine(Engine):

@@ -8,8 +8,9 @@ from django.db import Error, connections
 from sagaflow.contrib.django import connection_state as state
 from sagaflow.contrib.django import other_databases
 from sagaflow.contrib.django.connection_state import Connection
-from sagaflow.store.database import Database, Parameters, again_if_outraced, translate
-from sagaflow.store.silence import watched
+from sagaflow.store.db.database import Database, Parameters, again_after_conflict
+from sagaflow.store.db.faults import translate
+from sagaflow.store.db.silence import watched
 
 
 def fetch(connection: Connection, sql: str, parameters: Parameters = ()) -> list[tuple[Any, ...]]:
@@ -84,11 +85,11 @@ def _fetch_again_if_dropped(
     borrowed = connection.connection is None and connection.settings_dict["OPTIONS"].get("pool")
     try:
         try:
-            return again_if_outraced(fetch, connection, sql, parameters)
+            return again_after_conflict(fetch, connection, sql, parameters)
         except Error:
             if not state.discard_if_unfit(connection, must_write=True):
                 raise
-            return again_if_outraced(fetch, connection, sql, parameters)
+            return again_after_conflict(fetch, connection, sql, parameters)
     except Error as error:
         raise translate(error) from None
     finally:

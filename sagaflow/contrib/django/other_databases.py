@@ -13,7 +13,7 @@ from sagaflow.contrib.django import connection_state as state
 from sagaflow.contrib.django import hooks, tenants
 from sagaflow.contrib.django.connection_state import Connection
 from sagaflow.core.errors import SagaflowError
-from sagaflow.store.session_state import Baseline, Driver, execute
+from sagaflow.store.db.session_state import Baseline, Driver, execute
 
 _READ_ONLY = "SET TRANSACTION READ ONLY"
 _SAVEPOINT = "sagaflow_read_only"

@@ -11,11 +11,11 @@ from sagaflow.contrib.django import conf, other_databases
 from sagaflow.contrib.django.atomic import refuse_async
 from sagaflow.contrib.django.connection_state import Connection, in_transaction, on_event_loop
 from sagaflow.contrib.django.engine import DjangoEngine
-from sagaflow.core.catalog import Catalog
+from sagaflow.core.declare.catalog import Catalog
 from sagaflow.core.errors import SagaflowError
-from sagaflow.runtime.binding import bind
-from sagaflow.store.database import Executor
-from sagaflow.store.transactions import CallerTransaction, SessionLike
+from sagaflow.runtime.worker.binding import bind
+from sagaflow.store.db.database import Executor
+from sagaflow.store.db.transactions import CallerTransaction, SessionLike
 
 
 class DjangoSagaflow(Sagaflow):

@@ -10,8 +10,8 @@ from django.db import connections
 from sagaflow.contrib.django import conf, sagas
 from sagaflow.contrib.django.joining import JoinedConnection
 from sagaflow.core.errors import SagaflowError
-from sagaflow.store import schema
-from sagaflow.store.database import Database
+from sagaflow.store.db import schema
+from sagaflow.store.db.database import Database
 from sagaflow.store.erasing import erase_runs
 
 

@@ -12,9 +12,9 @@ from typing import Any
 from sqlalchemy import Engine, PoolProxiedConnection, QueuePool, event
 from sqlalchemy.exc import DisconnectionError, InvalidatePoolError
 
-from sagaflow.store import lending, silence
-from sagaflow.store.lending import LOAN, Loan
-from sagaflow.store.session_state import abandon, baseline_of, can_write
+from sagaflow.store.db import lending, silence
+from sagaflow.store.db.lending import LOAN, Loan
+from sagaflow.store.db.session_state import abandon, baseline_of, can_write
 
 
 class _Attempt:

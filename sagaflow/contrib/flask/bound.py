@@ -14,11 +14,11 @@ from sagaflow.contrib.flask import uncommitted
 from sagaflow.contrib.flask.attempt_connections import cleaned_afterwards
 from sagaflow.contrib.flask.config import refuse_later_options
 from sagaflow.contrib.flask.host_database import HostDatabase
-from sagaflow.core.catalog import Catalog
-from sagaflow.runtime.binding import bind
-from sagaflow.runtime.engine import Engine
+from sagaflow.core.declare.catalog import Catalog
+from sagaflow.runtime.engine.engine import Engine
+from sagaflow.runtime.worker.binding import bind
 from sagaflow.settings import Settings
-from sagaflow.store.transactions import AtomicTransaction, CallerTransaction, SessionLike
+from sagaflow.store.db.transactions import AtomicTransaction, CallerTransaction, SessionLike
 
 
 class BoundSagaflow(Sagaflow):

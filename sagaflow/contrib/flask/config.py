@@ -10,8 +10,8 @@ from celery import Celery, bootsteps
 from flask import Flask, appcontext_pushed
 from pydantic import SecretStr
 
-from sagaflow.core import database_url as urls
 from sagaflow.core.errors import ConfigurationError
+from sagaflow.core.text import database_url as urls
 from sagaflow.settings import Settings, load_settings
 
 _SAY_HOW = "Set SAGAFLOW_DATABASE_URL to a URL that says how sagaflow is to connect."

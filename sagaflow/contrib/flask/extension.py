@@ -10,10 +10,10 @@ from sagaflow.contrib.flask.bound import BoundSagaflow
 from sagaflow.contrib.flask.commands import commands_for
 from sagaflow.contrib.flask.config import celery_of, settings_of
 from sagaflow.contrib.flask.console import console_blueprint
-from sagaflow.core.catalog import Catalog
+from sagaflow.core.declare.catalog import Catalog
 from sagaflow.core.errors import ConfigurationError
-from sagaflow.runtime.engine import Engine
-from sagaflow.store.transactions import CallerTransaction, SessionLike
+from sagaflow.runtime.engine.engine import Engine
+from sagaflow.store.db.transactions import CallerTransaction, SessionLike
 
 
 class Sagaflow(base.Sagaflow):

@@ -20,7 +20,7 @@ from sagaflow.guard.requests import FORM_TYPES, Form, Request
 from sagaflow.guard.responses import StoredResponse
 from sagaflow.guard.transactions import Transaction, join
 from sagaflow.guard.views import ViewGuard
-from sagaflow.store.commit_listeners import HeldListeners
+from sagaflow.store.db.commit_listeners import HeldListeners
 
 __all__ = ["Guard"]
 

@@ -11,10 +11,10 @@ from sqlalchemy.orm import Session
 
 from sagaflow.contrib.flask import attempt_connections, fence, other_databases
 from sagaflow.contrib.flask.uncommitted import NotCommitted, WatchedTransaction
-from sagaflow.runtime import open_action
-from sagaflow.runtime.engine import Engine
-from sagaflow.store.identity import is_same_database
-from sagaflow.store.transactions import (
+from sagaflow.runtime.engine import open_action
+from sagaflow.runtime.engine.engine import Engine
+from sagaflow.store.db.identity import is_same_database
+from sagaflow.store.db.transactions import (
     AtomicTransaction,
     CallerTransaction,
     SessionLike,

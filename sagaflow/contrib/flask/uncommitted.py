@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session, SessionTransaction
 
 from sagaflow.core.errors import SagaflowError
 from sagaflow.store import outbox, runs
-from sagaflow.store.transactions import SqlAlchemyTransaction
+from sagaflow.store.db.transactions import SqlAlchemyTransaction
 
 logger = logging.getLogger("sagaflow")
 

@@ -12,9 +12,9 @@ from urllib.request import AbstractHTTPHandler, OpenerDirector, ProxyHandler, Re
 
 from pydantic import SecretStr
 
-from sagaflow.core.retry_after import retry_after
+from sagaflow.core.text.retry_after import retry_after
 from sagaflow.runtime.alerts.notice import Undelivered
-from sagaflow.runtime.connection_errors import explain
+from sagaflow.runtime.broker.connection_errors import explain
 
 # 403 is how a firewall in front of a webhook answers a body that it dislikes.
 _ABOUT_CONTENT = (400, 403, 406, 409, 413, 415, 422)

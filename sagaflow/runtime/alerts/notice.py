@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from sagaflow.core.text import brief
+from sagaflow.core.text.printing import brief
 
 RESOLVED = "dead_letter.resolved"
 TEST = "alert.test"

@@ -4,7 +4,7 @@ import json
 
 from pydantic import SecretStr
 
-from sagaflow.core.text import brief
+from sagaflow.core.text.printing import brief
 from sagaflow.runtime.alerts.http import post
 from sagaflow.runtime.alerts.notice import RESOLVED, TEST, Notice
 

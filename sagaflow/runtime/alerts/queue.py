@@ -7,8 +7,8 @@ import kombu
 from celery import Celery
 
 from sagaflow.runtime.alerts.notice import Notice, Undelivered
-from sagaflow.runtime.brokers import Brokers
-from sagaflow.runtime.connection_errors import explain
+from sagaflow.runtime.broker.brokers import Brokers
+from sagaflow.runtime.broker.connection_errors import explain
 
 
 def send(celery: Celery, name: str, notice: Notice) -> None:

@@ -14,10 +14,10 @@ import kombu
 from amqp.exceptions import MessageNacked
 from kombu.common import maybe_declare
 
-from sagaflow.core.envelope import CONTENT_TYPE, Subscription
-from sagaflow.runtime import celery_internals
-from sagaflow.runtime.brokers import Brokers
-from sagaflow.runtime.connection_errors import explain
+from sagaflow.core.values.envelope import CONTENT_TYPE, Subscription
+from sagaflow.runtime.broker import celery_internals
+from sagaflow.runtime.broker.brokers import Brokers
+from sagaflow.runtime.broker.connection_errors import explain
 from sagaflow.runtime.events.transport import TIMEOUT, Batch, Transport
 from sagaflow.settings import Settings
 from sagaflow.store.outbox import Outgoing

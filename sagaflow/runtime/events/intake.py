@@ -10,16 +10,16 @@ from contextvars import ContextVar
 from time import monotonic
 from typing import Any
 
-from sagaflow.core import envelope
-from sagaflow.core.catalog import Catalog, SagaDefinition
-from sagaflow.core.context import Context
-from sagaflow.core.definitions import Step
-from sagaflow.core.envelope import Envelope, Subscription
+from sagaflow.core.declare.catalog import Catalog, SagaDefinition
+from sagaflow.core.declare.definitions import Step
+from sagaflow.core.declare.outcomes import Rejected
 from sagaflow.core.errors import InvalidValue
-from sagaflow.core.outcomes import Rejected
-from sagaflow.runtime import starting
-from sagaflow.runtime.engine import Engine
-from sagaflow.runtime.starting import insert_and_wake
+from sagaflow.core.values import envelope
+from sagaflow.core.values.envelope import Envelope, Subscription
+from sagaflow.core.views.context import Context
+from sagaflow.runtime.engine import starting
+from sagaflow.runtime.engine.engine import Engine
+from sagaflow.runtime.engine.starting import insert_and_wake
 from sagaflow.store import inbox, outbox
 from sagaflow.store.runs import NewRun
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 
-from sagaflow.core.envelope import CONTENT_TYPE, Subscription
+from sagaflow.core.values.envelope import CONTENT_TYPE, Subscription
 from sagaflow.runtime.events.transport import TIMEOUT, Batch, Transport
 from sagaflow.settings import KAFKA_CONSUMER, KAFKA_PRODUCER
 from sagaflow.store.outbox import Outgoing

@@ -4,18 +4,18 @@ import json
 from datetime import UTC, datetime
 from uuid import UUID, uuid4, uuid5
 
-from sagaflow.core.envelope import Envelope, check_event_name
 from sagaflow.core.errors import EventConflict
-from sagaflow.core.ids import check_id
-from sagaflow.core.log import Attempt, Log
-from sagaflow.core.payloads import dump_payload
-from sagaflow.core.sameness import Digested
-from sagaflow.runtime.engine import Engine
+from sagaflow.core.log.log import Attempt, Log
+from sagaflow.core.text.ids import check_id
+from sagaflow.core.values.envelope import Envelope, check_event_name
+from sagaflow.core.values.payloads import dump_payload
+from sagaflow.core.values.sameness import Digested
+from sagaflow.runtime.engine.engine import Engine
 from sagaflow.runtime.events.subscriptions import subscribers
 from sagaflow.runtime.tracing import current_headers
 from sagaflow.store import inbox, outbox
-from sagaflow.store.database import Executor
-from sagaflow.store.transactions import AtomicTransaction, CallerTransaction
+from sagaflow.store.db.database import Executor
+from sagaflow.store.db.transactions import AtomicTransaction, CallerTransaction
 
 
 def source_of(engine: Engine, executor: Executor) -> str:

@@ -3,13 +3,13 @@
 import logging
 from time import monotonic
 
-from sagaflow.core.envelope import Subscription
 from sagaflow.core.errors import SagaflowError
-from sagaflow.runtime.connection_errors import explain
+from sagaflow.core.values.envelope import Subscription
+from sagaflow.runtime.broker.connection_errors import explain
 from sagaflow.runtime.events.transport import Transport, open_transport
 from sagaflow.settings import Settings
 from sagaflow.store import inbox, outbox
-from sagaflow.store.database import Database
+from sagaflow.store.db.database import Database
 
 logger = logging.getLogger("sagaflow.sweeper")
 

@@ -2,10 +2,10 @@
 
 import logging
 
-from sagaflow.core.envelope import Subscription
-from sagaflow.core.log import Ref
-from sagaflow.runtime.connection_errors import explain
-from sagaflow.runtime.engine import Engine
+from sagaflow.core.log.log import Ref
+from sagaflow.core.values.envelope import Subscription
+from sagaflow.runtime.broker.connection_errors import explain
+from sagaflow.runtime.engine.engine import Engine
 from sagaflow.runtime.events.transport import open_transport
 from sagaflow.store import inbox
 

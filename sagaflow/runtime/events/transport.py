@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from sagaflow.core.envelope import Subscription
+from sagaflow.core.values.envelope import Subscription
 from sagaflow.settings import Settings
 from sagaflow.store.outbox import Outgoing
 

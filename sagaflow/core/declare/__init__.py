@@ -1,0 +1,1 @@
+"""What a program declares: steps, compensations, flows and sagas."""

@@ -1,0 +1,140 @@
+"""Everything that one program has declared, by name."""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+from uuid import UUID
+
+from sagaflow.core.declare.carrying import Carriers
+from sagaflow.core.declare.compile import Compiler
+from sagaflow.core.declare.definitions import Action, Function, Step, checked, require_input_type
+from sagaflow.core.declare.flows import Wait
+from sagaflow.core.declare.items import Over
+from sagaflow.core.declare.options import Duration, check_name, seconds
+from sagaflow.core.errors import DefinitionError, InvalidValue
+from sagaflow.core.log.log import Ref
+from sagaflow.core.log.plan import Plan, name_of
+from sagaflow.core.log.states import Role
+from sagaflow.core.text.ids import check_id
+from sagaflow.core.values.codec import Codec
+
+_GIVE_INPUT = "Give the saga input=, with the type of its input."
+
+
+@dataclass(frozen=True)
+class SagaDefinition:
+    name: str
+    plan: Plan
+    codec: Codec
+    deadline: float | None
+    lock: Function | None
+    waits: Mapping[str, Wait[Any]]
+
+    def lock_key(self, input: str) -> str | None:
+        """From the stored input, so that a dict and its model take the same lock."""
+        key = self.lock(self.codec.decode(input)) if self.lock else None
+        if key is None:
+            return None
+        if isinstance(key, bool) or not isinstance(key, str | int | UUID):
+            raise InvalidValue(
+                f"The lock= of saga {self.name!r} must return a str, int, UUID or None, "
+                f"not {type(key).__name__}. Join several parts into one string."
+            )
+        return check_id(str(key).strip(), "A lock's key")
+
+
+class Catalog:
+    def __init__(self) -> None:
+        self.actions: dict[str, Action[Any, Any]] = {}
+        self.sagas: dict[str, SagaDefinition] = {}
+        self.carriers = Carriers()
+        self._overs: dict[str, Over] = {}
+        self.subscriptions: dict[str, str] = {}  # The event that starts a saga, by its name.
+        self._subscribers: list[Callable[[Action[Any, Any]], None]] = []
+
+    def subscribe(self, subscriber: Callable[[Action[Any, Any]], None]) -> None:
+        """Tells it of every action, declared so far or later."""
+        for action in self.actions.values():
+            subscriber(action)
+        self._subscribers.append(subscriber)
+
+    def add_action(self, action: Action[Any, Any]) -> None:
+        if (taken := self.actions.get(action.name)) is not None:
+            raise DefinitionError(
+                f"{action}: that name is already used in {taken.function.__module__}. "
+                "Names are stored, so each must be unique: give one of them name=."
+            )
+        for subscriber in self._subscribers:
+            subscriber(action)
+        self.actions[action.name] = action
+
+    def add_saga(
+        self,
+        name: str,
+        flow: object,
+        input_type: Any = None,
+        deadline: Duration | None = None,
+        *,
+        lock: Function | None = None,
+        on_rollback: object = None,
+        on_compensated: object = None,
+    ) -> SagaDefinition:
+        subject = f"Saga {check_name(name, 'a saga')!r}"
+        if name in self.sagas:
+            raise DefinitionError(f"{subject}: that name is already used. Choose another.")
+        compiler = Compiler(name, self.actions)
+        plan = compiler.plan(flow, on_rollback, on_compensated)
+        if input_type is None:
+            require_input_type(compiler.steps, subject)
+            codec = _inferred_codec(compiler.steps) or Codec(Any, "input", if_untyped=_GIVE_INPUT)
+        else:
+            codec = Codec(input_type, "input", subject)
+        saga = SagaDefinition(
+            name,
+            plan,
+            codec,
+            None if deadline is None else seconds(deadline, f"{subject}: deadline", positive=True),
+            None if lock is None else checked(lock, f"The lock= of saga {name!r}", "the input"),
+            compiler.waits,
+        )
+        codecs = [codec, *(step.codec for step in compiler.steps)]
+        codecs += [wait.codec for wait in compiler.waits.values()]
+        for each, steps, names in compiler.eaches:
+            over = Over(names[0], each.over, steps, [c.annotation for c in codecs])
+            self.add_action(over)
+            self._overs |= dict.fromkeys(names, over)
+        self.sagas[name] = saga
+        return saga
+
+    def step(self, slot: str) -> Step[Any, Any] | None:
+        action = self.actions.get(slot) or self.actions.get(name_of(slot))
+        return action if isinstance(action, Step) else None
+
+    def action(self, ref: Ref) -> Action[Any, Any] | None:
+        if ref.role is Role.ITEMS:
+            return self._overs.get(name_of(ref.step))
+        step = self.step(ref.step)
+        if step is None or ref.role is Role.STEP:
+            return step
+        return step.undo if ref.role is Role.COMPENSATION else step.condition
+
+    def input_codec(self, saga: str, ref: Ref) -> Codec | None:
+        """A worker that has the step but not its saga goes by the step's annotation."""
+        if saga in self.sagas:
+            return self.sagas[saga].codec
+        step = self.step(ref.step)
+        return _inferred_codec([step]) if step else None
+
+    def payload_codec(self, saga: str, wait: str) -> Codec:
+        waits = self.sagas[saga].waits if saga in self.sagas else {}
+        return waits[wait].codec if wait in waits else Codec(Any, "payload")
+
+
+def _inferred_codec(steps: Iterable[Step[Any, Any]]) -> Codec | None:
+    """The `Order` of `Context[Order]`, if all the steps that name a type agree."""
+    named = [step.input_type for step in steps if step.input_type is not Any]
+    if named and all(each == named[0] for each in named):
+        with suppress(DefinitionError):  # A protocol, say, which only the type checker uses.
+            return Codec(named[0], "input")
+    return None

@@ -1,0 +1,259 @@
+"""Steps, compensations and chains, as a program declares them."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from dataclasses import replace
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Generic,
+    Protocol,
+    TypeAlias,
+    TypeVar,
+    Unpack,
+    overload,
+)
+
+from sagaflow.core.declare.annotations import input_type, result_type, signature
+from sagaflow.core.declare.options import CompensationOptions, Options, StepOptions, check_name
+from sagaflow.core.declare.outcomes import Applied, NotApplied
+from sagaflow.core.errors import DefinitionError, InvalidValue
+from sagaflow.core.log.contract import Contract
+from sagaflow.core.log.log import Log
+from sagaflow.core.log.states import Role
+from sagaflow.core.text.printing import describe
+from sagaflow.core.values.codec import Codec
+from sagaflow.core.values.storable import adapter_for, is_for_storage
+
+if TYPE_CHECKING:
+    from sagaflow.core.views.context import Context
+
+In = TypeVar("In")
+Result = TypeVar("Result")
+Result_co = TypeVar("Result_co", covariant=True)
+Function = Callable[..., Any]
+Answer = Applied[Result] | NotApplied
+Verifier: TypeAlias = "Callable[[Context[In]], Answer[Result] | Awaitable[Answer[Result]]]"
+
+
+class Action(Generic[In, Result]):
+    """What a step and a compensation have in common."""
+
+    role: ClassVar[Role]
+    _known_options: ClassVar[frozenset[str]]
+    _default_attempts: ClassVar[int]
+
+    def __init__(self, function: Function, options: Mapping[str, Any]) -> None:
+        name = options.get("name")
+        if name is None:
+            name = getattr(function, "__name__", "<lambda>")
+            if name == "<lambda>":
+                raise DefinitionError(f"A {self.role} made from {function!r} needs name=.")
+        self.name = check_name(name, f"a {self.role}")
+        inner = inspect.unwrap(function)
+        if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
+            raise DefinitionError(f"{self}: calling a generator runs nothing. Use return.")
+        self.function = checked(function, str(self))
+        self.__doc__ = function.__doc__
+        self._options = Options(str(self), options, self._known_options)
+        self.contract = self._options.contract(self._default_attempts)
+        self.backoff = self._options.duration("backoff", 1)
+        self.backoff_max = self._options.duration("backoff_max", max(300, self.backoff))
+        self.rejected_on = self._options.rejected_on()
+        self.queue = self._options.queue()
+        self.verifier: Function | None = None
+        self.runs_with: Action[Any, Any] = self  # The action whose queue it takes.
+
+    def verify(self, function: "Verifier[In, Result]") -> "Verifier[In, Result]":
+        """Declares the function that asks the provider whether this action was applied."""
+        if self.contract.atomic:
+            raise DefinitionError(
+                f"{self}: it is atomic, so the log always knows its outcome. Remove its verify."
+            )
+        if self.verifier is not None:
+            raise DefinitionError(f"{self}: it already has a verify. Keep one.")
+        self.verifier = checked(function, f"The verify of {self.name!r}")
+        return function
+
+    @property
+    def is_async(self) -> bool:
+        return any(map(inspect.iscoroutinefunction, (self.function, self.verifier)))
+
+    def store(self, value: object, log: Log) -> str:
+        """What the function returned, as the log keeps it. Raises `InvalidValue`."""
+        return "null"
+
+    def __call__(self, ctx: "Context[In]") -> Any:
+        return self.function(ctx)
+
+    def __str__(self) -> str:
+        return f"{self.role.capitalize()} {self.name!r}"
+
+    def __repr__(self) -> str:
+        return f"<{self}>"
+
+
+class Compensation(Action[In, object]):
+    role = Role.COMPENSATION
+    _known_options = CompensationOptions.__optional_keys__
+    _default_attempts = 20
+
+    def __init__(self, function: Function, options: Mapping[str, Any]) -> None:
+        super().__init__(function, options)
+        self.safe_if_absent = self._options.flag("safe_if_absent")
+
+
+class Query(Action[Any, Any]):
+    """A function that only reads. It runs as an attempt, for the timeout and the retries."""
+
+    def __init__(self, name: str, function: Function, step: "Step[Any, Any]") -> None:
+        contract = step.contract
+        self.name = name
+        self.function = function
+        self.step = step
+        self.contract = Contract(
+            contract.timeout, 0, contract.attempts, if_fails=contract.if_fails, read_only=True
+        )
+        self.backoff, self.backoff_max = step.backoff, step.backoff_max
+        self.rejected_on = ()
+        self.queue = step.queue
+        self.verifier = None
+        self.runs_with = step
+
+
+class Condition(Query):
+    role = Role.CONDITION
+
+    def store(self, value: object, log: Log) -> str:
+        try:
+            return "true" if value else "false"
+        except Exception as error:
+            raise InvalidValue(f"when= gave neither true nor false: {describe(error)}") from error
+
+
+class HasResult(Generic[Result_co]):
+    """Anything that `result()` takes."""
+
+
+class Flow(Generic[In]):
+    """Anything that `|` joins."""
+
+    def __or__(self, other: "Flow[In]") -> "Chain[In]":
+        return Chain((*parts_of(self), *parts_of(require_flow(other))))
+
+    def __ror__(self, other: "Flow[In]") -> "Chain[In]":
+        return require_flow(other) | self
+
+
+class Chain(Flow[In]):
+    def __init__(self, parts: tuple[Flow[In], ...]) -> None:
+        self.parts = parts
+
+    def __repr__(self) -> str:
+        return " | ".join(map(repr, self.parts))
+
+
+class Step(Action[In, Result], Flow[In], HasResult[Result]):
+    role = Role.STEP
+    _known_options = StepOptions.__optional_keys__
+    _default_attempts = 10
+
+    def __init__(
+        self,
+        function: Function,
+        options: Mapping[str, Any],
+        register: Callable[[Action[Any, Any]], None],
+    ) -> None:
+        super().__init__(function, options)
+        self.codec = Codec(result_type(function, str(self)), "result", str(self))
+        self.input_type: Any = Any
+        self.missing_input_type: str | None = None  # Why the type that it names was not found.
+        try:
+            self.input_type = input_type(function)
+        except NameError as error:
+            self.missing_input_type = str(error)
+        if is_for_storage(self.input_type):
+            adapter_for(self.input_type, f"{self}: its input type")
+        self.undo: Compensation[In] | None = None
+        self.condition: Condition | None = None
+        self._register = register
+        if (when := options.get("when")) is not None:
+            self.condition = Condition(f"{self.name}.when", checked(when, f"{self}: when"), self)
+        register(self)
+        if self.condition:
+            register(self.condition)
+
+    def compensation(
+        self, /, *bare: Function, **options: Unpack[CompensationOptions]
+    ) -> Callable[[Callable[["Context[In]"], object]], Compensation[In]]:
+        """Declares the action that undoes this step."""
+
+        def declare(function: Function) -> Compensation[In]:
+            undo: Compensation[In] = Compensation(function, options)
+            if self.undo is not None:
+                raise DefinitionError(f"{self}: {self.undo.name!r} already compensates it.")
+            if self.contract.irreversible:
+                raise DefinitionError(
+                    f"{self}: it is irreversible, so {undo.name!r} would never run. "
+                    "Remove one or the other."
+                )
+            self._register(undo)
+            self.undo = undo
+            self.contract = replace(
+                self.contract, compensation=undo.name, safe_if_absent=undo.safe_if_absent
+            )
+            return undo
+
+        return declare(*bare) if bare else declare  # type: ignore[return-value]
+
+    def store(self, value: object, log: Log) -> str:
+        return self.codec.encode(value)
+
+
+class StepDecorator(Protocol):
+    @overload
+    def __call__(
+        self, function: Callable[["Context[In]"], Awaitable[Result]], /
+    ) -> Step[In, Result]: ...
+    @overload
+    def __call__(self, function: Callable[["Context[In]"], Result], /) -> Step[In, Result]: ...
+
+
+def parts_of(flow: Flow[In]) -> tuple[Flow[In], ...]:
+    return flow.parts if isinstance(flow, Chain) else (flow,)
+
+
+def require_flow(value: object) -> Flow[Any]:
+    if isinstance(value, Flow):
+        return value
+    if isinstance(value, Compensation):
+        raise DefinitionError(f"{value} does not go in a chain: it runs when its step is undone.")
+    raise DefinitionError(
+        f"A saga is made of steps joined with |, not {value!r}. Declare it with @sagas.step(...)."
+    )
+
+
+def require_input_type(steps: Collection[Step[Any, Any]], subject: str) -> None:
+    """For a saga with no `input=`, whose steps would otherwise get a dict for their model."""
+    if all(step.input_type is Any for step in steps):
+        for step in steps:
+            if step.missing_input_type:
+                raise DefinitionError(
+                    f"{subject}: the input type of step {step.name!r} cannot be found "
+                    f"({step.missing_input_type}). Give the saga input=, or define or import "
+                    "that type above the step and not under TYPE_CHECKING."
+                )
+
+
+def checked(function: Function, subject: str, argument: str = "the context") -> Function:
+    try:
+        # Not the function under a decorator, which may fill in some of its arguments.
+        signature(function, follow_wrapped=False).bind(None)
+    except ValueError:
+        pass  # A built-in, such as attrgetter, has no signature to check.
+    except TypeError:
+        raise DefinitionError(
+            f"{subject}: it must be a function of one argument, {argument}."
+        ) from None
+    return function

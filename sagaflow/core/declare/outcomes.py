@@ -1,0 +1,70 @@
+"""What an action or its `verify` can say about an effect."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Generic, TypeVar, overload
+
+from sagaflow.core.text.times import MAX_DURATION
+
+R_co = TypeVar("R_co", covariant=True)
+
+
+class Rejected(Exception):
+    """This attempt applied nothing, and trying again is pointless.
+
+    `conclusive=True` says that the provider's answer covers every earlier use of the key too.
+    """
+
+    def __init__(self, reason: object = "", *, conclusive: bool = False) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.conclusive = conclusive
+
+
+class TryAgain(Exception):
+    """This attempt applied nothing. The next comes after the backoff or `after`, the longer."""
+
+    def __init__(self, after: float | timedelta | str | None = None) -> None:
+        super().__init__(after)
+        self.reason = ""
+        try:
+            seconds = after.total_seconds() if isinstance(after, timedelta) else float(after or 0)
+        except ValueError:  # A reason, as Rejected takes. Raising here would leave doubt.
+            seconds, self.reason = 0, str(after)
+        # A Retry-After date in the past comes out negative.
+        self.after = min(seconds, MAX_DURATION) if seconds > 0 else 0.0
+
+    def __str__(self) -> str:
+        return f"after {self.after:g} s" if self.after else self.reason
+
+
+class NoAnswer(Exception):
+    """Indeterminate like any other error, but the provider has said when to ask again."""
+
+    def __init__(self, reason: str, after: float | None = None) -> None:
+        super().__init__(reason)
+        self.after = after
+
+
+class Applied(Generic[R_co]):
+    """`verify` found the effect. `result` is what the action would have returned."""
+
+    __match_args__ = ("result",)
+
+    @overload
+    def __init__(self: "Applied[None]") -> None: ...
+    @overload
+    def __init__(self, result: R_co) -> None: ...
+    def __init__(self, result: object = None) -> None:
+        self.result: R_co = result  # type: ignore[assignment]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Applied) and self.result == other.result
+
+    def __repr__(self) -> str:
+        return f"Applied({self.result!r})"
+
+
+@dataclass(frozen=True)
+class NotApplied:
+    """`verify` found no effect."""

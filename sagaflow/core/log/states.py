@@ -1,0 +1,120 @@
+"""The words for where a run, a step and an attempt stand. They are stored as written here."""
+
+from enum import StrEnum
+
+
+class _Word(StrEnum):
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+class RunState(_Word):
+    RUNNING = "running"
+    COMPENSATING = "compensating"
+    PARKED = "parked"
+    COMPLETED = "completed"
+    COMPENSATED = "compensated"
+    CLOSED = "closed"
+
+
+FINAL = frozenset({RunState.COMPLETED, RunState.COMPENSATED, RunState.CLOSED})
+
+
+class StepState(_Word):
+    PENDING = "pending"
+    IN_PROGRESS = "in_progress"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    INDETERMINATE = "indeterminate"
+    SKIPPED = "skipped"
+    COMPENSATION_IN_PROGRESS = "compensation_in_progress"
+    COMPENSATION_INDETERMINATE = "compensation_indeterminate"
+    COMPENSATION_FAILED = "compensation_failed"
+    COMPENSATION_COMPLETE = "compensation_complete"
+
+
+class Role(_Word):
+    STEP = "step"
+    COMPENSATION = "compensation"
+    CONDITION = "condition"  # A step's `when`.
+    ITEMS = "items"  # The `over` of an `each`.
+
+
+class Kind(_Word):
+    """What an attempt runs: the action itself, or its `verify`."""
+
+    CALL = "call"
+    VERIFY = "verify"
+
+
+class Outcome(_Word):
+    APPLIED = "applied"
+    REJECTED = "rejected"
+    TRY_AGAIN = "try_again"
+    NOT_APPLIED = "not_applied"  # Said by `verify`.
+    NOT_STARTED = "not_started"  # The worker gave up before it called.
+    ERROR = "error"
+    TIMEOUT = "timeout"
+    LOST = "lost"  # Written by the sweeper; the only outcome that a report may replace.
+
+
+NO_ANSWER = frozenset({Outcome.ERROR, Outcome.TIMEOUT, Outcome.LOST})
+# The error's type when an atomic attempt could not commit because the run's log had moved on.
+WRITE_CONFLICT = "Outraced"
+
+
+class Cause(_Word):
+    """Why a run did not complete."""
+
+    REJECTED = "rejected"
+    FAILED = "failed"
+    INDETERMINATE = "indeterminate"
+    CANCELLED = "cancelled"
+    DEADLINE = "deadline"
+    UNSTORABLE_RESULT = "unstorable_result"  # Applied, all the same.
+    TIMED_OUT = "timed_out"  # A `wait_for` got no signal.
+
+
+class Reason(_Word):
+    """Why a dead letter was opened."""
+
+    INDETERMINATE = "indeterminate"
+    FAILED = "failed"
+    IRREVERSIBLE = "irreversible"
+    UNSTORABLE_RESULT = "unstorable_result"
+    COMPENSATION_FAILED = "compensation_failed"
+    COMPENSATION_INDETERMINATE = "compensation_indeterminate"
+    LATE_REPORT = "late_report"
+    HOOK_FAILED = "hook_failed"
+    CALLBACK_FAILED = "callback_failed"  # After an atomic action had committed.
+
+
+def listed_reason(stored: str) -> Reason | str:
+    """A newer release's reason stays text, so that one such letter cannot hide the others."""
+    return next((reason for reason in Reason if reason == stored), stored)
+
+
+class EntryType(_Word):
+    ROLLBACK = "rollback"
+    PASSED = "passed"  # A harmless step failed and the run went on.
+    LEFT_IN_DOUBT = "left_in_doubt"  # For the workers that lack the action, and cannot tell.
+    DEADLINE_MISSED = "deadline_missed"
+    STEP_MISSING = "step_missing"
+    NO_WORKER = "no_worker"
+    WAITING = "waiting"
+    WOKE = "woke"
+    SIGNAL = "signal"
+    TIMED_OUT = "timed_out"
+    HOOK_FAILED = "hook_failed"
+    # Written by the store, which alone sees the other runs.
+    LOCK_WAIT = "lock_wait"
+    LOCK_TAKEN = "lock_taken"
+    LOCK_RELEASED = "lock_released"
+    # An operator's moves.
+    RETRY = "retry"
+    VERIFY = "verify"
+    RESOLVE_APPLIED = "resolve_applied"
+    RESOLVE_NOT_APPLIED = "resolve_not_applied"
+    SKIP = "skip"
+    COMPENSATE = "compensate"
+    CLOSE = "close"

@@ -1,0 +1,1 @@
+"""The guarantees: what a run's log proves, and what may be done next."""

@@ -1,0 +1,202 @@
+"""What the log proves about one action: applied, not applied, or still in doubt."""
+
+import math
+from collections.abc import Iterable
+from hashlib import blake2b
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from sagaflow.core.declare.definitions import Action
+from sagaflow.core.log.contract import Contract
+from sagaflow.core.log.log import Attempt, Event, Log, Ref
+from sagaflow.core.log.plan import indexes_of, slot_of
+from sagaflow.core.log.states import NO_ANSWER, EntryType, Kind, Outcome
+
+# A stall of the database must not fail an action that was never called; nor may it loop for ever.
+_FREE_FALSE_STARTS = 10
+_FRESH_ATTEMPTS = (EntryType.RETRY, EntryType.RESOLVE_NOT_APPLIED)
+_GIVEN_UP = (EntryType.PASSED, EntryType.SKIP, EntryType.HOOK_FAILED)
+TAKEN_UP_AGAIN = (*_FRESH_ATTEMPTS, EntryType.VERIFY)
+
+
+class Success(NamedTuple):
+    seq: int
+    at: float
+    result: str | None  # None if it could not be stored.
+
+
+class Evidence:
+    """`action` is today's definition, or None where this program lacks it."""
+
+    def __init__(self, log: Log, ref: Ref, action: Action[Any, Any] | None, now: float) -> None:
+        self.log = log
+        self.ref = ref
+        self.action = action
+        self.now = now
+        self.attempts = log.attempts_of(ref)
+        self.events = log.events_of(ref)
+        self.calls = [attempt for attempt in self.attempts if attempt.kind is Kind.CALL]
+
+    @property
+    def name(self) -> str:
+        """With its item's index, if it has one."""
+        if self.action is None and not self.calls:
+            return self.ref.step
+        name = self.action.name if self.action else self.calls[-1].action
+        return slot_of(name, indexes_of(self.ref.step))
+
+    @property
+    def running(self) -> bool:
+        return any(attempt.outcome is None for attempt in self.attempts)
+
+    @property
+    def contract(self) -> Contract:
+        return self._strictest(self.calls)
+
+    def last(self, *types: EntryType) -> Event | None:
+        return next((event for event in reversed(self.events) if event.type in types), None)
+
+    def success(self) -> Success | None:
+        """The first one recorded, so that a late report never changes a result already in use."""
+        found = [
+            Success(attempt.end_seq or 0, attempt.over_at, attempt.result)
+            for attempt in self.attempts
+            if attempt.outcome is Outcome.APPLIED
+        ]
+        for event in self.events:
+            if event.type in (EntryType.RESOLVE_APPLIED, EntryType.SIGNAL):
+                found.append(Success(event.seq, event.at, event.data["result"]))
+        return min(found, key=lambda each: (each.result is None, each.seq)) if found else None
+
+    def given_up(self) -> bool:
+        """The run has gone on without it. A late report must not bring it back out of turn."""
+        last = self.last(*_GIVEN_UP, *TAKEN_UP_AGAIN) if self.events else None
+        return last is not None and last.type in _GIVEN_UP
+
+    def left_in_doubt(self) -> bool:
+        """A program with the action found nothing more to try, and there is no news since."""
+        last = self.last(EntryType.LEFT_IN_DOUBT, *TAKEN_UP_AGAIN)
+        return (
+            last is not None
+            and last.type is EntryType.LEFT_IN_DOUBT
+            and all((attempt.end_seq or attempt.seq) < last.seq for attempt in self.attempts)
+        )
+
+    def answer(self) -> Success | None:
+        """What a `when` said, if the run went by it."""
+        return None if self.given_up() else self.success()
+
+    def unanswered(self, before: float = math.inf) -> list[Attempt]:
+        """Calls that may have been applied, as far as their own reports go."""
+        return [
+            call
+            for call in self.calls
+            if call.outcome in NO_ANSWER and call.contract.leaves_doubt and call.seq < before
+        ]
+
+    def settles_at(self, before: float = math.inf) -> float:
+        settle = self.action.contract.settle if self.action else 0
+        return max(
+            (call.over_at + max(settle, call.contract.settle) for call in self.unanswered(before)),
+            default=0,
+        )
+
+    def quiet_at(self) -> float:
+        """When no slow call can land any more on top of what comes after this action (rule 3)."""
+        calls = self.unanswered()
+        if not calls or self.contract.harmless:
+            return 0
+        contracts = [call.contract for call in calls] + (
+            [self.action.contract] if self.action else []
+        )
+        return self.settles_at() if any(contract.applies_repeats for contract in contracts) else 0
+
+    def doubts(self) -> list[Attempt]:
+        """Unanswered calls that nothing has ruled out (rules 2 and 4)."""
+        unanswered = self.unanswered()
+        if not unanswered:
+            return []
+        cleared = max(self._rulings(), default=0)
+        return [call for call in unanswered if call.seq > cleared]
+
+    def _rulings(self) -> Iterable[int]:
+        """The places in the log before which, someone who could know has said, nothing applied."""
+        for attempt in self.attempts:
+            said_no = attempt.outcome is Outcome.NOT_APPLIED
+            if attempt.conclusive or (
+                said_no and attempt.started_at >= self.settles_at(attempt.seq)
+            ):
+                yield attempt.seq
+        for event in self.events:
+            # `as_of` is the upgrade's time, on a ruling that format 1 took before settling.
+            ruled_at = event.data.get("as_of", event.at)
+            if event.type is EntryType.RESOLVE_NOT_APPLIED and ruled_at >= self.settles_at(
+                event.seq
+            ):
+                yield event.seq
+
+    def key(self) -> str:
+        """Derived, not drawn, so that it survives even a failover that loses recent commits."""
+        renewals = sum(1 for event in self.events if event.data.get("new_key"))
+        digest = blake2b(
+            f"{self.ref.role}:{renewals}:{self.ref.step}".encode(),
+            key=self.log.secret.encode(),
+            digest_size=16,
+        )
+        return str(UUID(bytes=digest.digest(), version=4))
+
+    def key_in_use(self) -> str:
+        """The key that the provider has the effect under, though a new one was granted since."""
+        applied = [attempt for attempt in self.attempts if attempt.outcome is Outcome.APPLIED]
+        if applied:
+            return min(applied, key=lambda attempt: attempt.end_seq or 0).key
+        return self.calls[-1].key if self.calls else self.key()
+
+    def window(self) -> float:
+        """How long the provider drops repeats of what is in doubt."""
+        doubts, key = self.doubts(), self.key()
+        return self._strictest(doubts).window if all(call.key == key for call in doubts) else 0
+
+    def first_use(self) -> float:
+        key = self.key()
+        return next((call.started_at for call in self.calls if call.key == key), self.now)
+
+    def repeat_until(self) -> float:
+        """The last moment at which a repeat may be claimed while in doubt (rule 3)."""
+        window, contract = self.window(), self._strictest(self.doubts())
+        return (
+            self.first_use() + window - contract.timeout - contract.settle if window else -math.inf
+        )
+
+    def round(self) -> list[Attempt]:
+        """The calls since an operator last granted fresh attempts."""
+        grant = self.last(*_FRESH_ATTEMPTS)
+        return [call for call in self.calls if call.seq > grant.seq] if grant else self.calls
+
+    def attempts_remain(self) -> bool:
+        calls = self.round()
+        rejected = any(call.outcome is Outcome.REJECTED for call in calls)
+        blameless = sum(
+            1 for call in calls if call.outcome is Outcome.NOT_STARTED or call.met_write_conflict
+        )
+        used = len(calls) - min(blameless, _FREE_FALSE_STARTS)
+        return not rejected and used < self._strictest(calls).attempts
+
+    def last_words(self, *, with_text: bool = True) -> str:
+        """How the latest call ended. Without the error's text, it may leave the database."""
+        if not self.calls:
+            return "no signal came in time"  # Only a wait fails without a call.
+        call = self.calls[-1]
+        if call.outcome is Outcome.LOST:
+            return "it outlived its timeout" if call.overdue else "its worker was lost"
+        if call.error and not with_text:
+            return call.error_summary or call.error.type
+        if call.outcome is Outcome.REJECTED and call.error:
+            return call.error.text or call.error.type
+        return str(call.error or "")
+
+    def _strictest(self, calls: list[Attempt]) -> Contract:
+        contract = self.action.contract if self.action else self.calls[-1].contract
+        for call in calls:
+            contract = contract.stricter(call.contract)
+        return contract

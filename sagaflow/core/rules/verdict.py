@@ -1,0 +1,90 @@
+"""What to do next about one action (rules 2 to 4)."""
+
+from enum import Enum, auto
+from typing import Any, NamedTuple
+from zlib import crc32
+
+from sagaflow.core.declare.definitions import Action
+from sagaflow.core.log.log import Attempt, Ref
+from sagaflow.core.log.states import EntryType, Kind
+from sagaflow.core.rules.evidence import Evidence
+
+
+class Verdict(Enum):
+    RUNNING = auto()
+    APPLIED = auto()
+    FAILED = auto()  # Nothing was applied, and nothing more will be tried.
+    IN_DOUBT = auto()  # It may have been applied, and nothing more can be tried.
+
+
+class Work(NamedTuple):
+    """An attempt to claim from `at` on. With no `kind`, only to decide again then."""
+
+    ref: Ref
+    kind: Kind | None
+    at: float = 0
+
+
+def judge(evidence: Evidence, *, stopping: bool = False) -> Verdict | Work:
+    """With `stopping`, the run no longer wants the effect and only needs to know about it."""
+    ref, action = evidence.ref, evidence.action
+    if evidence.running:
+        return Verdict.RUNNING
+    if evidence.success():
+        quiet_at = evidence.quiet_at()
+        return Work(ref, None, quiet_at) if evidence.now < quiet_at else Verdict.APPLIED
+    doubts = evidence.doubts()
+    if stopping and not doubts:
+        return Verdict.FAILED
+    if not doubts and (action or evidence.calls) and not evidence.attempts_remain():
+        return Verdict.FAILED
+    if action is None:
+        if doubts and evidence.left_in_doubt():
+            return Verdict.IN_DOUBT
+        return Work(ref, Kind.CALL)  # For a worker that has it to judge.
+    if not doubts:
+        return Work(ref, Kind.CALL, _retry_at(evidence, action))
+    if evidence.attempts_remain():
+        retry_at = _retry_at(evidence, action)
+        if max(retry_at, evidence.now) <= evidence.repeat_until():
+            return Work(ref, Kind.CALL, retry_at)
+    return _verification(evidence, action) if action.verifier else Verdict.IN_DOUBT
+
+
+def _retry_at(evidence: Evidence, action: Action[Any, Any]) -> float:
+    calls = evidence.round()
+    if not calls:
+        return 0
+    last = calls[-1]
+    return _noticed_at(last) + max(_backoff(action, last, len(calls)), last.retry_after or 0)
+
+
+def _verification(evidence: Evidence, action: Action[Any, Any]) -> Verdict | Work:
+    """Asks at once, since a yes is believed at once; only asks after settling are counted."""
+    request = evidence.last(EntryType.VERIFY, EntryType.RETRY)
+    since = max(evidence.calls[-1].seq, request.seq if request else 0)
+    asks = [attempt for attempt in evidence.attempts if attempt.seq > since]
+    if not asks:
+        return Work(evidence.ref, Kind.VERIFY)
+    settles_at = evidence.settles_at()
+    counted = sum(1 for ask in asks if ask.started_at >= settles_at)
+    if counted >= evidence.contract.attempts:
+        return Verdict.IN_DOUBT
+    last = asks[-1]
+    if counted:
+        at = _noticed_at(last) + _backoff(action, last, counted)
+    else:
+        # These asks are not counted, so a backoff of zero must not make them a busy loop.
+        pause = max(_backoff(action, last, len(asks)), min(0.1 * 2 ** min(len(asks), 10), 60))
+        at = min(_noticed_at(last) + pause, settles_at)
+    return Work(evidence.ref, Kind.VERIFY, at)
+
+
+def _noticed_at(attempt: Attempt) -> float:
+    return attempt.ended_at or attempt.lost_at or attempt.deadline
+
+
+def _backoff(action: Action[Any, Any], last: Attempt, failures: int) -> float:
+    """Doubles each time, plus up to a quarter. The jitter comes from the log, to stay pure."""
+    longest = min(1.25 * action.backoff * 2.0 ** min(failures - 1, 60), action.backoff_max)
+    return longest * (0.8 + 0.2 * crc32(last.id.encode()) / 2**32)

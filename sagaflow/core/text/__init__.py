@@ -1,0 +1,1 @@
+"""Text from and for people: ids, times, URLs, shell commands and errors."""

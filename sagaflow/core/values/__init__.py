@@ -1,0 +1,1 @@
+"""Turns inputs, results and payloads into stored text, and back."""

@@ -1,0 +1,1 @@
+"""A run's log as people and actions read it."""

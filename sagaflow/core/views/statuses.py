@@ -1,0 +1,174 @@
+"""Where each step of a run stands. From the log alone, so the same whatever code is deployed."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from sagaflow.core.declare.items import stored_items
+from sagaflow.core.log.log import Log, Ref
+from sagaflow.core.log.plan import name_of, slot_of
+from sagaflow.core.log.states import FINAL, EntryType, Outcome, Role, StepState
+from sagaflow.core.rules.evidence import Evidence
+from sagaflow.core.text.printing import ErrorInfo
+from sagaflow.core.text.times import moment
+
+# An `each` as a whole is in the first of these states that one of its items is in.
+_MOST_TELLING = (
+    StepState.COMPENSATION_INDETERMINATE,
+    StepState.COMPENSATION_FAILED,
+    StepState.COMPENSATION_IN_PROGRESS,
+    StepState.INDETERMINATE,
+    StepState.IN_PROGRESS,
+    StepState.COMPENSATION_COMPLETE,
+    StepState.FAILED,
+    StepState.PENDING,
+    StepState.COMPLETED,
+    StepState.SKIPPED,
+)
+
+
+@dataclass(frozen=True)
+class StepStatus:
+    name: str
+    state: StepState
+    key: str | None
+    attempts: int
+    compensation: str | None
+    compensation_key: str | None
+    compensation_attempts: int
+    started_at: datetime | None
+    ended_at: datetime | None
+    error: ErrorInfo | None  # The latest, of the step or its compensation.
+
+
+def statuses(log: Log, now: float) -> dict[str, StepStatus]:
+    """By slot. A step inside `each` has one entry for all its items, then one for each."""
+    found: dict[str, StepStatus] = {}
+    for name in (*log.plan.steps, *log.plan.hooks):
+        found |= {status.name: status for status in _expand(log, name, [], now)}
+    return found
+
+
+def _expand(log: Log, name: str, indexes: list[int], now: float) -> Iterator[StepStatus]:
+    scope, slot = log.plan.scopes.get(name, ()), slot_of(name, indexes)
+    if len(indexes) == len(scope):
+        yield status_of(log, slot, now)
+        return
+    listing = Evidence(log, Ref(slot_of(scope[len(indexes)], indexes), Role.ITEMS), None, now)
+    items = None if listing.given_up() else stored_items(log, listing.ref)
+    blank = _blank(slot, StepState.COMPLETED if items == [] else _unapplied_state(listing))
+    if not items:
+        yield replace(blank, error=listing.calls[-1].error if listing.calls else None)
+        return
+    each = [list(_expand(log, name, [*indexes, index], now)) for index in range(len(items))]
+    yield _summary(blank, [item[0] for item in each])
+    for item in each:
+        yield from item
+
+
+def _summary(blank: StepStatus, items: list[StepStatus]) -> StepStatus:
+    state = min((item.state for item in items), key=_MOST_TELLING.index)
+    starts = [item.started_at for item in items if item.started_at]
+    if state is StepState.PENDING and starts:
+        state = StepState.IN_PROGRESS
+    ends = [item.ended_at for item in items if item.ended_at]
+    return replace(
+        blank,
+        state=state,
+        attempts=sum(item.attempts for item in items),
+        compensation=next((item.compensation for item in items if item.compensation), None),
+        compensation_attempts=sum(item.compensation_attempts for item in items),
+        started_at=min(starts, default=None),
+        ended_at=max(ends, default=None) if len(ends) == len(starts) else None,
+        error=next((item.error for item in reversed(items) if item.error), None),
+    )
+
+
+def _blank(slot: str, state: StepState) -> StepStatus:
+    return StepStatus(slot, state, None, 0, None, None, 0, None, None, None)
+
+
+def _pause_status(pause: Evidence) -> StepStatus:
+    began = pause.last(EntryType.WAITING)
+    ended = pause.last(EntryType.SIGNAL, EntryType.WOKE, EntryType.SKIP)
+    latest = pause.last(EntryType.WAITING, EntryType.TIMED_OUT)
+    error = None
+    if ended:
+        state = StepState.SKIPPED if ended.type is EntryType.SKIP else StepState.COMPLETED
+    elif latest is None:
+        state = StepState.PENDING
+    elif latest.type is EntryType.TIMED_OUT:
+        state, ended, error = StepState.FAILED, latest, ErrorInfo("Timeout", pause.last_words())
+    else:
+        state = StepState.IN_PROGRESS if _wanted(pause) else StepState.SKIPPED
+    return replace(
+        _blank(pause.ref.step, state),
+        started_at=moment(began.at) if began else None,
+        ended_at=moment(ended.at) if ended else None,
+        error=error,
+    )
+
+
+def _wanted(step: Evidence) -> bool:
+    log = step.log
+    if step.ref.step in log.plan.hooks:
+        return log.state not in FINAL
+    return log.state not in FINAL and not log.first(EntryType.ROLLBACK)
+
+
+def status_of(log: Log, name: str, now: float) -> StepStatus:
+    step = Evidence(log, Ref(name), None, now)
+    if name_of(name) in log.plan.pauses:
+        return _pause_status(step)
+    when = Evidence(log, Ref(name, Role.CONDITION), None, now)
+    if when.calls and not step.calls:
+        if (answer := when.answer()) is None:
+            return replace(_blank(name, _unapplied_state(when)), error=when.calls[-1].error)
+        return _blank(name, StepState.PENDING if answer.result == "true" else StepState.SKIPPED)
+    undo = Evidence(log, Ref(name).undo, None, now)
+    attempts = sorted([*step.attempts, *undo.attempts], key=lambda attempt: attempt.seq)
+    errors = [
+        attempt.error or ErrorInfo("WorkerLost", "the attempt's lease lapsed")
+        for attempt in attempts
+        if attempt.error or attempt.outcome is Outcome.LOST
+    ]
+    ended_at = attempts[-1].ended_at if attempts else None
+    return StepStatus(
+        name=name,
+        state=_compensation_state(undo) if undo.calls else _step_state(step),
+        key=step.calls[-1].key if step.calls else None,
+        attempts=len(step.calls),
+        compensation=step.contract.compensation if step.calls else None,
+        compensation_key=undo.calls[-1].key if undo.calls else None,
+        compensation_attempts=len(undo.calls),
+        started_at=moment(attempts[0].started_at) if attempts else None,
+        ended_at=None if ended_at is None else moment(ended_at),
+        error=errors[-1] if errors else None,
+    )
+
+
+def _step_state(step: Evidence) -> StepState:
+    return StepState.COMPLETED if step.success() else _unapplied_state(step)
+
+
+def _unapplied_state(step: Evidence) -> StepState:
+    if step.doubts():
+        return StepState.INDETERMINATE
+    if step.last(EntryType.SKIP):
+        return StepState.SKIPPED
+    if not step.calls:
+        return StepState.PENDING
+    if step.running or (_wanted(step) and step.attempts_remain() and not step.given_up()):
+        return StepState.IN_PROGRESS
+    return StepState.FAILED
+
+
+def _compensation_state(undo: Evidence) -> StepState:
+    if undo.success():
+        return StepState.COMPENSATION_COMPLETE
+    if undo.doubts():
+        return StepState.COMPENSATION_INDETERMINATE
+    wanted = undo.log.state not in FINAL and not undo.last(EntryType.SKIP)
+    if undo.running or (wanted and undo.attempts_remain()):
+        return StepState.COMPENSATION_IN_PROGRESS
+    return StepState.COMPENSATION_FAILED

@@ -1,0 +1,39 @@
+"""Creates the schema and prunes keys, given nothing but a database URL."""
+
+from contextlib import closing
+from datetime import timedelta
+
+from sqlalchemy import URL
+
+from sagaflow.core.errors import InvalidValue
+from sagaflow.core.text.times import MAX_DURATION
+from sagaflow.settings import load_settings
+from sagaflow.store import guard_keys
+from sagaflow.store.db import schema
+from sagaflow.store.db.database import Database
+
+
+def migrate(database_url: str | URL | None = None) -> bool:
+    """Creates or upgrades the schema. Says whether it changed anything."""
+    with _open(database_url) as database:
+        return schema.migrate(database)
+
+
+def prune(
+    database_url: str | URL | None = None, *, older_than: timedelta, forget: bool = False
+) -> int:
+    """Deletes the outcomes of old keys, and returns how many. The keys stay taken.
+
+    `forget=True` frees the keys too, except those of steps whose compensation has arrived.
+    """
+    if not isinstance(older_than, timedelta) or not 0 <= older_than.total_seconds() <= MAX_DURATION:
+        raise InvalidValue(
+            f"older_than must be a timedelta of up to 10 years, such as timedelta(days=90), "
+            f"not {older_than!r}."
+        )
+    with _open(database_url) as database:
+        return sum(guard_keys.prune(database, older_than.total_seconds(), forget=forget))
+
+
+def _open(url: str | URL | None) -> closing[Database]:
+    return closing(Database(load_settings(database_url=url).database_url.get_secret_value()))

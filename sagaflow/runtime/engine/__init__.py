@@ -1,0 +1,1 @@
+"""What a Sagaflow is bound to, and the one writer of runs."""

@@ -1,0 +1,107 @@
+"""Starts runs, one or thousands, and recognises those that were started before."""
+
+from collections.abc import Sequence
+
+from sagaflow.core.declare.catalog import SagaDefinition
+from sagaflow.core.errors import RunConflict
+from sagaflow.core.log.log import Log, Ref
+from sagaflow.core.values.sameness import Sending
+from sagaflow.runtime.engine.engine import Engine
+from sagaflow.runtime.tracing import start_span
+from sagaflow.runtime.wakeups.batches import BACKLOG
+from sagaflow.runtime.wakeups.publisher import COORDINATE, Message
+from sagaflow.store import runs
+from sagaflow.store.db.transactions import CallerTransaction
+from sagaflow.store.runs import Loaded, NewRun
+
+
+def start(
+    engine: Engine, saga: SagaDefinition, new: NewRun, joined: CallerTransaction | None
+) -> Loaded:
+    engine.routes.check()
+    engine.require_schema(joined)
+    with start_span(saga.name, new.id) as trace:
+        started = insert_and_wake(engine, saga, new, joined, trace)
+    if started:
+        return started
+    existing = runs.load(joined or engine.database, new.id)
+    _require_same(engine, existing.log, saga, new)
+    return existing
+
+
+def insert_and_wake(
+    engine: Engine,
+    saga: SagaDefinition,
+    new: NewRun,
+    joined: CallerTransaction | None,
+    trace: str | None,
+) -> Loaded | None:
+    """None if the id is taken."""
+    route = engine.routes.of(saga.plan, Ref(saga.plan.first_step))
+    backlog = (None if engine.eager else BACKLOG) if engine.will_publish(joined) else 0
+    executor = joined or engine.database
+    inserted = runs.insert(executor, saga, new, route.queue, backlog=backlog, trace=trace)
+    if inserted is None:
+        return None
+    loaded, send = inserted
+    if send:
+        engine.send_after(joined, [Message(route.task, new.id, route.queue)])
+    return loaded
+
+
+def start_many(
+    engine: Engine, saga: SagaDefinition, wanted: Sequence[NewRun], joined: CallerTransaction | None
+) -> list[Loaded]:
+    """The sweeper sends the wake-ups, which spares the caller a round trip for each."""
+    engine.routes.check()
+    engine.require_schema(joined)
+    executor = joined or engine.database
+    queue = engine.routes.of(saga.plan, Ref(saga.plan.first_step)).queue
+    unique: dict[str, NewRun] = {}
+    for new in wanted:
+        first = unique.setdefault(new.id, new)
+        if first is not new and not _sending(saga, new).repeats(first.input):
+            raise RunConflict(f"Id {new.id!r} is given twice, with different inputs.")
+
+    def existing(ids: list[str]) -> dict[str, Loaded]:
+        loaded = runs.load_many(executor, ids) if ids else {}
+        for id, run in loaded.items():
+            _require_same(engine, run.log, saga, unique[id])
+        return loaded
+
+    found = existing(list(unique))  # First, so that a conflict starts none of the others.
+    with start_span(saga.name) as trace:
+        started = runs.insert_many(
+            executor, saga, [n for n in unique.values() if n.id not in found], queue, trace=trace
+        )
+    found |= started
+    found |= existing([id for id in unique if id not in found])  # Started by others just now.
+    if engine.eager and engine.will_publish(joined):
+        engine.send_after(joined, [Message(COORDINATE, id, queue) for id in started])
+    return [found[new.id] for new in wanted]
+
+
+def _require_same(engine: Engine, log: Log, saga: SagaDefinition, new: NewRun) -> None:
+    if log.saga != saga.name:
+        raise RunConflict(
+            f"Run {log.id!r} belongs to saga {log.saga!r}, not {saga.name!r}. "
+            "Ids are unique across sagas: use another, such as one with a prefix."
+        )
+    pruned = log.pruned_at is not None
+    if name := engine.catalog.carriers.conflict(log.carried, new.carried, pruned=pruned):
+        raise RunConflict(
+            f"Run {log.id!r} already exists, for another {name}. Ids are unique across the whole "
+            f"database: put the {name} in this one."
+        )
+    sent = _sending(saga, new)
+    if not (sent.repeats_pruned if pruned else sent.repeats)(log.input):
+        raise RunConflict(
+            f"Run {log.id!r} already exists, with another input. Read it with sagas.get(); "
+            "use a new id only if you mean its effects to happen again."
+        )
+
+
+def _sending(saga: SagaDefinition, new: NewRun) -> Sending:
+    if isinstance(new.given, Sending):
+        return new.given
+    return Sending(saga.codec, saga.codec.decode(new.input))

@@ -1,0 +1,1 @@
+"""The background process that keeps runs moving and delivers alerts."""

@@ -1,0 +1,152 @@
+"""Keeps runs moving when no message will: timers, lost workers and lost messages."""
+
+import logging
+import threading
+from collections.abc import Mapping
+from functools import partial
+from math import inf
+from time import monotonic
+
+from celery import Celery
+
+from sagaflow.core.errors import DatabaseUnavailable, SchemaError
+from sagaflow.core.values.envelope import Subscription
+from sagaflow.runtime.alerts.alarm import Alarm
+from sagaflow.runtime.sweeper.periodic import BATCH, Duty, run_due
+from sagaflow.runtime.sweeper.slow_duties import SlowDuties
+from sagaflow.runtime.wakeups.batches import batched
+from sagaflow.runtime.wakeups.publisher import COORDINATE, DELIVER, PROBE, Message, Publisher
+from sagaflow.settings import Settings
+from sagaflow.store import health, inbox, leases, wakes
+from sagaflow.store.db.database import Database
+from sagaflow.store.db.schema import require_schema
+
+logger = logging.getLogger("sagaflow.sweeper")
+
+_TICK = 0.2
+_FEW = 10
+_STALL = 3  # A dead connection is replaced with no error, but takes longer than this.
+_LOOK_FOR_SUBSCRIBERS = 2
+
+
+class Sweeper:
+    """Needs none of the application's code. Any number may run, with no leader."""
+
+    def __init__(
+        self,
+        celery: Celery,
+        settings: Settings,
+        subscriptions: Mapping[Subscription, str] | None = None,
+    ) -> None:
+        self._subscriptions = subscriptions or {}
+        self._settings = settings
+        self._database = Database(settings.database_url.get_secret_value())
+        self._publisher = Publisher(celery, rest=2)
+        self._lost: set[tuple[str, str]] = set()
+        self._slow_duties = SlowDuties(celery, settings)
+        self._alarm = Alarm(celery, settings)
+        # These run at the start, and again after an outage.
+        self._schema = Duty(self.check_schema, every=inf)
+        self._greetings = [Duty(self.subscribe, every=inf), Duty(self.hurry_probes, every=inf)]
+        self._expiry = Duty(self.expire_leases, every=0.4)
+        self._was_cut_off = self._expiry_is_owed = False
+        self._delivery = Duty(self.wake_subscribers, every=_LOOK_FOR_SUBSCRIBERS)
+        self._duties = [
+            Duty(self.find_lost_messages, every=0.4),
+            Duty(self.wake_due_runs, every=0),
+            self._expiry,  # After those, so that it is they that meet a stall.
+            self._delivery,
+            Duty(self.beat, every=2),
+        ]
+
+    def run(self, stop: threading.Event) -> None:
+        self._slow_duties.start(self._alarm, stop)
+        while not stop.is_set():
+            if not self._sweep():
+                stop.wait(_TICK)
+        self._slow_duties.join()
+        self._alarm.close()
+        self._database.close()
+        self._publisher.close()
+
+    def _sweep(self) -> bool:
+        run_due([self._schema], self._alarm)
+        if isinstance(self._schema.failure, DatabaseUnavailable | SchemaError):
+            self._was_cut_off = True
+            return False
+        more = False
+        for duty in (*self._greetings, *self._duties):
+            began, was_failing = monotonic(), duty.failure is not None
+            if self._was_cut_off:
+                # Nobody could renew a lease meanwhile, so let live workers do that first.
+                self._expiry.due = began + self._settings.lease
+                self._was_cut_off, self._expiry_is_owed = False, True
+            more |= run_due([duty], self._alarm)
+            # A duty that is always slow, or always times out, must not hold up the others.
+            if isinstance(duty.failure, DatabaseUnavailable) and not was_failing:
+                for each in (self._schema, *self._greetings):
+                    each.due = 0
+                self._was_cut_off = True
+                return False
+            self._was_cut_off = monotonic() - began > _STALL and not self._expiry_is_owed
+        return more
+
+    def check_schema(self) -> int:
+        require_schema(self._database)
+        logger.info("The sweeper is running.")
+        return 0
+
+    def subscribe(self) -> int:
+        inbox.subscribe(self._database, self._subscriptions)
+        return 0
+
+    def hurry_probes(self) -> int:
+        wakes.hurry_probes(self._database)  # A worker may have come with us.
+        return 0
+
+    def expire_leases(self) -> int:
+        self._expiry_is_owed = False
+        if count := leases.expire(self._database, BATCH):
+            logger.warning("%d attempt(s) lost their worker.", count)
+        return count
+
+    def wake_due_runs(self) -> int:
+        if not self._publisher.available:
+            return 0
+        due = wakes.take_due(self._database, BATCH)
+        # Each alone: what kept them from being claimed may have been a run in their message.
+        for run_id, queue in (each for each in due if each in self._lost):
+            message = Message(COORDINATE, run_id, queue)
+            sent = self._publisher.send(message, everywhere=True)
+            if sent and (self._publisher.deals_in_turn or len(self._lost) <= _FEW):
+                # Workers take turns, also one that is frozen or too old for the run. Of two, it
+                # could get every repeat, and the other every probe. Two in a row go to both.
+                self._publisher.send(message)
+        fresh = (each for each in due if each not in self._lost)
+        for message in batched(fresh, partial(wakes.waiting, self._database)):
+            self._publisher.send(message)
+        return len(due)
+
+    def wake_subscribers(self) -> int:
+        if self._delivery.every:  # An app with no events does not pay for them on every tick.
+            if not inbox.in_use(self._database):
+                return 0
+            self._delivery.every = 0
+        due = inbox.take_wakes(self._database) if self._publisher.available else []
+        for saga, queue in due:
+            self._publisher.send(Message(DELIVER, saga, queue))
+        return len(due)
+
+    def find_lost_messages(self) -> int:
+        self._lost = set(wakes.release_lost(self._database, BATCH))
+        if count := len(self._lost):
+            logger.info("%d wake-up(s) were lost, and will be sent again.", count)
+        elif self._publisher.available:
+            for queue, sent_at in wakes.take_probes(self._database):
+                if not self._publisher.send(Message(PROBE, sent_at, queue)):
+                    wakes.hurry_probes(self._database)  # None of them is on its way any more.
+        return count
+
+    def beat(self) -> int:
+        health.beat(self._database)
+        return 0

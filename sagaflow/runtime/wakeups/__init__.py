@@ -1,0 +1,1 @@
+"""The messages that tell a worker to look at a run."""

@@ -1,0 +1,117 @@
+"""Sends wake-ups and task events. Losing either changes no outcome, so this never raises."""
+
+import logging
+import threading
+from collections.abc import Callable
+from functools import cached_property
+from time import monotonic
+from typing import NamedTuple
+
+import kombu
+from celery import Celery
+
+from sagaflow.runtime.broker import broker_internals, celery_internals
+from sagaflow.runtime.broker.brokers import Brokers
+from sagaflow.runtime.broker.connection_errors import explain
+
+logger = logging.getLogger("sagaflow")
+
+COORDINATE = "sagaflow.coordinate"
+PROBE = "sagaflow.probe"
+DELIVER = "sagaflow.deliver_events"
+
+_LOOK_FOR_WORKERS = 5
+
+
+class Message(NamedTuple):
+    task: str
+    subject: str | float  # A run's id, a subscriber's name, or a probe's sending time.
+    queue: str
+    more: tuple[str, ...] = ()  # Other runs that a coordinator is to look at after it.
+
+
+def serializer_for(celery: Celery) -> str:
+    accepted = set(celery.conf.accept_content or ())
+    return "json" if accepted & {"json", "application/json"} else str(celery.conf.task_serializer)
+
+
+class Publisher:
+    def __init__(self, celery: Celery, rest: float = 5) -> None:
+        """After every URL has failed, it tries nothing for `rest` seconds."""
+        self._celery = celery
+        self._rest = rest
+        self._lock = threading.Lock()
+        self._producer: kombu.Producer | None = None
+        self._resting_until = 0.0
+        self._next_look = 0.0
+        # Whether the broker last used pushes to each worker in turn, as RabbitMQ does, unasked.
+        self.deals_in_turn = False
+
+    @property
+    def available(self) -> bool:
+        return monotonic() >= self._resting_until
+
+    def send(self, message: Message, *, everywhere: bool = False) -> bool:
+        """`everywhere` is to each server of a failover list, since a worker reads only one."""
+        task, subject, queue, more = message
+        arguments = (subject, queue, more) if more else (subject, queue)
+        return self._deliver(
+            lambda producer: celery_internals.send(
+                self._celery, producer, task, arguments, queue, self._serializer
+            ),
+            "The broker did not take a wake-up (%s). No run is lost: the sweeper sends it again.",
+            {"run_id": subject, "step": None} if isinstance(subject, str) else None,
+            everywhere=everywhere or task == PROBE,
+        )
+
+    def send_events(self, events: list[celery_internals.TaskEvent]) -> bool:
+        return self._deliver(
+            lambda producer: celery_internals.send_events(self._celery, producer, events),
+            "The broker did not take task events (%s). Flower will miss some attempts.",
+        )
+
+    def close(self) -> None:
+        with self._lock:
+            self._brokers.close()
+
+    @cached_property
+    def _serializer(self) -> str:
+        return serializer_for(self._celery)
+
+    @cached_property
+    def _brokers(self) -> Brokers:
+        return Brokers.of(self._celery)
+
+    def _deliver(
+        self,
+        publish: Callable[[kombu.Producer], None],
+        complaint: str,
+        extra: dict[str, object] | None = None,
+        *,
+        everywhere: bool = False,
+    ) -> bool:
+        def use(connection: kombu.Connection) -> None:
+            if self._producer is None or self._producer.__connection__ is not connection:
+                self._producer = kombu.Producer(connection, auto_declare=False)
+                self.deals_in_turn = connection.transport.driver_type == "amqp"
+            publish(self._producer)
+
+        with self._lock:
+            if not self.available:
+                return False
+            try:
+                self._follow_the_workers()
+                (self._brokers.on_each if everywhere else self._brokers.on_any)(use)
+            except Exception as error:
+                self._resting_until = monotonic() + self._rest
+                logger.warning(complaint, explain(error), extra=extra)
+                return False
+            return True
+
+    def _follow_the_workers(self) -> None:
+        """A worker stays on the URL that it failed over to, and may not notice what we do."""
+        if len(self._brokers.urls) > 1 and (began := monotonic()) >= self._next_look:
+            try:
+                self._brokers.prefer(broker_internals.has_listeners)
+            finally:  # Rarely, while a silent server makes it slow.
+                self._next_look = monotonic() + _LOOK_FOR_WORKERS + 30 * (monotonic() - began)

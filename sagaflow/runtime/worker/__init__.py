@@ -1,0 +1,1 @@
+"""What runs inside `celery worker`. Start at loop.py."""

@@ -1,0 +1,108 @@
+"""What sagaflow adds to a starting `celery worker`."""
+
+import logging
+import os
+import pickle
+from functools import partial
+from typing import Any
+
+from celery import bootsteps, signals
+from celery.utils.nodenames import node_format
+
+from sagaflow.core.errors import (
+    ConfigurationError,
+    DatabaseRefused,
+    DatabaseUnavailable,
+    SchemaError,
+)
+from sagaflow.runtime.broker import brokers, celery_internals, consumer_internals
+from sagaflow.runtime.calls import watchdog
+from sagaflow.runtime.engine.engine import Engine
+from sagaflow.runtime.events import subscriptions
+from sagaflow.runtime.sweeper.supervisor import Brief, Supervisor
+from sagaflow.runtime.wakeups.publisher import COORDINATE, DELIVER, PROBE, serializer_for
+from sagaflow.runtime.wakeups.routes import task_name
+
+logger = logging.getLogger("sagaflow")
+
+_TIME_TO_REPORT = 300
+_BUILT_IN_SERIALIZERS = ("json", "msgpack", "pickle", "yaml")
+
+
+def add_worker_step(engine: Engine) -> None:
+    class SagaflowStep(bootsteps.StartStopStep):  # type: ignore[misc]
+        supervisor: Supervisor | None = None
+
+        def create(self, worker: Any) -> None:
+            # Before the pool is forked, so that its children inherit all of this.
+            celery_internals.guard_torn_down_redis_channel()
+            celery_internals.note_task_events_on(COORDINATE)
+            engine.routes.check()
+            engine.on_greenlets = celery_internals.has_green_pool(worker)
+            _prepare_tasks(engine, worker)
+            watchdog.watch(partial(celery_internals.pool_children, worker))
+
+        def start(self, worker: Any) -> None:
+            _check_schema(engine)
+            if engine.settings.sweeper:
+                self.supervisor = _start_sweeper(engine, worker)
+
+        def stop(self, worker: Any) -> None:
+            if self.supervisor:
+                self.supervisor.stop()
+
+        terminate = stop
+
+    engine.celery.steps["worker"].add(SagaflowStep)
+    engine.celery.steps["consumer"].add(consumer_internals.ConsumerStep)
+    signals.celeryd_init.connect(brokers.refuse_unreadable_url)
+
+
+def _prepare_tasks(engine: Engine, worker: Any) -> None:
+    """The host's limits are for its own tasks. Ours are bounded by their actions' timeouts."""
+    actions = engine.catalog.actions.values()
+    limit = _TIME_TO_REPORT + max((action.contract.timeout for action in actions), default=0)
+    own = (COORDINATE, DELIVER, PROBE)
+    for name in (*own, *(task_name(action.role, action.name) for action in actions)):
+        task = engine.celery.tasks[name]
+        consumer_internals.spare_requests(task)
+        if name in own:
+            task.rate_limit = None
+        # Only where needed: the pool keeps each task's timer in memory until it would have fired.
+        if task.time_limit or worker.time_limit:
+            task.time_limit = limit
+        if task.soft_time_limit or worker.soft_time_limit:
+            task.soft_time_limit = limit
+
+
+def _check_schema(engine: Engine) -> None:
+    """The worker stays up either way: it has the host's tasks to run."""
+    try:
+        engine.require_schema()
+        subscriptions.register(engine)
+    except (DatabaseRefused, DatabaseUnavailable, SchemaError) as error:
+        logger.error("Sagas cannot run yet. %s", error)
+    engine.database.close()
+
+
+def _start_sweeper(engine: Engine, worker: Any) -> Supervisor:
+    alternative = "Set SAGAFLOW_SWEEPER=false and run `sagaflow sweeper` beside the workers."
+    serializer = serializer_for(engine.celery)
+    if serializer not in _BUILT_IN_SERIALIZERS:
+        raise ConfigurationError(
+            f"A worker's own sweeper cannot use the serializer {serializer!r}. {alternative}"
+        )
+    brief = Brief(
+        parent=os.getpid(),
+        settings=engine.settings,
+        broker=celery_internals.broker_settings(engine.celery),
+        log_level=worker.loglevel or logging.WARNING,
+        log_file=node_format(worker.logfile, worker.hostname) if worker.logfile else None,
+        subscriptions=subscriptions.queues_of(engine),
+    )
+    try:
+        return Supervisor(brief)
+    except (pickle.PicklingError, TypeError, AttributeError) as error:
+        raise ConfigurationError(
+            f"The broker settings cannot be passed to a sweeper process ({error}). {alternative}"
+        ) from error

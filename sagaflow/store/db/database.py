@@ -1,0 +1,119 @@
+"""sagaflow's own connections. They need no session state, so any pooler may sit in between."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, Protocol, TypeVar, cast
+
+import psycopg
+import sqlalchemy
+from psycopg.conninfo import conninfo_to_dict
+
+from sagaflow.core.text.database_url import place_of
+from sagaflow.store.db.faults import is_write_conflict, on_read_only_node, translate
+from sagaflow.store.db.hot import Hot, HotConnection
+from sagaflow.store.db.per_process import PerProcess
+from sagaflow.store.db.pool import Pool
+from sagaflow.store.db.replication import Replicated
+
+T = TypeVar("T")
+Parameters = Sequence[object] | Mapping[str, object]
+
+# Without these a server that vanishes is waited for until the kernel gives up.
+_CONNECTION_DEFAULTS = {
+    "application_name": "sagaflow",
+    "connect_timeout": 5,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 25_000,
+}
+_MOST_RACES = 20
+
+
+class Executor(Protocol):
+    """Anything that runs one statement: our pool, or a transaction of the caller's."""
+
+    def scalar(self, sql: str, parameters: Sequence[object] = ()) -> Any: ...
+
+
+class Database:
+    def __init__(self, url: str, pool_size: int = 1) -> None:
+        self._options: dict[str, Any] = {
+            **_CONNECTION_DEFAULTS,
+            **conninfo_to_dict(url),
+            "client_encoding": "utf8",
+        }
+        self._pool = PerProcess(partial(Pool, self._options, pool_size))
+
+    @property
+    def place(self) -> str:
+        """Which database this is, with no secret."""
+        return " ".join(place_of(self._options))
+
+    def scalar(self, sql: str, parameters: Sequence[object] = ()) -> Any:
+        rows = self.rows(sql, parameters)
+        return rows[0][0] if rows else None
+
+    def rows(self, sql: str, parameters: Parameters = ()) -> list[tuple[Any, ...]]:
+        """Commits one statement. It must be safe to run twice: a dead connection is retried."""
+        try:
+            try:
+                return again_after_conflict(self._execute, sql, parameters)
+            except _Disconnected:
+                return again_after_conflict(self._execute, sql, parameters)
+        except _Disconnected as lost:
+            raise translate(lost.args[0]) from None
+        except (psycopg.Error, sqlalchemy.exc.SQLAlchemyError) as error:
+            raise translate(error) from None
+
+    @contextmanager
+    def connect(self) -> Iterator[sqlalchemy.Connection]:
+        """A SQLAlchemy connection, whose transaction is rolled back unless it is committed."""
+        with self._pool.get().connect() as connection:
+            cast(psycopg.Connection, connection.connection.dbapi_connection).autocommit = False
+            yield connection
+
+    def close(self) -> None:
+        """Closes this process's idle connections. The next statement opens a new one."""
+        self._pool.get().close()
+
+    def _execute(self, sql: str, parameters: Parameters) -> list[tuple[Any, ...]]:
+        # psycopg directly: SQLAlchemy's execution layer costs more than these statements do.
+        pool = self._pool.get()
+        pooled = pool.take()
+        connection = cast(psycopg.Connection, pooled.dbapi_connection)
+        try:
+            if not connection.autocommit:
+                connection.autocommit = True
+            if isinstance(sql, Hot):
+                if (hot := pooled.info.get(HotConnection)) is None:
+                    hot = pooled.info[HotConnection] = HotConnection(connection)
+                with Replicated(connection):
+                    return [(hot.scalar(sql, parameters),)]
+            with Replicated(connection):
+                cursor = connection.execute(sql, parameters or None)
+            return cursor.fetchall() if cursor.rownumber is not None else []
+        except psycopg.Error as error:
+            if not (connection.closed or on_read_only_node(error)):
+                raise
+            pooled.invalidate()
+            self.close()  # Whatever ended this one has probably ended the others.
+            raise _Disconnected(error) from None
+        finally:
+            pool.give_back(pooled)
+
+
+class _Disconnected(Exception):
+    pass
+
+
+def again_after_conflict(commit: Callable[..., T], *arguments: object) -> T:
+    """For a statement that commits by itself. Above READ COMMITTED, it can lose a race."""
+    for _ in range(_MOST_RACES):
+        try:
+            return commit(*arguments)
+        except Exception as error:
+            if not is_write_conflict(error):
+                raise
+    return commit(*arguments)

@@ -1,0 +1,237 @@
+"""Transactions that the saga log shares with someone else's writes."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext
+from functools import lru_cache, partial
+from typing import Any, Protocol
+
+import sqlalchemy
+from sqlalchemy import Connection, event
+from sqlalchemy.orm import Session, SessionTransaction, scoped_session
+
+from sagaflow.core.errors import ConfigurationError
+from sagaflow.store.db import lending
+from sagaflow.store.db.commit_listeners import HeldListeners
+from sagaflow.store.db.database import Database, Executor
+from sagaflow.store.db.replication import Replicated
+from sagaflow.store.db.session_state import Baseline, baseline_of, unprepared
+from sagaflow.store.db.silence import watched
+
+SessionLike = Session | scoped_session[Any] | Connection
+
+# They free the locks of a worker that is frozen or cut off.
+_TIMEOUTS = "SET LOCAL statement_timeout = {}; SET LOCAL idle_in_transaction_session_timeout = {}"
+_IDLE_BEFORE_COMMIT = 10
+# A holdable cursor is evaluated at COMMIT, so until this one is closed any commit fails and
+# rolls back, however it was asked for.
+_CURSOR = "DECLARE sagaflow_atomic NO SCROLL CURSOR WITH HOLD FOR SELECT sagaflow.refuse_commit()"
+_ACTION = "sagaflow.action"
+
+
+def forbid_commit(seconds: float) -> str:
+    return f"{_timeouts(seconds, seconds)}; {_CURSOR}"
+
+
+def allow_commit(seconds: float, baseline: Baseline) -> str:
+    """Fails if the action ended the transaction and began another."""
+    timeouts = _timeouts(seconds, min(seconds, _IDLE_BEFORE_COMMIT))
+    return f"CLOSE sagaflow_atomic; {baseline.before_commit}; {timeouts}"
+
+
+def _timeouts(statement: float, idle: float) -> str:
+    return _TIMEOUTS.format(*(math.ceil(seconds * 1000) + 1000 for seconds in (statement, idle)))
+
+
+class CallerTransaction(Executor, Protocol):
+    """A caller's open transaction. We write in it, and never end it."""
+
+    @property
+    def database(self) -> object:
+        """Equal for transactions on the same database."""
+
+    @property
+    def announces_commit(self) -> bool:
+        """Whether `after_commit` works. If not, the sweeper sends the wake-up."""
+
+    def after_commit(self, callback: Callable[[], object]) -> None: ...
+
+    def is_open(self) -> bool: ...
+
+    def may_go_uncommitted(self) -> None:
+        """The call was refused, so the caller loses nothing by not committing what it wrote."""
+
+
+class AtomicTransaction(Executor, Protocol):
+    """An atomic action's transaction. Leaving its context without `commit` rolls it back."""
+
+    # The application's callbacks, to call after leaving the context. Empty unless it committed.
+    after_commit: list[Callable[[], object]]
+
+    @property
+    def session(self) -> Session | None: ...
+
+    def end_action(self) -> None:
+        """Flushes the action's writes, takes its role and settings off, and allows the commit."""
+
+    def commit(self) -> None: ...
+
+
+class OnConnection:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def scalar(self, sql: str, parameters: Sequence[object] = ()) -> Any:
+        values = {f"p{index}": value for index, value in enumerate(parameters)}
+        connection = self._connection
+        baseline = connection.info.get(_ACTION)
+        with (
+            unprepared(connection.connection.dbapi_connection),
+            baseline.as_host(partial(_run, connection)) if baseline else nullcontext(),
+        ):
+            return connection.scalar(_as_text(sql), values)
+
+
+@lru_cache(maxsize=64)
+def _as_text(sql: str) -> sqlalchemy.TextClause:
+    """Named parameters, so that the caller's driver may be any."""
+    return sqlalchemy.text(sql % tuple(f":p{index}" for index in range(sql.count("%s"))))
+
+
+class SqlAlchemyTransaction(OnConnection):
+    def __init__(self, given: SessionLike) -> None:
+        owner = given() if isinstance(given, scoped_session) else given
+        if not isinstance(owner, Session | Connection):
+            kind = f"{type(given).__module__}.{type(given).__name__}".removeprefix("builtins.")
+            raise TypeError(
+                f"session= takes a SQLAlchemy Session or Connection, not {kind}. "
+                "With an AsyncSession, call this from its run_sync()."
+            )
+        connection = owner.connection() if isinstance(owner, Session) else owner
+        if connection.dialect.name != "postgresql":
+            raise ConfigurationError(
+                f"session= is connected to {connection.dialect.name}. "
+                "It must be on the PostgreSQL database that holds the sagaflow schema."
+            )
+        super().__init__(connection)
+        self._owner = owner
+        self._transaction = connection.get_transaction()
+        self.database = connection.engine.url
+        # A connection has no event after its commit, and a session on one does not own it.
+        self.announces_commit = isinstance(owner, Session) and not isinstance(
+            owner.bind, Connection
+        )
+
+    def scalar(self, sql: str, parameters: Sequence[object] = ()) -> Any:
+        with watched(self._connection.connection.dbapi_connection):
+            value = super().scalar(sql, parameters)
+        self._transaction = self._connection.get_transaction()  # It may have begun just now.
+        return value
+
+    def is_open(self) -> bool:
+        if self._transaction is None or not self._transaction.is_active:
+            return False
+        return not self.autocommits
+
+    def may_go_uncommitted(self) -> None:
+        pass
+
+    @property
+    def autocommits(self) -> bool:
+        return getattr(self._connection.connection.dbapi_connection, "autocommit", False)
+
+    def after_commit(self, callback: Callable[[], object]) -> None:
+        session = self._owner
+        if _CALLBACKS not in session.info:
+            session.info[_CALLBACKS] = []
+            event.listen(session, "after_commit", _run_callbacks)
+            event.listen(session, "after_transaction_end", _drop_callbacks)
+        session.info[_CALLBACKS].append(callback)
+
+
+_CALLBACKS = "sagaflow.after_commit"
+
+
+def _run_callbacks(session: Session) -> None:
+    if not session.in_nested_transaction():  # The event also fires for a savepoint.
+        for callback in session.info[_CALLBACKS]:
+            callback()
+
+
+def _drop_callbacks(session: Session, transaction: SessionTransaction) -> None:
+    if transaction.parent is None:
+        session.info[_CALLBACKS].clear()
+
+
+class _SessionTransaction(OnConnection):
+    def __init__(
+        self,
+        connection: Connection,
+        baseline: Baseline,
+        seconds: float,
+        make_session: Callable[..., Session],
+    ) -> None:
+        super().__init__(connection)
+        self.after_commit: list[Callable[[], object]] = []
+        self._baseline = baseline
+        self._seconds = seconds
+        self._info = connection.info
+        # The session's own commit() and rollback() then reach only a savepoint.
+        self.session = make_session(bind=connection, join_transaction_mode="create_savepoint")
+        self._listeners = HeldListeners(self.session)
+        self._info[_ACTION] = baseline
+
+    def end_action(self) -> None:
+        self._listeners.load_what_they_may_read()
+        self.session.expire_on_commit = False
+        self.session.commit()
+        del self._info[_ACTION]
+        _run(self._connection, allow_commit(self._seconds, self._baseline))
+
+    def commit(self) -> None:
+        with Replicated(self._connection.connection.dbapi_connection):
+            self._connection.commit()
+        self.after_commit = self._listeners.release()
+
+    def close(self) -> None:
+        """Rolls back what is not committed, and leaves the connection clean or closed."""
+        connection = self._connection
+        self._info.pop(_ACTION, None)
+        try:
+            if connection.in_transaction():
+                if not connection.invalidated:
+                    self._baseline.before_rollback(connection.connection.dbapi_connection)
+                connection.rollback()
+            if not connection.invalidated:
+                lending.clean(connection.engine, connection.connection, self._baseline)
+        except Exception:
+            connection.invalidate()
+            connection.rollback()
+        finally:
+            self.session.close()
+
+
+@contextmanager
+def atomic_transaction(
+    database: Database | sqlalchemy.Engine,
+    seconds: float,
+    make_session: Callable[..., Session] = Session,
+) -> Iterator[AtomicTransaction]:
+    for last_try in (False, True):
+        with database.connect() as connection:
+            try:
+                baseline = baseline_of(connection.connection.dbapi_connection)
+                _run(connection, forbid_commit(seconds))
+            except (sqlalchemy.exc.DBAPIError, connection.dialect.loaded_dbapi.Error):
+                connection.invalidate()
+                if last_try:
+                    raise
+                continue  # It may have died in the pool, which should not cost an attempt.
+            with closing(_SessionTransaction(connection, baseline, seconds, make_session)) as begun:
+                yield begun
+            return
+
+
+def _run(connection: Connection, sql: str) -> Any:
+    result = connection.exec_driver_sql(sql, execution_options={"no_parameters": True})
+    return result.first() if result.returns_rows else None
