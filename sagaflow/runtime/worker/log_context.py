@@ -1,42 +1,43 @@
 """Puts `run_id` and `step` on the log records that are written while a run is worked on."""
 
 import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache, wraps
 from typing import Any
 
 _subject: ContextVar[tuple[str, str | None] | None] = ContextVar("sagaflow_log", default=None)
 
 
-class logging_about:
-    """A class, since a generator would cost every step more."""
-
-    def __init__(self, run_id: str, step: str | None = None) -> None:
-        self._subject = run_id, step
-
-    def __enter__(self) -> None:
-        _label_records()
-        self._token = _subject.set(self._subject)
-
-    def __exit__(self, *_: object) -> None:
-        _subject.reset(self._token)
+@contextmanager
+def logging_about(run_id: str, step: str | None = None) -> Iterator[None]:
+    if not isinstance(factory := logging.getLogRecordFactory(), _Factory):
+        logging.setLogRecordFactory(_Factory(factory))
+    token = _subject.set((run_id, step))
+    try:
+        yield
+    finally:
+        _subject.reset(token)
 
 
-@cache
-def _label_records() -> None:
-    """Once, and only in a process that works on runs.
+class _Factory:
+    """A record factory that gives the record's logger our filter, just in time.
 
-    A record factory runs before `extra` is applied, so a host's own `extra={"run_id": ...}`
-    would raise KeyError. A filter would miss the handlers that it was not added to.
+    It cannot label the record itself: a host's `extra={"run_id": ...}` would then raise KeyError.
     """
-    make_record = logging.Logger.makeRecord
 
-    @wraps(make_record)
-    def make_labelled_record(*args: Any, **kwargs: Any) -> logging.LogRecord:
-        record = make_record(*args, **kwargs)
-        if subject := _subject.get():
-            vars(record).setdefault("run_id", subject[0])
-            vars(record).setdefault("step", subject[1])
+    def __init__(self, make: Callable[..., logging.LogRecord]) -> None:
+        self._make = make
+
+    def __call__(self, *args: Any, **kwargs: Any) -> logging.LogRecord:
+        record = self._make(*args, **kwargs)
+        if _subject.get() and _label not in (logger := logging.getLogger(record.name)).filters:
+            logger.filters = [_label, *logger.filters]  # First, so the host's see the labels.
         return record
 
-    logging.Logger.makeRecord = make_labelled_record  # type: ignore[method-assign]
+
+def _label(record: logging.LogRecord) -> bool:
+    if subject := _subject.get():
+        vars(record).setdefault("run_id", subject[0])
+        vars(record).setdefault("step", subject[1])
+    return True
