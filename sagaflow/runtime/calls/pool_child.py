@@ -1,6 +1,5 @@
 """When a pool's child may end while it has one of our messages in hand."""
 
-import _signal  # type: ignore[import-not-found]
 import os
 import signal
 from collections.abc import Callable
@@ -42,13 +41,13 @@ def shielded(body: Callable[..., Any], before_exit: Callable[[], None]) -> Calla
                 signal.signal(number, signal.SIG_DFL)
                 signal.raise_signal(number)
 
-        previous = _signal.signal(signal.SIGTERM, overlook)
+        previous = signal.signal(signal.SIGTERM, overlook)
         try:
             return body(task, *args, **kwargs)
         except Retire:
             before_exit()
             os._exit(celery_internals.EXIT_TO_BE_REPLACED)
         finally:
-            _signal.signal(signal.SIGTERM, previous)
+            signal.signal(signal.SIGTERM, previous)
 
     return run

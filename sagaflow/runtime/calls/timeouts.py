@@ -1,6 +1,5 @@
 """Ends a call at its deadline, and what a failed call has started, as far as the pool allows."""
 
-import _signal  # type: ignore[import-not-found]
 import asyncio
 import inspect
 import logging
@@ -65,8 +64,7 @@ class TimeLimit:
     def call(self, function: Callable[[], object]) -> object:
         if not self._alarm:
             return self._finish(function())
-        # Not signal.signal, which raises and catches two exceptions to look for enum members.
-        previous = _signal.signal(signal.SIGALRM, self._interrupt)
+        previous = signal.signal(signal.SIGALRM, self._interrupt)
         try:
             try:
                 signal.setitimer(signal.ITIMER_REAL, self._left())
@@ -74,7 +72,7 @@ class TimeLimit:
             finally:
                 signal.setitimer(signal.ITIMER_REAL, 0)
         finally:  # Apart, because the alarm may go off inside the block above.
-            _signal.signal(signal.SIGALRM, previous)
+            signal.signal(signal.SIGALRM, previous)
             if self._offspring.mark and monotonic() >= self._deadline:
                 self.expired = True  # The reaper may have come before the alarm.
 
