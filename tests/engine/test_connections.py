@@ -63,14 +63,22 @@ def test_many_threads_share_a_small_pool(database_url, size):
 
 
 def test_a_waiting_thread_gets_the_connection_that_another_has_finished_with(database):
-    pool = database._pool.get()
+    engine = database._pool.get()
     with database.connect(), ThreadPoolExecutor(1) as threads:
-        busy = pool.take()
+        busy = engine.raw_connection()
         waiter = threads.submit(database.scalar, ECHO, ["my turn"])
-        wait_until(lambda: pool._engine.pool._pool.not_empty._waiters, PATIENCE, "it to wait")
-        pool.give_back(busy)
+        wait_until(lambda: engine.pool._pool.not_empty._waiters, PATIENCE, "it to wait")
+        busy.close()
 
         assert waiter.result() == "my turn"
+
+
+def test_a_connection_goes_back_without_a_transaction_that_only_its_driver_began(database_url):
+    with closing(Database(database_url, 1)) as database:
+        with database.connect() as connection:
+            connection.connection.dbapi_connection.execute("CREATE TEMP TABLE left_open ()")
+
+        assert database.scalar("SELECT to_regclass('left_open')") is None
 
 
 def test_a_commit_that_fails_after_its_statement_is_an_error(deploy):

@@ -13,7 +13,7 @@ from sagaflow.core.text.database_url import place_of
 from sagaflow.store.db.faults import is_write_conflict, on_read_only_node, translate
 from sagaflow.store.db.hot import Hot, HotConnection
 from sagaflow.store.db.per_process import PerProcess
-from sagaflow.store.db.pool import Pool
+from sagaflow.store.db.pool import create_pool
 from sagaflow.store.db.replication import Replicated
 
 T = TypeVar("T")
@@ -44,7 +44,7 @@ class Database:
             **conninfo_to_dict(url),
             "client_encoding": "utf8",
         }
-        self._pool = PerProcess(partial(Pool, self._options, pool_size))
+        self._pool = PerProcess(partial(create_pool, self._options, pool_size))
 
     @property
     def place(self) -> str:
@@ -76,12 +76,11 @@ class Database:
 
     def close(self) -> None:
         """Closes this process's idle connections. The next statement opens a new one."""
-        self._pool.get().close()
+        self._pool.get().dispose()
 
     def _execute(self, sql: str, parameters: Parameters) -> list[tuple[Any, ...]]:
         # psycopg directly: SQLAlchemy's execution layer costs more than these statements do.
-        pool = self._pool.get()
-        pooled = pool.take()
+        pooled = self._pool.get().raw_connection()
         connection = cast(psycopg.Connection, pooled.dbapi_connection)
         try:
             if not connection.autocommit:
@@ -101,7 +100,7 @@ class Database:
             self.close()  # Whatever ended this one has probably ended the others.
             raise _Disconnected(error) from None
         finally:
-            pool.give_back(pooled)
+            pooled.close()
 
 
 class _Disconnected(Exception):

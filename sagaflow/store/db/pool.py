@@ -1,15 +1,14 @@
-"""One process's connections."""
+"""The pool of one process's connections, each of them to a server that can write."""
 
 import os
-from contextlib import suppress
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import psycopg
 import sqlalchemy
 from psycopg.conninfo import conninfo_attempts
 from psycopg.pq import TransactionStatus
-from sqlalchemy import PoolProxiedConnection, QueuePool, event
+from sqlalchemy import event
 from sqlalchemy.engine import ExceptionContext
 
 from sagaflow.store.db.faults import on_read_only_node
@@ -17,44 +16,25 @@ from sagaflow.store.db.replication import Replicated
 from sagaflow.store.db.silence import watch
 
 
-class Pool:
-    """SQLAlchemy's, with one connection kept at hand: a checkout costs as much as a statement."""
+def create_pool(options: dict[str, Any], size: int) -> sqlalchemy.Engine:
+    """It opens nothing yet. `options` are libpq's."""
+    engine = sqlalchemy.create_engine(
+        "postgresql+psycopg://",
+        pool_size=size,
+        max_overflow=0,
+        pool_use_lifo=True,
+        pool_reset_on_return=None,  # `_reset` does it.
+        hide_parameters=True,  # They are inputs and results, and errors are logged.
+    )
+    event.listen(engine, "do_connect", partial(_open, options))
+    event.listen(engine, "reset", _reset)
+    event.listen(engine, "handle_error", _leave_read_only_node)
+    return engine
 
-    def __init__(self, options: dict[str, Any], size: int) -> None:
-        self._engine = sqlalchemy.create_engine(
-            "postgresql+psycopg://",
-            pool_size=size,
-            max_overflow=0,
-            pool_use_lifo=True,
-            hide_parameters=True,  # They are inputs and results, and errors are logged.
-        )
-        event.listen(self._engine, "do_connect", partial(_open, options))
-        event.listen(self._engine, "handle_error", _leave_read_only_node)
-        self._size = size
-        self._at_hand: dict[None, PoolProxiedConnection] = {}  # Its methods need no lock.
 
-    def take(self) -> PoolProxiedConnection:
-        return self._at_hand.pop(None, None) or self._engine.raw_connection()
-
-    def give_back(self, pooled: PoolProxiedConnection) -> None:
-        connection: Any = pooled.dbapi_connection
-        idle = connection and connection.pgconn.transaction_status == TransactionStatus.IDLE
-        if not (idle and self._at_hand.setdefault(None, pooled) is pooled):
-            pooled.close()
-        elif cast(QueuePool, self._engine.pool).checkedout() >= self._size:
-            self._let_go()  # Another thread may be waiting for it.
-
-    def connect(self) -> sqlalchemy.Connection:
-        self._let_go()
-        return self._engine.connect()
-
-    def close(self) -> None:
-        self._let_go()
-        self._engine.dispose()
-
-    def _let_go(self) -> None:
-        with suppress(KeyError):
-            self._at_hand.pop(None).close()
+def _reset(connection: psycopg.Connection, *_: object) -> None:
+    if connection.pgconn.transaction_status != TransactionStatus.IDLE:
+        connection.rollback()
 
 
 class _Connection(psycopg.Connection):
