@@ -394,3 +394,18 @@ def test_an_event_goes_as_the_input_that_builds_its_model():
 def test_an_event_has_only_tags_that_every_release_reads():
     sent = dump_payload([time(9, tzinfo=BERLIN), deque([Path("a")])])
     assert sent == '[{"$":"time","v":"09:00:00","zone":"Europe/Berlin","fold":0},["a"]]'
+
+
+def test_a_class_may_move_but_is_never_picked_from_among_namesakes():
+    def charge_in(module):
+        kind = dataclasses.make_dataclass("Charge", [("id", str)])
+        kind.__module__ = module
+        return kind
+
+    ours, moved = charge_in("stripe"), charge_in("providers.stripe")
+    stored = Codec(Theirs | ours, "result").encode(ours("1"))
+
+    assert Codec(Theirs | ours, "result").decode(stored) == ours("1")
+    assert Codec(moved, "result").decode(stored) == moved("1")
+    with pytest.raises(InvalidValue, match="a Charge of stripe, and this code has several"):
+        Codec(Theirs | moved, "result").decode(stored)

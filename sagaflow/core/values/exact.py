@@ -99,6 +99,11 @@ class Exact:
         named = [kind for kind in named if kind.__module__ == module] or named
         if not named:
             raise InvalidValue(f"it has a {name}, which this code no longer mentions")
+        if len({kind.__module__ for kind in named}) > 1:
+            raise InvalidValue(
+                f"it has a {name} of {module}, and this code has several of that name, all in "
+                "other modules. Move it back until the runs that hold it have ended"
+            )
         return named[-1]
 
     def _model(self, kind: type, stored: dict[str, Any]) -> object:
