@@ -1,9 +1,9 @@
 """Settings, from arguments or `SAGAFLOW_*` variables."""
 
 import base64
-import binascii
 import json
 import re
+from contextlib import suppress
 from datetime import timedelta
 from importlib.util import find_spec
 from typing import Annotated, Any, Self, TypedDict
@@ -15,7 +15,6 @@ from pydantic import (
     Field,
     SecretStr,
     ValidationError,
-    field_validator,
     model_validator,
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
@@ -61,38 +60,30 @@ def _as_meant(value: object) -> object:
 
 def _retention(value: object) -> object:
     """It needs a unit: whoever writes 30 means days, and would lose all but 30 seconds."""
-    if isinstance(value, int | float) and not isinstance(value, bool):
-        value = str(value)
-    if not isinstance(value, str):
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
         return value
-    return None if value.lower() in ("off", "never") else read_duration(value)
+    return None if str(value).lower() in ("off", "never") else read_duration(str(value))
 
 
 def _check_http_url(url: SecretStr) -> SecretStr:
-    text = url.get_secret_value()
-    try:
-        parts = urlsplit(text)
-        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:  # Its message quotes the URL.
-        usable = False
-    if not usable or not re.fullmatch(r"[!-~]+", text):
-        raise ValueError(
-            "it must be an http:// or https:// URL, with spaces and non-ASCII characters "
-            "percent-encoded"
-        )
-    return url
+    """With the parser that sends to it. pydantic's would mend some URLs that this one misreads."""
+    with suppress(ValueError):  # Its message quotes the URL.
+        parts = urlsplit(text := url.get_secret_value())
+        if re.fullmatch(r"(?ai)https?://[!-~]+", text) and parts.hostname and parts.port != 0:
+            return url
+    raise ValueError(
+        "it must be an http:// or https:// URL, with spaces and non-ASCII characters "
+        "percent-encoded"
+    )
 
 
 def signing_key(secret: SecretStr) -> bytes:
     """The bytes of a Standard Webhooks secret."""
     encoded = secret.get_secret_value().removeprefix("whsec_").rstrip("=")
-    try:
-        key = base64.b64decode(encoded.encode() + b"=" * (-len(encoded) % 4), validate=True)
-    except (binascii.Error, UnicodeError):
-        key = b""
-    if len(key) < 16:
-        raise ValueError(f"it must be whsec_ and then 16 bytes or more in base64. {_MAKE_SECRET}")
-    return key
+    with suppress(ValueError):
+        if len(key := base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True)) >= 16:
+            return key
+    raise ValueError(f"it must be whsec_ and then 16 bytes or more in base64. {_MAKE_SECRET}")
 
 
 def _check_secret(secret: SecretStr) -> SecretStr:
@@ -108,11 +99,11 @@ def _check_event_url(url: SecretStr) -> SecretStr:
         if find_spec("confluent_kafka") is None:
             raise ValueError("Kafka needs the kafka extra: pip install confluent-kafka")
         return url
-    urls = broker_urls.split(text)
-    if not all(map(broker_urls.is_readable, urls)):
+    listed = broker_urls.split(text)
+    if not all(map(broker_urls.is_readable, listed)):
         raise ValueError(broker_urls.UNREADABLE)
     scheme = "amqps?://" if text.startswith("amqp") else "rediss?://"
-    if not urls or not all(re.match(scheme, each) and urlsplit(each).hostname for each in urls):
+    if not listed or not all(re.match(scheme, each) and urlsplit(each).hostname for each in listed):
         raise ValueError(
             "it must be a redis://, rediss://, amqp://, amqps:// or kafka:// URL with a host, or "
             "several Redis or several AMQP URLs with ; between them"
@@ -126,7 +117,14 @@ def _check_event_name(name: str) -> str:
     return name
 
 
+def _as_libpq_url(given: object) -> str:
+    return urls.write(
+        urls.read(given.get_secret_value() if isinstance(given, SecretStr) else given)
+    )
+
+
 def _read_json(value: object) -> object:
+    """Not left to pydantic-settings, which would read it before `_as_meant` has."""
     return json.loads(value) if isinstance(value, str) else value
 
 
@@ -146,7 +144,6 @@ Seconds = Annotated[
     float, Field(gt=0, le=MAX_DURATION, allow_inf_nan=False), BeforeValidator(_to_seconds)
 ]
 Url = Annotated[SecretStr, AfterValidator(_check_http_url)]
-SigningSecret = Annotated[SecretStr, AfterValidator(_check_secret)]
 EventName = Annotated[str, AfterValidator(_check_event_name)]
 KafkaConfig = Annotated[
     dict[str, str | bool | int | float], AfterValidator(_check_kafka), BeforeValidator(_read_json)
@@ -154,6 +151,8 @@ KafkaConfig = Annotated[
 
 
 class SettingArguments(TypedDict, total=False):
+    """The settings as keyword arguments, for the type checker."""
+
     inline: bool
     lease: float | timedelta
     sweeper: bool
@@ -176,11 +175,13 @@ class SettingArguments(TypedDict, total=False):
 
 
 class Settings(BaseSettings):
+    """The settings of one program, once they have been read and checked."""
+
     model_config = SettingsConfigDict(
         env_prefix="SAGAFLOW_", frozen=True, hide_input_in_errors=True
     )
 
-    database_url: SecretStr
+    database_url: Annotated[SecretStr, BeforeValidator(_as_libpq_url)]
     inline: bool = True
     lease: Annotated[Seconds, Field(ge=0.5)] = 8
     sweeper: bool = True
@@ -189,7 +190,7 @@ class Settings(BaseSettings):
     stuck_after: Seconds = 45 * 60
     retention: Annotated[Seconds | None, BeforeValidator(_retention)] = None
     alert_webhook_url: Url | None = None
-    alert_webhook_secret: SigningSecret | None = None
+    alert_webhook_secret: Annotated[SecretStr, AfterValidator(_check_secret)] | None = None
     alert_slack_url: Url | None = None
     alert_pagerduty_key: SecretStr | None = None
     alert_pagerduty_url: Url = SecretStr("https://events.pagerduty.com/v2/enqueue")
@@ -207,28 +208,18 @@ class Settings(BaseSettings):
         return {name: meant for name, value in given.items() if (meant := _as_meant(value)) != ""}
 
     @model_validator(mode="after")
-    def _events_have_a_source(self) -> Self:
+    def _check_pairs(self) -> Self:
         if self.event_url and not self.event_source:
             raise ValueError(
                 "event_url needs event_source (SAGAFLOW_EVENT_SOURCE): this service's name, such "
                 "as 'payments'. No other service may have it, and it must not change"
             )
-        return self
-
-    @model_validator(mode="after")
-    def _webhook_is_signed(self) -> Self:
         if self.alert_webhook_url and not self.alert_webhook_secret:
             raise ValueError(
                 "alert_webhook_url needs alert_webhook_secret (SAGAFLOW_ALERT_WEBHOOK_SECRET), "
                 f"with which its requests are signed. {_MAKE_SECRET}"
             )
         return self
-
-    @field_validator("database_url", mode="before")
-    @classmethod
-    def _as_libpq_url(cls, given: object) -> str:
-        url = given.get_secret_value() if isinstance(given, SecretStr) else given
-        return urls.write(urls.read(url))
 
 
 def load_settings(**given: Any) -> Settings:
