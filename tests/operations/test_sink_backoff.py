@@ -10,9 +10,9 @@ import pytest
 from pydantic import SecretStr
 
 from sagaflow import DatabaseRefused
-from sagaflow.runtime.alerts import slack
 from sagaflow.runtime.alerts.alarm import Alarm
 from sagaflow.runtime.alerts.notice import Undelivered
+from sagaflow.runtime.alerts.sinks import to_slack
 from sagaflow.runtime.sweeper.courier import Courier
 from sagaflow.settings import load_settings
 from sagaflow.store import deliveries
@@ -33,7 +33,7 @@ class Couriers:
         self.shop, self.database = shop, database
 
     def send_to(self, url, timeout=5):
-        self.use(partial(slack.send, SecretStr(url), timeout))
+        self.use(partial(to_slack, SecretStr(url), timeout))
 
     def use(self, sink):
         self.all = [Courier(self.database, "slack", sink, 5) for _ in range(SWEEPERS)]

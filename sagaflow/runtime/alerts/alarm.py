@@ -79,9 +79,8 @@ class Alarm:
         now = datetime.now(UTC)
         incident = uuid5(NAMESPACE_URL, fault)
         id = uuid5(incident, str(now.timestamp() // _OVER_AFTER))
-        kind = Notice if run_id else _AboutNoRun
         for line in self._lines:
-            line.send(kind(str(id), str(incident), DATABASE_ERROR, now, data, now))
+            line.send(Notice(str(id), str(incident), DATABASE_ERROR, now, data, now))
 
     def close(self) -> None:
         """Stops trying the sinks that have not taken theirs."""
@@ -95,12 +94,6 @@ class Alarm:
             news = seen.pop(fault, None) is None
             seen[fault] = now
             return news
-
-
-class _AboutNoRun(Notice):
-    @property
-    def headline(self) -> str:
-        return self.type
 
 
 class _Line:

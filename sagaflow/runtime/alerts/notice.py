@@ -28,7 +28,8 @@ class Notice:
 
     @property
     def headline(self) -> str:
-        return f"{self.type}: run {brief(self.data['run_id'])} of {brief(self.data['saga'])}"
+        run_id, saga = brief(self.data["run_id"]), brief(self.data["saga"])
+        return f"{self.type}: run {run_id} of {saga}" if run_id else self.type
 
 
 class Undelivered(Exception):
