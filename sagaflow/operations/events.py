@@ -9,8 +9,8 @@ from sagaflow.core.text.times import span
 from sagaflow.core.values.envelope import Subscription
 from sagaflow.runtime.broker.connection_errors import explain
 from sagaflow.runtime.engine.engine import Engine
+from sagaflow.runtime.events.relay import open_transport
 from sagaflow.runtime.events.subscriptions import queues_of, subscribers
-from sagaflow.runtime.events.transport import open_transport
 from sagaflow.runtime.sweeper.periodic import BATCH
 from sagaflow.store import inbox, outbox
 

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from sagaflow.core.values.envelope import Subscription
-from sagaflow.runtime.events.transport import open_transport
+from sagaflow.runtime.events.relay import open_transport
 from sagaflow.settings import load_settings
 from sagaflow.store.outbox import Outgoing
 from sagaflow.testing.processes import wait_until

@@ -9,6 +9,7 @@ from typing import Any
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 
 from sagaflow.core.values.envelope import CONTENT_TYPE, Subscription
+from sagaflow.runtime.broker.connection_errors import explain
 from sagaflow.runtime.events.transport import TIMEOUT, Batch, Transport
 from sagaflow.settings import KAFKA_CONSUMER, KAFKA_PRODUCER
 from sagaflow.store.outbox import Outgoing
@@ -46,7 +47,7 @@ class KafkaTransport(Transport):
             if error is None:
                 del unconfirmed[id]
             else:
-                unconfirmed[id] = _explain(error)
+                unconfirmed[id] = explain(KafkaException(error))
 
         for each in events:
             try:
@@ -60,7 +61,7 @@ class KafkaTransport(Transport):
             except KafkaException as error:
                 if error.args[0].fatal() or error.args[0].code() == KafkaError._FATAL:
                     raise
-                unconfirmed[each.id] = _explain(error.args[0])
+                unconfirmed[each.id] = explain(error)
         producer.flush(2 * TIMEOUT)
         return dict(unconfirmed)
 
@@ -110,7 +111,7 @@ class KafkaTransport(Transport):
 def _log_once(logged: set[int], error: KafkaError) -> None:
     if error.code() not in logged:
         logged.add(error.code())
-        logger.warning("The event transport has trouble: %s.", _explain(error))
+        logger.warning("The event transport has trouble: %s.", explain(KafkaException(error)))
 
 
 def _commit(consumer: Consumer, offsets: dict[Any, Any]) -> None:
@@ -121,7 +122,3 @@ def _commit(consumer: Consumer, offsets: dict[Any, Any]) -> None:
         # The partition's next owner reads them again. Leaving would cause another rebalance.
         if error.args[0].code() not in _REBALANCING:
             raise
-
-
-def _explain(error: KafkaError) -> str:
-    return f"Kafka reports {error.name().lstrip('_')}"

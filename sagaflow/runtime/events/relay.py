@@ -6,7 +6,8 @@ from time import monotonic
 from sagaflow.core.errors import SagaflowError
 from sagaflow.core.values.envelope import Subscription
 from sagaflow.runtime.broker.connection_errors import explain
-from sagaflow.runtime.events.transport import Transport, open_transport
+from sagaflow.runtime.events.exchange import AmqpTransport, RedisTransport
+from sagaflow.runtime.events.transport import Transport
 from sagaflow.settings import Settings
 from sagaflow.store import inbox, outbox
 from sagaflow.store.db.database import Database
@@ -14,6 +15,16 @@ from sagaflow.store.db.database import Database
 logger = logging.getLogger("sagaflow.sweeper")
 
 BATCH = 100
+
+
+def open_transport(settings: Settings) -> Transport:
+    assert settings.event_url is not None
+    url = settings.event_url.get_secret_value()
+    if url.startswith("kafka"):
+        from sagaflow.runtime.events.kafka import KafkaTransport  # Its library is an extra.
+
+        return KafkaTransport(settings)
+    return AmqpTransport(settings) if url.startswith("amqp") else RedisTransport(settings)
 
 
 class Relay:

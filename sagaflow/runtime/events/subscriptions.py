@@ -6,7 +6,7 @@ from sagaflow.core.log.log import Ref
 from sagaflow.core.values.envelope import Subscription
 from sagaflow.runtime.broker.connection_errors import explain
 from sagaflow.runtime.engine.engine import Engine
-from sagaflow.runtime.events.transport import open_transport
+from sagaflow.runtime.events.relay import open_transport
 from sagaflow.store import inbox
 
 logger = logging.getLogger("sagaflow")

@@ -49,15 +49,3 @@ class Transport(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
-
-
-def open_transport(settings: Settings) -> Transport:
-    assert settings.event_url is not None
-    url = settings.event_url.get_secret_value()
-    if url.startswith("kafka"):
-        from sagaflow.runtime.events.kafka import KafkaTransport
-
-        return KafkaTransport(settings)
-    from sagaflow.runtime.events.exchange import AmqpTransport, RedisTransport
-
-    return AmqpTransport(settings) if url.startswith("amqp") else RedisTransport(settings)
