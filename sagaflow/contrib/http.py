@@ -3,7 +3,7 @@
 from typing import Any, Protocol, TypeVar
 
 from sagaflow.core.declare.outcomes import NoAnswer, Rejected, TryAgain
-from sagaflow.core.text.retry_after import retry_after
+from sagaflow.core.text.times import retry_after
 
 __all__ = ["IndeterminateResponse", "check_response"]
 

@@ -24,7 +24,7 @@ def start_span(saga: str, run_id: str | None = None) -> Iterator[str | None]:
     if not _in_use():
         yield None
         return
-    from opentelemetry import propagate, trace
+    from opentelemetry import trace
 
     with _tracer().start_as_current_span(
         f"start {saga}",
@@ -33,8 +33,7 @@ def start_span(saga: str, run_id: str | None = None) -> Iterator[str | None]:
         record_exception=False,
         set_status_on_exception=False,
     ) as span:
-        headers: dict[str, str] = {}
-        propagate.inject(headers)
+        headers = current_headers()
         try:
             yield json.dumps(headers) if headers else None
         except Exception as error:

@@ -1,12 +1,15 @@
-"""Durations and moments, as people write and read them."""
+"""Durations and moments, as people and HTTP headers write them."""
 
 import re
 from datetime import UTC, datetime, timedelta
+from email.utils import parsedate_to_datetime
 
 from sagaflow.core.errors import InvalidValue
 from sagaflow.core.text.printing import brief
 
 MAX_DURATION = 10 * 366 * 86400.0
+# A Retry-After beyond this is more likely a timestamp or milliseconds than meant.
+_LONGEST_WAIT = 86400.0
 _UNITS = {
     1: "s sec secs second seconds",
     60: "m min mins minute minutes",
@@ -47,3 +50,17 @@ def moment(seconds: float) -> datetime:
 
 def clock_time(seconds: float) -> str:
     return f"{moment(seconds):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def retry_after(header: str) -> float | None:
+    """HTTP's Retry-After, in seconds from now. None if it is missing, unreadable or past."""
+    header = header.strip()
+    if header.isascii() and header.replace(".", "", 1).isdigit():
+        seconds = float(header)
+    else:
+        try:
+            when = parsedate_to_datetime(header)
+        except (ValueError, OverflowError):
+            return None
+        seconds = (when.replace(tzinfo=when.tzinfo or UTC) - datetime.now(UTC)).total_seconds()
+    return min(seconds, _LONGEST_WAIT) if seconds > 0 else None

@@ -12,7 +12,7 @@ from urllib.request import AbstractHTTPHandler, OpenerDirector, ProxyHandler, Re
 
 from pydantic import SecretStr
 
-from sagaflow.core.text.retry_after import retry_after
+from sagaflow.core.text.times import retry_after
 from sagaflow.runtime.alerts.notice import Undelivered
 from sagaflow.runtime.broker.connection_errors import explain
 

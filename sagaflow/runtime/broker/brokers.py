@@ -1,6 +1,6 @@
 """A broker's failover list. We go through it ourselves: kombu does so only between retries."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from time import monotonic
 from typing import Any, Self, TypeVar
@@ -40,18 +40,8 @@ class Brokers:
 
     def on_any(self, use: Use[T]) -> T:
         """Tries the URL that last worked, then the others. Raises `Explained` if all fail."""
-        failures = {}
-        for index in self._in_order():
-            try:
-                result = self.on(index, use)
-            except Exception as error:
-                failures[index] = error
-                if self._master_is_silent(error):
-                    break
-            else:
-                _preferred[self.urls] = index
-                return result
-        raise Explained(self.describe(failures))
+        _preferred[self.urls], result = next(self._answers(use))
+        return result
 
     def on_each(self, use: Use[T]) -> list[T]:
         """For when the other side may be on any of them. It skips those that have just failed."""
@@ -68,22 +58,14 @@ class Brokers:
 
     def prefer(self, suits: Use[bool]) -> None:
         """Has `on_any` begin with the first URL that suits, or else the first that answers."""
-        answers, failures = [], {}
-        for index in self._in_order():
-            try:
-                if self.on(index, suits):
-                    _preferred[self.urls] = index
-                    return
-            except Exception as error:
-                failures[index] = error
-                if self._master_is_silent(error):
-                    break
-            else:
-                answers.append(index)
-                self._drop(index)  # Behind a Sentinel, it may lead to a master that was replaced.
-        if not answers:
-            raise Explained(self.describe(failures))
-        _preferred[self.urls] = answers[0]
+        answered = []
+        for index, suitable in self._answers(suits):
+            if suitable:
+                _preferred[self.urls] = index
+                return
+            answered.append(index)
+            self._drop(index)  # Behind a Sentinel, it may lead to a master that was replaced.
+        _preferred[self.urls] = answered[0]
 
     def on(self, index: int, use: Use[T]) -> T:
         while True:
@@ -113,9 +95,22 @@ class Brokers:
     def _is_one_server(self) -> bool:
         return len(self.urls) == 1 or self.urls[0].startswith("sentinel://")
 
-    def _master_is_silent(self, error: Exception) -> bool:
-        """The next Sentinel would name the same one. A silent Sentinel raises another error."""
-        return self._is_one_server and broker_internals.redis_timed_out(error)
+    def _answers(self, use: Use[T]) -> Iterator[tuple[int, T]]:
+        """From each URL that answers, with its place. Raises `Explained` if none does."""
+        failures, answered = {}, False
+        for index in self._in_order():
+            try:
+                result = self.on(index, use)
+            except Exception as error:
+                failures[index] = error
+                # The next Sentinel would name the same master. A silent one raises another error.
+                if self._is_one_server and broker_internals.redis_timed_out(error):
+                    break
+            else:
+                answered = True
+                yield index, result
+        if not answered:
+            raise Explained(self.describe(failures))
 
     def _in_order(self) -> list[int]:
         first, count = _preferred.get(self.urls, 0), len(self.urls)

@@ -1,8 +1,9 @@
-"""Keeps runs moving when no message will: timers, lost workers and lost messages."""
+"""The sweeper: it keeps runs moving when no message will, and does the background chores."""
 
 import logging
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from math import inf
 from time import monotonic
@@ -12,12 +13,15 @@ from celery import Celery
 from sagaflow.core.errors import DatabaseUnavailable, SchemaError
 from sagaflow.core.values.envelope import Subscription
 from sagaflow.runtime.alerts.alarm import Alarm
+from sagaflow.runtime.alerts.sinks import configured_sinks
+from sagaflow.runtime.events.relay import Receiver, Relay
+from sagaflow.runtime.sweeper.courier import Courier
 from sagaflow.runtime.sweeper.periodic import BATCH, Duty, run_due
-from sagaflow.runtime.sweeper.slow_duties import SlowDuties
+from sagaflow.runtime.sweeper.stuck import alert_stuck_runs
 from sagaflow.runtime.wakeups.batches import batched
 from sagaflow.runtime.wakeups.publisher import COORDINATE, DELIVER, PROBE, Message, Publisher
 from sagaflow.settings import Settings
-from sagaflow.store import health, inbox, leases, wakes
+from sagaflow.store import counts, health, inbox, leases, pruning, wakes
 from sagaflow.store.db.database import Database
 from sagaflow.store.db.schema import require_schema
 
@@ -43,7 +47,7 @@ class Sweeper:
         self._database = Database(settings.database_url.get_secret_value())
         self._publisher = Publisher(celery, rest=2)
         self._lost: set[tuple[str, str]] = set()
-        self._slow_duties = SlowDuties(celery, settings)
+        self._celery = celery
         self._alarm = Alarm(celery, settings)
         # These run at the start, and again after an outage.
         self._schema = Duty(self.check_schema, every=inf)
@@ -60,11 +64,8 @@ class Sweeper:
         ]
 
     def run(self, stop: threading.Event) -> None:
-        self._slow_duties.start(self._alarm, stop)
-        while not stop.is_set():
-            if not self._sweep():
-                stop.wait(_TICK)
-        self._slow_duties.join()
+        with _slow_duties(self._celery, self._settings, self._alarm, stop):
+            _repeat(self._sweep, stop)
         self._alarm.close()
         self._database.close()
         self._publisher.close()
@@ -150,3 +151,47 @@ class Sweeper:
     def beat(self) -> int:
         health.beat(self._database)
         return 0
+
+
+@contextmanager
+def _slow_duties(
+    celery: Celery, settings: Settings, alarm: Alarm, stop: threading.Event
+) -> Iterator[None]:
+    """The slower work goes on in threads of its own, so that no run and no sink waits for it."""
+    # The chores use one connection at most, which leaves the couriers the other.
+    database = Database(settings.database_url.get_secret_value(), 2)
+    stuck_after = settings.stuck_after
+    chores = [
+        Duty(partial(counts.tally, database, BATCH), every=2),
+        Duty(partial(alert_stuck_runs, database, stuck_after), every=min(stuck_after / 4, 30)),
+    ]
+    if age := settings.retention:
+        prune = partial(pruning.prune_batch, database, age, BATCH)
+        chores.append(Duty(prune, every=min(age / 4, 60), full=1))
+    rounds = {"chores": chores}
+    for name, sink in configured_sinks(celery, settings).items():
+        rounds[name] = Courier(database, name, sink, settings.alert_timeout).duties
+    movers = (Relay(database, settings), Receiver(database, settings)) if settings.event_url else ()
+    for mover in movers:
+        rounds[type(mover).__name__.lower()] = [Duty(mover.run, every=0, full=1)]
+    threads = [
+        threading.Thread(
+            target=_repeat, name=name, args=(partial(run_due, duties, alarm), stop), daemon=True
+        )
+        for name, duties in rounds.items()
+    ]
+    for thread in threads:
+        thread.start()
+    yield
+    for thread in threads:
+        thread.join()
+    for mover in movers:
+        mover.close()
+    database.close()
+
+
+def _repeat(sweep: Callable[[], bool], stop: threading.Event) -> None:
+    """`sweep` says whether there is more to do right away."""
+    while not stop.is_set():
+        if not sweep():
+            stop.wait(_TICK)
