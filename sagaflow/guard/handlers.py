@@ -33,9 +33,7 @@ class _Guarded(Generic[Db, Result]):
         """What became of the key. Raises `KeyInFlight` while that is not yet decided."""
         scoped = rules.key_of(self.operation, caller, key)
         row = rules.look_up(join(db), scoped)
-        if row is None or row.state in ("rejected", "barred"):
-            return NotApplied()
-        return self._applied(scoped, row)
+        return self._applied(scoped, row) if row else NotApplied()
 
     def _handle(self, db: Db, argument: object) -> str:
         try:

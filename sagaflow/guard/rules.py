@@ -1,11 +1,13 @@
-"""Runs a handler once for a key. Outcomes are text here; functions and views give them meaning."""
+"""The guard's rules: a handler runs once for a key.
+
+Outcomes are text here. Functions and views give them meaning.
+"""
 
 import inspect
 from collections.abc import Callable
 
 from sagaflow.core.errors import DefinitionError, SagaflowError
 from sagaflow.core.text.ids import check_id
-from sagaflow.guard.errors import KeyInFlight, KeyPruned, KeyReused
 from sagaflow.guard.transactions import Transaction
 from sagaflow.store import guard_keys
 from sagaflow.store.guard_keys import Key, Row
@@ -14,6 +16,18 @@ from sagaflow.store.guard_keys import Key, Row
 _MAX_OPERATION_LENGTH = 100
 
 BARRED = "This step's compensation has already arrived, so the step is refused."
+
+
+class KeyInFlight(SagaflowError):
+    """A transaction that is still open holds the key. It may yet commit."""
+
+
+class KeyReused(SagaflowError, ValueError):
+    """The key was first used with other parameters."""
+
+
+class KeyPruned(SagaflowError, LookupError):
+    """The key was used, but its outcome has been pruned."""
 
 
 class Rejection(Exception):
@@ -85,13 +99,16 @@ def run_compensation(
 
 
 def look_up(transaction: Transaction, key: Key) -> Row | None:
-    """A claim that is taken back: a mere read sees neither a call in flight nor a recent one."""
+    """None unless the key was applied or skipped.
+
+    It claims the key and lets go: a mere read sees neither a call in flight nor a recent one.
+    """
     try:
         with transaction.savepoint():
             found = _claim(transaction, key, "", wait=False)
             raise _OnlyLooking
     except _OnlyLooking:
-        return found
+        return None if found is None or found.state in ("rejected", "barred") else found
 
 
 def outcome_of(key: Key, row: Row) -> str:

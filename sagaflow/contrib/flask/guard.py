@@ -15,11 +15,9 @@ from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
 
 from sagaflow.contrib.flask import sole_commit
 from sagaflow.core.errors import DefinitionError, SagaflowError
-from sagaflow.guard.exchange import Caller, Exchange, Unstored
-from sagaflow.guard.requests import FORM_TYPES, Form, Request
-from sagaflow.guard.responses import StoredResponse
+from sagaflow.guard.http import FORM_TYPES, Form, Request, StoredResponse
 from sagaflow.guard.transactions import Transaction, join
-from sagaflow.guard.views import ViewGuard
+from sagaflow.guard.views import Caller, Exchange, Unstored, ViewGuard
 from sagaflow.store.db.commit_listeners import HeldListeners
 
 __all__ = ["Guard"]

@@ -13,11 +13,9 @@ from django.http.response import HttpResponseBase
 from django.template.response import SimpleTemplateResponse
 
 from sagaflow.contrib.django.guard.transaction import orm
-from sagaflow.guard.exchange import Caller, Exchange
-from sagaflow.guard.requests import FORM_TYPES, Form, Request
-from sagaflow.guard.responses import StoredResponse
+from sagaflow.guard.http import FORM_TYPES, Form, Request, StoredResponse
 from sagaflow.guard.transactions import Transaction, join
-from sagaflow.guard.views import ViewGuard
+from sagaflow.guard.views import Caller, Exchange, ViewGuard
 
 
 class Guard(ViewGuard[HttpResponseBase]):
