@@ -10,12 +10,10 @@ from pathlib import Path
 import pytest
 from rich.console import Console
 
+from sagaflow.demo.__main__ import print_verdict
 from sagaflow.demo.clients import Carrier, Gateway
-from sagaflow.demo.ledger import Ledger
-from sagaflow.demo.providers import Providers
-from sagaflow.demo.report import print_verdict
+from sagaflow.demo.providers import Ledger, Providers, serve
 from sagaflow.demo.scenes import SCENES
-from sagaflow.demo.service import serve
 
 CHECKOUT = Path(__file__).parent.parent
 

@@ -1,17 +1,49 @@
 """The warehouse, the payment gateway and the carrier, with faults that can be arranged."""
 
+import json
 import threading
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from sagaflow.demo.ledger import Ledger
-
+OPERATIONS = ("reserve", "charge", "label", "refund", "release")
 UNDELIVERABLE = "1 Harbour Road, Atlantis"
 
 Reply = tuple[HTTPStatus, str] | None
 """A status and a body, or None to hang up without answering."""
+
+
+@dataclass
+class Ledger:
+    """The providers' own record of what they did. The demo is judged by it, not by the log."""
+
+    effects: dict[str, list[str]] = field(default_factory=dict)
+    """For each order, the operations that took effect, oldest first."""
+    requests: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """How often each (order, operation) was asked for."""
+
+    def record(self, order: str, operation: str) -> str:
+        """Note an effect, and return a new id for it."""
+        effects = self.effects.setdefault(order, [])
+        effects.append(operation)
+        return f"{operation}-{sum(each.count(operation) for each in self.effects.values())}"
+
+    def discrepancies(self, expected: dict[str, list[str]]) -> dict[str, str]:
+        """Describe each order with an effect missing, repeated, out of turn or unasked for."""
+        found = {}
+        for order in sorted(expected.keys() | self.effects.keys()):
+            wanted, actual = expected.get(order, []), self.effects.get(order, [])
+            if wanted != actual:
+                found[order] = f"expected {_listed(wanted)}; the providers did {_listed(actual)}"
+        return found
+
+
+def _listed(operations: list[str]) -> str:
+    return ", ".join(operations) or "nothing"
 
 
 class Fault(Enum):
@@ -74,3 +106,28 @@ class Providers:
             effect = self._answers[request] = self.ledger.record(order, operation)
             self._orders[effect] = order
         return HTTPStatus.OK, self._answers[request]
+
+
+@contextmanager
+def serve(providers: Providers) -> Iterator[str]:
+    """Put the providers behind HTTP on loopback, in a thread of this process. Yield the URL."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self) -> None:
+            fields = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            caller = int(self.headers["Caller-Pid"])
+            if reply := providers.handle(self.path.removeprefix("/"), fields, caller):
+                status, text = reply
+                self.send_response(status)
+                self.end_headers()
+                self.wfile.write(text.encode())
+
+        def log_message(self, format: str, *args: object) -> None:
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()

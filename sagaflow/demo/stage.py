@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from sagaflow.demo.providers import Providers
-from sagaflow.demo.service import serve
+from sagaflow.demo.providers import Providers, serve
 from sagaflow.testing.processes import Process, Scratch, wait_until
 from sagaflow.testing.servers import Postgres, Redis, ServerUnavailable
 

@@ -14,8 +14,7 @@ from examples.flask_onboarding.extensions import db
 from examples.flask_onboarding.factory import create_app
 from examples.flask_onboarding.models import Account, Project
 from sagaflow import ConfigurationError
-from sagaflow.demo.providers import Providers
-from sagaflow.demo.service import serve
+from sagaflow.demo.providers import Providers, serve
 from sagaflow.testing import FakeProvider, explore
 from tests.contrib.stripe_mock import StripeMock
 
