@@ -6,8 +6,8 @@ from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection
 
 from benchmarks.systems import System
-from sagaflow.testing.ports import reserved_port
 from sagaflow.testing.processes import wait_until
+from sagaflow.testing.servers import reserved_port
 
 
 @contextmanager

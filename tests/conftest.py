@@ -6,10 +6,10 @@ from contextlib import ExitStack
 import pytest
 from redis import Redis as RedisClient
 
-from sagaflow.testing.servers import Postgres, Redis
 from tests.support.browser import browser, page  # noqa: F401 (fixtures)
 from tests.support.database import migrate, unique_name
 from tests.support.deployment import Deployment
+from tests.support.servers import Postgres, Redis
 
 SHOP = "tests.apps.shop"
 WATCHED_WORKERS = pytest.StashKey[list]()

@@ -20,7 +20,7 @@ from sagaflow import ConfigurationError, DatabaseUnavailable
 from sagaflow.contrib.flask import Sagaflow
 from sagaflow.settings import load_settings
 from sagaflow.store.db.database import Database
-from sagaflow.testing.ports import reserved_port
+from sagaflow.testing.servers import reserved_port
 from tests.support.database import migrate, query
 from tests.support.environment import without_settings
 from tests.support.provider import PATIENCE

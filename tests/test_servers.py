@@ -15,9 +15,10 @@ import redis
 
 import sagaflow.testing
 from sagaflow.testing import binaries
-from sagaflow.testing.ports import reserved_port
+from sagaflow.testing.binaries import ServerUnavailable
 from sagaflow.testing.processes import Process, Scratch, wait_until
-from sagaflow.testing.servers import PgBouncer, Postgres, Redis, ServerUnavailable
+from sagaflow.testing.servers import reserved_port
+from tests.support.servers import PgBouncer, Postgres, Redis
 
 
 def query(url, statement):
@@ -128,7 +129,7 @@ def test_everything_dies_with_a_killed_parent(tmp_path):
         import signal
         from pathlib import Path
         from sagaflow.testing.processes import Process, wait_until
-        from sagaflow.testing.servers import PgBouncer, Postgres, Redis
+        from tests.support.servers import PgBouncer, Postgres, Redis
 
         with Postgres() as postgres, PgBouncer(postgres) as bouncer, Redis() as broker:
             broker.freeze()
@@ -139,7 +140,8 @@ def test_everything_dies_with_a_killed_parent(tmp_path):
             signal.pause()
     """
     argv = [sys.executable, "-u", "-c", textwrap.dedent(script)]
-    with Process(argv, cwd=tmp_path, log=tmp_path / "parent.log") as parent:
+    env = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    with Process(argv, env=env, cwd=tmp_path, log=tmp_path / "parent.log") as parent:
         words = printed(parent)
         directories, pids = [Path(word) for word in words[:3]], [int(word) for word in words[3:]]
         assert all(directory.exists() for directory in directories)

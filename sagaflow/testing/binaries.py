@@ -29,7 +29,6 @@ POSTGRES = Program(
     "postgres", "postgresql", "postgresql", ("usr/lib/postgresql/*/bin", "usr/pgsql-*/bin")
 )
 REDIS = Program("redis-server", "redis-server", "redis", ("usr/bin",))
-PGBOUNCER = Program("pgbouncer", "pgbouncer", "pgbouncer", ("usr/sbin",))
 
 
 @dataclass(frozen=True)

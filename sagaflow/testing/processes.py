@@ -8,10 +8,10 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from signal import SIGKILL
-from typing import Self, TypeVar
+from typing import TypeVar
 
 T = TypeVar("T")
 
@@ -60,7 +60,7 @@ class _Tether:
         return self._process.communicate()[0].decode().strip()
 
 
-class Scratch:
+class Scratch(AbstractContextManager["Scratch"]):
     """A private temporary directory, removed by `close` or when this process dies."""
 
     def __init__(self, owner: pwd.struct_passwd | None = None) -> None:
@@ -89,14 +89,11 @@ class Scratch:
         if self.owner:
             os.chown(path, self.owner.pw_uid, self.owner.pw_gid)
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *_: object) -> None:
         self.close()
 
 
-class Process:
+class Process(AbstractContextManager["Process"]):
     """A program, started at once in a process group of its own that dies with this process.
 
     `env` replaces the environment, as in `subprocess`. Output is appended to `log`. With
@@ -161,9 +158,6 @@ class Process:
         if self._status is None and (status := self._tether.reply(timeout)) is not None:
             self._status = int(status)
         return self._status
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.stop()

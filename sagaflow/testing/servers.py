@@ -1,4 +1,4 @@
-"""Throwaway PostgreSQL, Redis and PgBouncer servers.
+"""Throwaway PostgreSQL and Redis servers.
 
 Each is a context manager. Other users cannot get in, and nothing is left when this process dies.
 """
@@ -7,10 +7,12 @@ import os
 import pwd
 import secrets
 import signal
+import socket
 from abc import ABC, abstractmethod
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 from urllib.parse import quote
 
 import psycopg
@@ -19,14 +21,12 @@ from psycopg import sql
 
 from sagaflow.testing import binaries
 from sagaflow.testing.binaries import ServerUnavailable
-from sagaflow.testing.ports import reserved_port
 from sagaflow.testing.processes import Process, Scratch, wait_until
 
-__all__ = ["PgBouncer", "Postgres", "Redis", "ServerUnavailable"]
+__all__ = ["Postgres", "Redis", "ServerUnavailable", "reserved_port"]
 
 _START_SECONDS = 60
 _SOCKET_PORT = 5432  # Only names the socket file: no TCP port is opened.
-_SHUTDOWN_SIGNALS = {"fast": signal.SIGINT, "immediate": signal.SIGQUIT}
 
 
 class _Server(ABC):
@@ -54,12 +54,6 @@ class _Server(ABC):
         if self._scratch is None:
             raise RuntimeError(f"{self._program.name} has not been started")
         return self._scratch.path
-
-    @property
-    def pid(self) -> int:
-        if self._process is None:
-            raise RuntimeError(f"{self._program.name} is not running")
-        return self._process.pid
 
     def start(self) -> None:
         """Start the server unless it is running, and wait until it answers."""
@@ -115,23 +109,11 @@ class _Server(ABC):
         self.close()
 
 
-class _SocketServer(_Server):
-    """Speaks PostgreSQL's protocol on a socket in its private directory, and nowhere else."""
+class Postgres(_Server):
+    """A PostgreSQL server on a socket in its private directory, and nowhere else.
 
-    def url(self, database: str = "postgres") -> str:
-        name = quote(database, safe="")
-        return f"postgresql://postgres@/{name}?host={self.directory}&port={_SOCKET_PORT}"
-
-    def _answers(self) -> bool:
-        try:
-            psycopg.connect(self.url(), connect_timeout=5).close()
-        except psycopg.OperationalError:
-            return False
-        return True
-
-
-class Postgres(_SocketServer):
-    """`durable` makes commits wait for the disk, as in production. `settings` override ours."""
+    `durable` makes commits wait for the disk, as in production. `settings` override ours.
+    """
 
     _program = binaries.POSTGRES
     _stop_signal = signal.SIGQUIT  # SIGKILL would leak its shared memory.
@@ -149,6 +131,17 @@ class Postgres(_SocketServer):
             **(settings or {}),
         }
 
+    def url(self, database: str = "postgres") -> str:
+        name = quote(database, safe="")
+        return f"postgresql://postgres@/{name}?host={self.directory}&port={_SOCKET_PORT}"
+
+    def _answers(self) -> bool:
+        try:
+            psycopg.connect(self.url(), connect_timeout=5).close()
+        except psycopg.OperationalError:
+            return False
+        return True
+
     def create_database(self, name: str, template: str | None = None) -> str:
         """Create a database and return its URL."""
         statement = sql.SQL("CREATE DATABASE {} TEMPLATE {}").format(
@@ -157,17 +150,6 @@ class Postgres(_SocketServer):
         with psycopg.connect(self.url(), autocommit=True) as connection:
             connection.execute(statement)
         return self.url(name)
-
-    def stop(self, mode: Literal["fast", "immediate"] = "fast") -> None:
-        """Stop and keep the data. "immediate" is a crash: the next start has to recover."""
-        if self._process and self._process.alive:
-            self._process.signal(_SHUTDOWN_SIGNALS[mode])
-            self._process.wait(_START_SECONDS)
-        self._halt()
-
-    def restart(self, mode: Literal["fast", "immediate"] = "fast") -> None:
-        self.stop(mode)
-        self.start()
 
     def _prepare(self, scratch: Scratch) -> None:
         initdb = self._binary.path.resolve().with_name("initdb")
@@ -179,37 +161,6 @@ class Postgres(_SocketServer):
     def _arguments(self) -> list[str]:
         settings = [f"--{name}={value}" for name, value in self._settings.items()]
         return ["-D", "data", "-k", str(self.directory), *settings]
-
-
-class PgBouncer(_SocketServer):
-    """Pools every database of `postgres` in transaction mode. `settings` are PgBouncer's."""
-
-    _program = binaries.PGBOUNCER
-
-    def __init__(self, postgres: Postgres, settings: dict[str, str] | None = None) -> None:
-        super().__init__()
-        self._settings = settings or {}
-        self._postgres = postgres
-
-    def _prepare(self, scratch: Scratch) -> None:
-        lines = [
-            "[databases]",
-            f"* = host={self._postgres.directory} port={_SOCKET_PORT} user=postgres",
-            "[pgbouncer]",
-            f"unix_socket_dir = {scratch.path}",
-            f"listen_port = {_SOCKET_PORT}",
-            "auth_type = any",
-            "pool_mode = transaction",
-            "max_client_conn = 300",
-            "server_login_retry = 1",
-            # Successive transactions get different connections, which exposes session state.
-            "server_round_robin = 1",
-            *(f"{name} = {value}" for name, value in self._settings.items()),
-        ]
-        scratch.write("pgbouncer.ini", "\n".join(lines) + "\n")
-
-    def _arguments(self) -> list[str]:
-        return ["pgbouncer.ini"]
 
 
 class Redis(_Server):
@@ -225,25 +176,6 @@ class Redis(_Server):
     def url(self, db: int = 0) -> str:
         return f"redis://:{self._password}@127.0.0.1:{self.port}/{db}"
 
-    def stop(self) -> None:
-        self._halt()
-
-    def restart(self) -> None:
-        """Come back empty, on the same port."""
-        self.stop()
-        self.start()
-
-    def flush(self) -> None:
-        with redis.Redis.from_url(self.url()) as client:
-            client.flushall()
-
-    def freeze(self) -> None:
-        """Keep accepting connections but answer nothing, like a hung host."""
-        os.kill(self.pid, signal.SIGSTOP)
-
-    def thaw(self) -> None:
-        os.kill(self.pid, signal.SIGCONT)
-
     def _prepare(self, scratch: Scratch) -> None:
         # In a file, because anyone can read a command line.
         lines = ["bind 127.0.0.1", f"port {self.port}", f"requirepass {self._password}", 'save ""']
@@ -258,3 +190,15 @@ class Redis(_Server):
                 return bool(client.ping())
         except redis.RedisError:
             return False
+
+
+@contextmanager
+def reserved_port() -> Iterator[int]:
+    """A port that the kernel gives to nobody else, while its server starts or is down too.
+
+    The holder never listens, so a server that sets SO_REUSEADDR can bind the port on loopback.
+    """
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("", 0))  # BSD lets two sockets share a port only if their addresses differ.
+        yield holder.getsockname()[1]

@@ -10,12 +10,12 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from sagaflow.testing.processes import Process, Scratch, wait_until
-from sagaflow.testing.servers import Postgres, Redis
 from tests.chaos.client import post
 from tests.chaos.contracts import LEASE
 from tests.support.database import migrate, query
 from tests.support.environment import without_settings
 from tests.support.proxy import PostgresProxy
+from tests.support.servers import Postgres, Redis
 from tests.support.worker import ROOT, Worker
 
 QUEUES = ("celery", "bank")

@@ -2,10 +2,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from sagaflow.testing.servers import Postgres, Redis
 from tests.conftest import watch
 from tests.django.site import Site
 from tests.support.database import unique_name
+from tests.support.servers import Postgres, Redis
 
 
 @pytest.fixture(scope="package")

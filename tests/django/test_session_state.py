@@ -8,10 +8,10 @@ import psycopg
 import pytest
 from sqlalchemy import make_url
 
-from sagaflow.testing.servers import PgBouncer
 from tests.conftest import watch
 from tests.support import sessions
 from tests.support.database import unique_name
+from tests.support.servers import PgBouncer
 
 
 @pytest.fixture

@@ -6,11 +6,11 @@ import pytest
 import requests
 
 from sagaflow.testing.processes import wait_until
-from sagaflow.testing.servers import Redis
 from tests.conftest import watch
 from tests.django.site import Site
 from tests.support.database import unique_name
 from tests.support.provider import PATIENCE
+from tests.support.servers import Redis
 
 ADD_TENANTS = """
 from tests.django.tenants.models import Client

@@ -4,8 +4,8 @@ import pytest
 import requests
 from psycopg.conninfo import conninfo_to_dict
 
-from sagaflow.testing.ports import reserved_port
 from sagaflow.testing.processes import wait_until
+from sagaflow.testing.servers import reserved_port
 from tests.contrib.stripe_mock import StripeMock
 from tests.docs.manual import block, from_page
 from tests.support.database import query

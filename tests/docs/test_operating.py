@@ -8,7 +8,7 @@ import pytest
 import requests
 from prometheus_client import REGISTRY, generate_latest
 
-from sagaflow.testing.ports import reserved_port
+from sagaflow.testing.servers import reserved_port
 from tests.docs.manual import block, execute, from_page
 from tests.docs.terminal import Terminal
 from tests.support.endpoint import Endpoint

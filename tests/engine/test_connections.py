@@ -10,9 +10,9 @@ from sagaflow import DatabaseRefused
 from sagaflow.store.db.database import Database
 from sagaflow.store.db.hot import Hot
 from sagaflow.testing.processes import wait_until
-from sagaflow.testing.servers import PgBouncer
 from tests.support.database import query
 from tests.support.provider import PATIENCE
+from tests.support.servers import PgBouncer
 
 ECHO = Hot("SELECT CAST(%s AS text)", str)
 PREPARED = "SELECT count(*) FROM pg_prepared_statements"

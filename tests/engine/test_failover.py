@@ -6,9 +6,9 @@ import psycopg
 import pytest
 
 from sagaflow.testing.processes import wait_until
-from sagaflow.testing.servers import Postgres
 from tests.support.database import migrate, query
 from tests.support.provider import APPLY, APPLY_THEN_500, PATIENCE
+from tests.support.servers import Postgres
 from tests.support.standby import Standby
 
 ACCOUNTS = "tests.apps.accounts"

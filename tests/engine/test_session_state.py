@@ -8,9 +8,9 @@ import pytest
 from sqlalchemy import make_url
 
 from sagaflow.testing.processes import wait_until
-from sagaflow.testing.servers import PgBouncer
 from tests.support import sessions
 from tests.support.provider import PATIENCE
+from tests.support.servers import PgBouncer
 
 PLAIN, FLASK = "tests.apps.sessions", "tests.apps.flask_shop"
 

@@ -13,11 +13,11 @@ from sagaflow.store.db import silence
 from sagaflow.store.db.database import Database
 from sagaflow.store.db.hot import Hot
 from sagaflow.testing.processes import wait_until
-from sagaflow.testing.servers import PgBouncer
 from tests.operations.upkeep import sweeping
 from tests.support.database import query, unique_name
 from tests.support.provider import BUSY, PATIENCE
 from tests.support.proxy import PostgresProxy
+from tests.support.servers import PgBouncer
 
 ECHO = Hot("SELECT CAST(%s AS text)", str)
 WAITERS = "SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"

@@ -11,10 +11,10 @@ from sagaflow import DatabaseUnavailable
 from sagaflow.store.db.database import Database
 from sagaflow.store.db.hot import Hot
 from sagaflow.testing.processes import wait_until
-from sagaflow.testing.servers import PgBouncer
 from tests.support.database import query
 from tests.support.provider import BUSY, PATIENCE
 from tests.support.proxy import PostgresProxy
+from tests.support.servers import PgBouncer
 from tests.support.standby import Standby
 
 WRITE = "UPDATE sagaflow.heartbeat SET seen_at = now() RETURNING current_setting('data_directory')"

@@ -3,8 +3,8 @@
 import pytest
 from sqlalchemy import make_url
 
-from sagaflow.testing.servers import PgBouncer
 from tests.support.provider import APPLY_THEN_500, REFUSE
+from tests.support.servers import PgBouncer
 
 
 def check_runs_complete_and_roll_back(shop, count=2):

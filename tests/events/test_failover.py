@@ -10,8 +10,8 @@ from sagaflow.runtime.events import exchange
 from sagaflow.runtime.events.relay import open_transport
 from sagaflow.settings import load_settings
 from sagaflow.store.outbox import Outgoing
-from sagaflow.testing.ports import reserved_port
 from sagaflow.testing.processes import wait_until
+from sagaflow.testing.servers import reserved_port
 from tests.support.provider import PATIENCE
 from tests.support.redis_servers import Node
 

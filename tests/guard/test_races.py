@@ -9,10 +9,10 @@ from sagaflow import Applied, NotApplied, Rejected
 from sagaflow.guard import KeyInFlight
 from sagaflow.store.db.faults import is_write_conflict
 from sagaflow.testing.processes import wait_until
-from sagaflow.testing.servers import PgBouncer
 from tests.guard.shipping import book, cancel, commit
 from tests.support.database import query
 from tests.support.provider import PATIENCE
+from tests.support.servers import PgBouncer
 
 STRICT = ["REPEATABLE READ", "SERIALIZABLE"]
 

@@ -8,8 +8,8 @@ from sagaflow.core.values.envelope import Subscription
 from sagaflow.runtime.events.relay import open_transport
 from sagaflow.settings import load_settings
 from sagaflow.store.outbox import Outgoing
-from sagaflow.testing.ports import reserved_port
 from sagaflow.testing.processes import wait_until
+from sagaflow.testing.servers import reserved_port
 from tests.operations.upkeep import cli
 from tests.support.provider import PATIENCE
 from tests.support.rabbitmq import RabbitMQ

@@ -10,8 +10,8 @@ from standardwebhooks import Webhook
 
 from sagaflow import ConfigurationError
 from sagaflow.settings import load_settings
-from sagaflow.testing.ports import reserved_port
 from sagaflow.testing.processes import wait_until
+from sagaflow.testing.servers import reserved_port
 from tests.operations.upkeep import (
     EAGER,
     SECRET,

@@ -3,12 +3,12 @@
 import pytest
 
 from sagaflow.runtime.wakeups.publisher import COORDINATE, Message, Publisher
-from sagaflow.testing.ports import reserved_port
 from sagaflow.testing.processes import wait_until
-from sagaflow.testing.servers import Redis
+from sagaflow.testing.servers import reserved_port
 from tests.operations.upkeep import cli
 from tests.support.provider import PATIENCE
 from tests.support.redis_servers import command, configure
+from tests.support.servers import Redis
 
 
 def fill_up(server):

@@ -17,8 +17,8 @@ from sagaflow.runtime.sweeper.courier import Courier
 from sagaflow.settings import load_settings
 from sagaflow.store import deliveries
 from sagaflow.store.db.database import Database
-from sagaflow.testing.ports import reserved_port
 from sagaflow.testing.processes import wait_until
+from sagaflow.testing.servers import reserved_port
 from tests.operations.upkeep import EAGER, park, sweeping, wait_until_delivered
 from tests.support.endpoint import TRICKLE, Endpoint
 from tests.support.provider import PATIENCE

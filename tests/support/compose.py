@@ -9,8 +9,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from sagaflow.testing import binaries
-from sagaflow.testing.ports import reserved_port
 from sagaflow.testing.processes import Process, wait_until
+from sagaflow.testing.servers import reserved_port
 from tests.support.provider import PATIENCE
 from tests.support.worker import ROOT
 

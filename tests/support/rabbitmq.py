@@ -11,10 +11,10 @@ import kombu
 
 from sagaflow.testing.binaries import Program
 from sagaflow.testing.processes import Process, wait_until
-from sagaflow.testing.servers import _Server
+from tests.support.servers import Server
 
 
-class RabbitMQ(_Server):
+class RabbitMQ(Server):
     # Not `rabbitmq-server`, which on PATH is a wrapper for the system's own instance.
     _program = Program(
         "rabbitmq-env", "rabbitmq-server", "rabbitmq", ("usr/lib/rabbitmq/lib/*/sbin",)

@@ -5,8 +5,8 @@ from urllib.parse import quote
 import redis
 
 from sagaflow.testing.processes import wait_until
-from sagaflow.testing.servers import Redis
 from tests.support.provider import PATIENCE
+from tests.support.servers import Redis
 
 MASTER_NAME = "shop"
 

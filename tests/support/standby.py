@@ -1,9 +1,9 @@
 """A real streaming standby, for failovers and switchovers."""
 
 from sagaflow.testing.processes import wait_until
-from sagaflow.testing.servers import Postgres
 from tests.support.database import query, unique_name
 from tests.support.provider import PATIENCE
+from tests.support.servers import Postgres
 
 
 class Standby(Postgres):

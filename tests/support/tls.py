@@ -3,7 +3,7 @@
 import os
 import subprocess
 
-from sagaflow.testing.servers import Postgres
+from tests.support.servers import Postgres
 
 _RULES = "local all postgres trust\nhost all all 127.0.0.1/32 scram-sha-256\n"
 
