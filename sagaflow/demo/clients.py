@@ -18,6 +18,8 @@ class ProviderError(Exception):
 
 
 class _Client:
+    """An HTTP client of one provider."""
+
     def __init__(self, url: str) -> None:
         self._url = urlsplit(url)
 
@@ -37,6 +39,8 @@ class _Client:
 
 
 class Warehouse(_Client):
+    """The client that holds and releases stock."""
+
     def reserve(self, order: str, sku: str) -> None:
         self._call("reserve", order=order, sku=sku)
 
@@ -45,6 +49,8 @@ class Warehouse(_Client):
 
 
 class Gateway(_Client):
+    """The client that charges and refunds cards."""
+
     def charge(self, order: str, amount: Decimal, *, idempotency_key: str) -> str:
         return self._call("charge", order=order, amount=str(amount), key=idempotency_key)
 
@@ -53,6 +59,8 @@ class Gateway(_Client):
 
 
 class Carrier(_Client):
+    """The client that creates and finds shipping labels."""
+
     def create_label(self, order: str, address: str, *, reference: str) -> str:
         return self._call("label", order=order, address=address, reference=reference)
 

@@ -47,6 +47,8 @@ def _listed(operations: list[str]) -> str:
 
 
 class Fault(Enum):
+    """What can go wrong with a request."""
+
     LOST_REPLY = auto()
     """Act, then hang up. Once."""
     FALSE_ERROR = auto()
@@ -59,6 +61,8 @@ class Fault(Enum):
 
 @dataclass
 class Providers:
+    """All three providers, with one ledger."""
+
     kill: Callable[[int], None]
     """Kills the worker that a process belongs to."""
     ledger: Ledger = field(default_factory=Ledger)
@@ -113,6 +117,8 @@ def serve(providers: Providers) -> Iterator[str]:
     """Put the providers behind HTTP on loopback, in a thread of this process. Yield the URL."""
 
     class Handler(BaseHTTPRequestHandler):
+        """The HTTP face of `Providers.handle`."""
+
         def do_POST(self) -> None:
             fields = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             caller = int(self.headers["Caller-Pid"])

@@ -7,6 +7,8 @@ from sagaflow.demo.providers import UNDELIVERABLE, Fault
 
 @dataclass(frozen=True)
 class Scene:
+    """One checkout of the demo."""
+
     order: str
     title: str
     story: str

@@ -30,6 +30,8 @@ GATEWAY_WINDOW = timedelta(hours=24)
 
 @dataclass(frozen=True)
 class Order:
+    """The input of a checkout."""
+
     id: str
     sku: str
     total: Decimal

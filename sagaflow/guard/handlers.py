@@ -22,6 +22,8 @@ _REASON = Codec(Any, "reason")
 
 
 class _Guarded(Generic[Db, Result]):
+    """What a guarded step and a guarded compensation have in common."""
+
     def __init__(self, operation: str, handler: Callable[[Db, Any], Result]) -> None:
         rules.check_handler(operation, handler)
         self.operation = operation
@@ -57,6 +59,8 @@ class _Guarded(Generic[Db, Result]):
 
 
 class GuardedStep(_Guarded[Db, Result], Generic[Db, Input, Result]):
+    """A function that takes effect once for each caller's key. `guarded` makes one."""
+
     def __call__(
         self, db: Db, input: Input, *, key: str, caller: str
     ) -> Applied[Result] | Rejected:
@@ -83,6 +87,8 @@ class GuardedStep(_Guarded[Db, Result], Generic[Db, Input, Result]):
 
 
 class GuardedCompensation(_Guarded[Db, Result | None], Generic[Db, Result]):
+    """A function that undoes a guarded step once, or bars it if it has yet to arrive."""
+
     def __init__(
         self, operation: str, handler: Callable[[Db, Any], Result], step: GuardedStep[Db, Any, Any]
     ) -> None:

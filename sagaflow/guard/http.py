@@ -41,7 +41,7 @@ _KEPT_HEADERS = frozenset(
 
 @dataclass(frozen=True)
 class Form:
-    """Parsed, because a client picks a new multipart boundary for each try."""
+    """A form's fields and files, parsed because each try has a new multipart boundary."""
 
     fields: Iterable[tuple[str, list[str]]]
     files: Iterable[tuple[str, str | None, IO[bytes]]]
@@ -49,6 +49,8 @@ class Form:
 
 @dataclass(frozen=True)
 class Request:
+    """The parts of a request that tell whether another is a repeat of it."""
+
     method: str
     path: str
     query: str
@@ -118,6 +120,8 @@ def _digest(file: IO[bytes]) -> str:
 
 @dataclass(frozen=True)
 class StoredResponse:
+    """A response as the guard keeps it, to answer a repeat with."""
+
     status: int
     headers: dict[str, str] = field(default_factory=dict)
     body: bytes = b""

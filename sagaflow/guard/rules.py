@@ -31,14 +31,14 @@ class KeyPruned(SagaflowError, LookupError):
 
 
 class Rejection(Exception):
-    """Rolls the handler's writes back, and stores `outcome`."""
+    """A handler's refusal, which rolls its writes back and stores `outcome`."""
 
     def __init__(self, outcome: str) -> None:
         self.outcome = outcome
 
 
 class _OnlyLooking(Exception):
-    pass
+    """The exception with which `look_up` rolls its claim back."""
 
 
 def check_operation(name: object) -> str:

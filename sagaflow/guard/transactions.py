@@ -17,6 +17,8 @@ _migrated: set[object] = set()
 
 
 class Transaction(ABC):
+    """An open transaction of the receiver's, in any framework."""
+
     @property
     @abstractmethod
     def database(self) -> object:
@@ -31,6 +33,8 @@ class Transaction(ABC):
 
 
 class _SqlAlchemy(Transaction):
+    """The transaction of a SQLAlchemy session or connection."""
+
     def __init__(self, db: SessionLike) -> None:
         self._db = db() if isinstance(db, scoped_session) else db
         self._joined = SqlAlchemyTransaction(db)

@@ -35,14 +35,14 @@ _NOTHING_TO_UNDO = StoredResponse(204)
 
 
 class Unstored(Exception):
-    """Rolls everything back, leaves the key free, and sends `response`."""
+    """A response that is no outcome: it rolls everything back, and leaves the key free."""
 
     def __init__(self, response: Any) -> None:
         self.response = response
 
 
 class Exchange(ABC, Generic[Response]):
-    """A framework supplies the abstract methods."""
+    """One request to a guarded view. A framework supplies the abstract methods."""
 
     def __init__(self, caller: Caller) -> None:
         if isinstance(caller, bool) or not isinstance(caller, Caller):
@@ -166,6 +166,8 @@ def _stored(key: Key, row: Row) -> StoredResponse:
 
 
 class ViewGuard(ABC, Generic[Response]):
+    """The decorators that guard a service's views. A framework supplies the `Exchange`."""
+
     def __init__(self, caller: Callable[..., Caller]) -> None:
         if not callable(caller):
             raise DefinitionError(

@@ -42,13 +42,15 @@ SELECT saga, action, kind, outcome, bucket, sum(attempts)::bigint, sum(took) FRO
 GROUP BY 1, 2, 3, 4, 5 ORDER BY 1, 2, 3, 4, 5
 """
 
-_OPEN_LETTERS = """
+_OPEN_DEAD_LETTERS = """
 SELECT (SELECT saga FROM sagaflow.run WHERE id = d.run_id), reason, count(*)
 FROM sagaflow.dead_letter d WHERE resolved_at IS NULL GROUP BY 1, 2 ORDER BY 1, 2
 """
 
 
 class RunCount(NamedTuple):
+    """How many runs of a saga are in one state."""
+
     saga: str
     state: RunState
     runs: int  # With those since pruned.
@@ -56,6 +58,8 @@ class RunCount(NamedTuple):
 
 
 class AttemptCount(NamedTuple):
+    """How many attempts of an action had one outcome and a like duration, and their total time."""
+
     saga: str
     action: str
     kind: str
@@ -84,7 +88,7 @@ def duration_bounds(database: Database) -> list[float]:
 
 def open_letters(database: Database) -> list[tuple[str, str, int]]:
     """By saga and reason."""
-    return database.rows(_OPEN_LETTERS)
+    return database.rows(_OPEN_DEAD_LETTERS)
 
 
 def tally(database: Database, limit: int) -> int:

@@ -1,4 +1,4 @@
-"""What each sink is owed. Any number of sweepers may run these statements."""
+"""The statements about the alerts that each sink is owed. Any number of sweepers may run them."""
 
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -120,11 +120,13 @@ SELECT count(*) FROM gone
 
 
 class Delivery(NamedTuple):
+    """An alert that one sweeper has taken, to send it to one sink."""
+
     alert_id: int
     attempt: int
     uid: str
     incident: str  # The same for a dead letter's opening and its resolution.
-    letter: int | None
+    dead_letter: int | None
     type: str
     created_at: datetime
     data: dict[str, Any]
@@ -133,6 +135,8 @@ class Delivery(NamedTuple):
 
 
 class Backlog(NamedTuple):
+    """What one sink is still owed."""
+
     sink: str
     unattended_for: float
     undelivered: int

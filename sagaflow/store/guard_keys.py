@@ -47,6 +47,8 @@ ORDER BY operation DESC, caller DESC, key DESC LIMIT 1
 
 
 class Key(NamedTuple):
+    """An idempotency key, with the operation and the caller that it belongs to."""
+
     operation: str
     caller: str
     key: str
@@ -54,6 +56,8 @@ class Key(NamedTuple):
 
 @dataclass(frozen=True)
 class Row:
+    """What is stored under a key."""
+
     state: State
     outcome: str | None = None
     fingerprint: str = ""

@@ -66,7 +66,7 @@ def live_runs(database: Database) -> list[str]:
 
 
 def stored_values(database: Database, ids: list[str]) -> Iterator[list[tuple[Any, ...]]]:
-    """The rows of the runs, their attempts and their events, at a fraction of a load's cost."""
+    """The rows of the runs, their attempts and their log entries. A load costs far more."""
     for columns, table, key in (
         ("id, saga, format, plan, input, carried", "run", "id"),
         ("run_id, step, side, terms, result", "attempt", "run_id"),

@@ -65,12 +65,16 @@ ORDER BY saga, event
 
 
 class Incoming(NamedTuple):
+    """An event that a worker has taken from the inbox."""
+
     sha256: bytes
     takes: int
     body: bytes
 
 
 class Status(NamedTuple):
+    """A subscription, with its queue and how its events are getting through."""
+
     subscription: Subscription
     queue: str
     waited: float | None  # By its oldest event, if any is waiting.

@@ -62,6 +62,8 @@ RETURNING 1
 
 
 class Outgoing(NamedTuple):
+    """An event that the relay has taken, to send it to the transport."""
+
     id: str
     attempt: int
     event: str
@@ -69,6 +71,8 @@ class Outgoing(NamedTuple):
 
 
 class Position(NamedTuple):
+    """An event's place in the outbox, from which the next page goes on."""
+
     published_at: datetime
     id: str = ""
     event: str = ""

@@ -51,6 +51,8 @@ ORDER BY d.opened_at, d.run_id LIMIT %(limit)s OFFSET %(offset)s
 
 @dataclass(frozen=True)
 class RunSummary:
+    """A run as a list shows it."""
+
     id: str
     saga: str
     state: RunState

@@ -27,6 +27,8 @@ GROUP BY r.saga, d.action, d.reason ORDER BY count(*) DESC, min(d.opened_at)
 
 
 class LetterGroup(NamedTuple):
+    """The open dead letters that share a saga, an action and a reason."""
+
     saga: str
     action: str
     reason: Reason | str

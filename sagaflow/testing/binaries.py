@@ -16,6 +16,8 @@ class ServerUnavailable(RuntimeError):
 
 @dataclass(frozen=True)
 class Program:
+    """A server's program, and where to get it."""
+
     name: str
     package: str
     """Its Debian package."""
@@ -33,6 +35,8 @@ REDIS = Program("redis-server", "redis-server", "redis", ("usr/bin",))
 
 @dataclass(frozen=True)
 class Binary:
+    """A program as it was found on this machine."""
+
     path: Path
     env: dict[str, str]
     """What it needs in its environment to find its libraries."""

@@ -30,6 +30,8 @@ _SOCKET_PORT = 5432  # Only names the socket file: no TCP port is opened.
 
 
 class _Server(ABC):
+    """A server process with a directory of its own, both of which end with its `with`."""
+
     _program: binaries.Program
     _stop_signal = signal.SIGKILL
 
@@ -164,7 +166,7 @@ class Postgres(_Server):
 
 
 class Redis(_Server):
-    """Listens on loopback, with a password that is part of `url`. It persists nothing."""
+    """A Redis server on loopback, with a password that is part of `url`. It persists nothing."""
 
     _program = binaries.REDIS
 

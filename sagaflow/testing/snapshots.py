@@ -27,6 +27,8 @@ FROM pg_sequences
 
 
 class Snapshot:
+    """The rows and sequences of a database at one moment."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         deletes, inserts = [], []

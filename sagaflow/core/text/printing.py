@@ -8,6 +8,8 @@ _URL_PASSWORD = re.compile(r"(://[^\s/:]*:)[^\s/]+@")
 
 
 class ErrorInfo(NamedTuple):
+    """An error as a run's log holds it: the name of its class, and its text."""
+
     type: str
     text: str
 

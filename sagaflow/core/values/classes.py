@@ -33,6 +33,8 @@ def _per_class(function: Callable[[type], T]) -> Callable[[type], T]:
 
 
 class Field(NamedTuple):
+    """A declared field of a model, a named tuple or a TypedDict."""
+
     annotation: Any
     # Where a dict may have it: under an alias, which may be a path, or under its name.
     keys: tuple[AliasPath, ...]

@@ -28,6 +28,8 @@ _READ_BACK_AS_GIVEN = (int, bool, type(None))
 
 
 class Codec:
+    """The writer and reader of one annotation's values. What it writes reads back the same."""
+
     def __init__(
         self,
         annotation: Any,

@@ -40,6 +40,8 @@ _DIGITS_OF_A_TIMESTAMP = (9, 10, 13)
 
 
 class Converter:
+    """The conversion of what was given, such as a dict, into one annotation's type."""
+
     def __init__(
         self, annotation: Any, adapter: TypeAdapter[Any], exact: Exact, subject: str
     ) -> None:

@@ -30,12 +30,16 @@ _MAX_TRACE_HEADER = 512  # What W3C Trace Context asks everyone to pass on.
 
 
 class Subscription(NamedTuple):
+    """A saga, and the name of the event that starts it."""
+
     saga: str
     event: str
 
 
 @dataclass(frozen=True)
 class Envelope:
+    """One event: its CloudEvents attributes and its payload."""
+
     source: str
     id: str
     type: str

@@ -39,7 +39,10 @@ _COMPARED_AS_THEY_ARE = (str, int, bool, type(None))
 
 
 class Exact:
-    """Builds only classes that the annotations mention: stored text never names code to import."""
+    """The exact form of one annotation's values, which names their classes.
+
+    It builds only classes that the annotations mention: stored text never names code to import.
+    """
 
     def __init__(self, annotations: Iterable[Any], subject: str, *, subclasses: bool) -> None:
         self._subject = subject

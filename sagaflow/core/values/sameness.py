@@ -145,7 +145,7 @@ def _made_in(given: object, value: object, path: tagged.Path) -> Iterator[_Made]
 
 
 class _Sample(NamedTuple):
-    """Two values of a factory."""
+    """Two values of a factory, and whether it makes a new one each time."""
 
     first: Any
     second: Any

@@ -22,7 +22,7 @@ _USE_PLAIN_VALUES = "Use plain values, dataclasses or pydantic models; for an ob
 
 
 class _StorableCheck(GenerateJsonSchema):
-    """A type that JSON Schema cannot describe cannot be stored either, with these corrections."""
+    """JSON Schema's generator, adjusted to fail on the types that cannot be stored."""
 
     def generator_schema(self, schema: Any) -> JsonSchemaValue:
         return self.handle_invalid_for_json_schema(schema, "an iterator")

@@ -213,7 +213,10 @@ def _too_large(subject: str) -> InvalidValue:
 
 
 class _Flattener:
-    """Counts as it goes, so that a huge or endless value is refused without being built."""
+    """The walk that turns a value into JSON data with tags.
+
+    It counts as it goes, so that a huge or endless value is refused without being built.
+    """
 
     def __init__(
         self,
@@ -318,6 +321,8 @@ class _Flattener:
 
 
 class _ExactFlattener(_Flattener):
+    """The same walk for the exact form, which also names each class that `knows`."""
+
     def __init__(self, subject: str, knows: Callable[[type], bool]) -> None:
         super().__init__(subject, (), room=4 * MAX_BYTES)  # The text has its own limit.
         self._knows = knows

@@ -32,7 +32,7 @@ _MOST_OWED = 1000
 
 
 class Alarm:
-    """One for each process. It opens nothing until it is sounded."""
+    """One process's sender of `database.error`. It opens nothing until it is sounded."""
 
     def __init__(self, celery: Celery, settings: Settings) -> None:
         self._place = Database(settings.database_url.get_secret_value()).place

@@ -50,7 +50,7 @@ def _request(url: SecretStr, body: bytes, headers: Mapping[str, str]) -> Request
 
 
 class _CutOff(AbstractHTTPHandler):
-    """A socket's timeout starts again with every byte, so a trickle needs the line cut."""
+    """A handler that cuts the line at the timeout: a socket's own restarts with every byte."""
 
     def __init__(self, timeout: float) -> None:
         super().__init__()

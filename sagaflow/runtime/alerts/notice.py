@@ -14,6 +14,8 @@ LONGEST_PAUSE = 600
 
 @dataclass(frozen=True)
 class Notice:
+    """One try at sending an alert."""
+
     id: str  # The same on every try.
     incident: str  # The same for a dead letter's opening and its resolution.
     type: str
@@ -33,7 +35,7 @@ class Notice:
 
 
 class Undelivered(Exception):
-    """Its text is logged and stored, so it holds no URL, no secret and no part of a reply."""
+    """A sink's failure. Its text is logged and stored, so it quotes no URL, secret or reply."""
 
     def __init__(self, why: str, retry_after: float = 0, *, for_content: bool = False) -> None:
         """`for_content` says that the sink works, and may well take other alerts."""

@@ -23,7 +23,7 @@ _preferred: dict[tuple[str, ...], int] = {}
 
 
 class Brokers:
-    """For one thread at a time. It connects when needed, and waits `timeout` for each URL."""
+    """One thread's connections to a failover list, opened when needed, each within `timeout`."""
 
     def __init__(self, urls: str | Sequence[str], connect: Connect, timeout: float) -> None:
         self.urls = tuple(broker_urls.split(urls)) or ("",)  # kombu has a default.
@@ -44,7 +44,7 @@ class Brokers:
         return result
 
     def on_each(self, use: Use[T]) -> list[T]:
-        """For when the other side may be on any of them. It skips those that have just failed."""
+        """For when the other party may be on any of them. It skips those that have just failed."""
         results, failures = [], {}
         for index in [] if self._is_one_server else self._in_order():
             if monotonic() >= self._shunned_until.get(index, 0):

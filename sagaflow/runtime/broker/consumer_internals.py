@@ -31,7 +31,7 @@ _LONGEST_UNACKNOWLEDGED = 300.0
 
 
 class _Spared:
-    """Mixed into the request class of our tasks."""
+    """A mixin for the request class of our tasks, which gets a revoke past their shield."""
 
     acknowledged: bool
 
@@ -65,7 +65,7 @@ def spare_requests(task: Task) -> None:
 
 
 class ConsumerStep(bootsteps.StartStopStep):  # type: ignore[misc]
-    """Started and stopped with each connection to the broker."""
+    """The bootstep that applies all this. It starts and stops with each broker connection."""
 
     name = "sagaflow.ConsumerStep"
     requires = ("celery.worker.consumer.tasks:Tasks",)

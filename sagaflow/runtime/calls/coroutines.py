@@ -11,7 +11,7 @@ _threads = threading.local()
 
 
 class _Loop(asyncio.SelectorEventLoop):
-    """Knows what it has handed to threads, which cancelling a coroutine does not stop."""
+    """An event loop that knows what it handed to threads, which a cancel does not stop."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -23,7 +23,7 @@ else:
 
 
 class Marks:
-    """Those of one worker process. Its reaper starts with the first, so most have none."""
+    """The marks of one worker process. Its reaper starts with the first, so most have none."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()

@@ -35,7 +35,7 @@ class Strand(NamedTuple):
 
 
 class Offspring:
-    """Of the code that runs inside its `with`, and of the threads and jobs that this starts."""
+    """The processes, threads and jobs started inside its `with`, and those that they start."""
 
     def __init__(self, kill_at: float = math.inf) -> None:
         self.open = True

@@ -1,4 +1,4 @@
-"""When a pool's child may end while it has one of our messages in hand."""
+"""Decides when a pool's child may end while it has one of our messages in hand."""
 
 import os
 import signal
@@ -13,7 +13,7 @@ from sagaflow.runtime.broker import celery_internals
 
 
 class Retire(SystemExit):
-    """Once the attempt is recorded, its process must end: nothing else ends a thread."""
+    """The order to end this process once the attempt is recorded: nothing else ends a thread."""
 
     def __init__(self, error: BaseException | None) -> None:
         """It stands in for the action's own error, whose frames and HTTP status are logged."""

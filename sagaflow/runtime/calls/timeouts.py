@@ -25,11 +25,11 @@ _FOR_DAEMONS = 30
 
 
 class AttemptTimeout(BaseException):
-    """Not an Exception, so that an action's `except Exception` cannot swallow it."""
+    """What interrupts a late call. Not an Exception, so `except Exception` cannot swallow it."""
 
 
 class TimeLimit:
-    """For one attempt. `call` belongs inside its `with`.
+    """The time limit of one attempt. `call` belongs inside its `with`.
 
     `expired` stays true whatever the call does with the interruption.
     """

@@ -15,7 +15,7 @@ logger = logging.getLogger("sagaflow")
 
 _GRACE = 2  # Seconds past the deadline.
 _TICK = 0.5
-_SLOTS = 1024
+_MOST_CHILDREN = 1024
 
 # For each child its process id and its call's deadline, or 0, in memory that a fork shares.
 # A timer in the child would take a thread for each call, which costs more than a quick step.
@@ -25,14 +25,14 @@ _board: "memoryview[float] | None" = None
 def watch(children: Callable[[], Collection[int]]) -> None:
     """In a worker's main process, before it forks its pool."""
     global _board
-    _board = memoryview(mmap.mmap(-1, 16 * _SLOTS)).cast("d")
+    _board = memoryview(mmap.mmap(-1, 16 * _MOST_CHILDREN)).cast("d")
     arguments = (_board, children)
     threading.Thread(target=_watch, args=arguments, name="sagaflow-watchdog", daemon=True).start()
 
 
 def arm(index: int, deadline: float) -> None:
     """In the pool's child of this index. The deadline is on the monotonic clock."""
-    if _board is not None and index < _SLOTS:
+    if _board is not None and index < _MOST_CHILDREN:
         _board[2 * index], _board[2 * index + 1] = os.getpid(), deadline
     else:  # It was spawned, and shares no memory.
         seconds = max(deadline - time.monotonic(), 0) + _GRACE
@@ -40,7 +40,7 @@ def arm(index: int, deadline: float) -> None:
 
 
 def disarm(index: int) -> None:
-    if _board is not None and index < _SLOTS:
+    if _board is not None and index < _MOST_CHILDREN:
         _board[2 * index + 1] = 0
     else:
         faulthandler.cancel_dump_traceback_later()

@@ -41,6 +41,8 @@ _SECONDS_TO_BIND_AGAIN = 3
 
 
 class _Exchange(Transport):
+    """What the transports on RabbitMQ and on Redis have in common."""
+
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._brokers = Brokers(self._url, _connection, TIMEOUT)
@@ -97,6 +99,8 @@ class _Exchange(Transport):
 
 
 class AmqpTransport(_Exchange):
+    """The transport on RabbitMQ."""
+
     def fetch(self, subscription: Subscription, limit: int) -> Batch:
         return self._brokers.on_any(partial(self._fetch, subscription, limit))
 
@@ -115,7 +119,7 @@ class AmqpTransport(_Exchange):
 
 
 class RedisTransport(_Exchange):
-    """Reads a queue without taking from it, and pops on acknowledgement.
+    """The transport on Redis. It reads a queue without taking from it, and pops on acknowledgement.
 
     kombu's own consumer pops first and notes the message afterwards, so a kill between the two
     loses it. What it has noted stays hidden for an hour, and then goes to every subscriber again.

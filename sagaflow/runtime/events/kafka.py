@@ -33,6 +33,8 @@ _REBALANCING = (
 
 
 class KafkaTransport(Transport):
+    """The transport on Kafka."""
+
     _producer: Producer | None = None
     _consumer: Consumer | None = None
 

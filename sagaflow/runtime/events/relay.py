@@ -28,7 +28,7 @@ def open_transport(settings: Settings) -> Transport:
 
 
 class Relay:
-    """From the outbox to the transport."""
+    """The duty that moves events from the outbox to the transport."""
 
     def __init__(self, database: Database, settings: Settings) -> None:
         self._database = database
@@ -64,7 +64,7 @@ class Relay:
 
 
 class Receiver:
-    """From the transport to the inbox, for every subscription that the database knows."""
+    """The duty that moves events from the transport to the inbox, for every subscription."""
 
     def __init__(self, database: Database, settings: Settings) -> None:
         self._database = database

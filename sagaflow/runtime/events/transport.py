@@ -1,4 +1,4 @@
-"""What carries events between databases."""
+"""The interface of a transport, which carries events between databases."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -12,12 +12,14 @@ TIMEOUT = 5
 
 
 class Batch(NamedTuple):
+    """Fetched events, and the call that lets the broker forget them."""
+
     bodies: list[bytes]
     acknowledge: Callable[[], object]
 
 
 class Transport(ABC):
-    """For one thread. It connects when needed. After any error, `close` it before going on."""
+    """One thread's line to a broker. It connects when needed. After any error, `close` it."""
 
     def __init__(self, settings: Settings) -> None:
         assert settings.event_url is not None

@@ -14,6 +14,8 @@ logger = logging.getLogger("sagaflow.sweeper")
 
 
 class Courier:
+    """The sweeper's duties toward one sink."""
+
     def __init__(self, database: Database, name: str, sink: Sink, timeout: float) -> None:
         self._database = database
         self._name = name
@@ -34,7 +36,7 @@ class Courier:
         delivery = deliveries.take(self._database, self._name, self._hold)
         if delivery is None:
             return 0
-        data = {**delivery.data, "dead_letter": delivery.letter}
+        data = {**delivery.data, "dead_letter": delivery.dead_letter}
         notice = Notice(
             delivery.uid,
             delivery.incident,

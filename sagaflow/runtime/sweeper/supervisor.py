@@ -21,6 +21,8 @@ BRIEF_VARIABLE = "_SAGAFLOW_SWEEPER_BRIEF"
 
 @dataclass(frozen=True)
 class Brief:
+    """All that a worker tells its sweeper process."""
+
     parent: int
     settings: Settings
     broker: dict[str, Any]
@@ -30,7 +32,7 @@ class Brief:
 
 
 class Supervisor:
-    """A thread, because the worker's own timer stops while the broker is away."""
+    """The thread that keeps a sweeper going. The worker's own timer stops without a broker."""
 
     def __init__(self, brief: Brief) -> None:
         self._environment = {

@@ -34,7 +34,7 @@ _LOOK_FOR_SUBSCRIBERS = 2
 
 
 class Sweeper:
-    """Needs none of the application's code. Any number may run, with no leader."""
+    """A loop of duties that need none of the application's code. Any number may run at once."""
 
     def __init__(
         self,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 
 class Clock(NamedTuple):
-    """The server read its clock somewhere between `asked` and `answered`.
+    """A reading of the server's clock, taken somewhere between `asked` and `answered`.
 
     A process can be frozen in between, so each use takes the bound that is safe for it.
     """

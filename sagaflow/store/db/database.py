@@ -28,7 +28,7 @@ _CONNECTION_DEFAULTS = {
     "keepalives_count": 3,
     "tcp_user_timeout": 25_000,
 }
-_MOST_RACES = 20
+_MOST_CONFLICTS = 20
 
 
 class Executor(Protocol):
@@ -38,6 +38,8 @@ class Executor(Protocol):
 
 
 class Database:
+    """The database that holds the sagaflow schema, with a pool for each process that uses it."""
+
     def __init__(self, url: str, pool_size: int = 1) -> None:
         self._options: dict[str, Any] = {
             **_CONNECTION_DEFAULTS,
@@ -104,12 +106,12 @@ class Database:
 
 
 class _Disconnected(Exception):
-    pass
+    """The loss of a statement's connection. Its argument is the driver's error."""
 
 
 def again_after_conflict(commit: Callable[..., T], *arguments: object) -> T:
-    """For a statement that commits by itself. Above READ COMMITTED, it can lose a race."""
-    for _ in range(_MOST_RACES):
+    """For a statement that commits by itself. Above READ COMMITTED, it can conflict."""
+    for _ in range(_MOST_CONFLICTS):
         try:
             return commit(*arguments)
         except Exception as error:

@@ -18,7 +18,7 @@ _PASSING = (
     "25P04",  # or open for too long.
     "28",  # No login, and
     "3D000",  # no such database: see `translate`.
-    "40",  # It lost a race.
+    "40",  # A write conflict.
     "53",  # The server is short of connections, memory or disk.
     "55006",  # An object is in use,
     "55P03",  # or locked.

@@ -25,7 +25,7 @@ class Hot(str):
 
 
 class HotConnection:
-    """psycopg's cursors and adapters cost more than these statements do."""
+    """A connection that runs `Hot` SQL without psycopg's cursors, which cost more than it does."""
 
     def __init__(self, connection: psycopg.Connection) -> None:
         self._connection = connection

@@ -1,4 +1,4 @@
-"""Whether a host's engine is on the database that holds the saga log."""
+"""Tells whether a host's engine is on the database that holds the saga log."""
 
 from contextlib import suppress
 

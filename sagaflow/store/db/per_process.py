@@ -8,6 +8,8 @@ T = TypeVar("T")
 
 
 class PerProcess(Generic[T]):
+    """A value that each process creates for itself, on first use."""
+
     def __init__(self, create: Callable[[], T]) -> None:
         """`create` must be cheap and open nothing: when threads race, all but one are dropped."""
         self._create = create

@@ -38,6 +38,8 @@ def _reset(connection: psycopg.Connection, *_: object) -> None:
 
 
 class _Connection(psycopg.Connection):
+    """A connection whose commit fails if its wait for a standby was cancelled."""
+
     def commit(self) -> None:
         with Replicated(self):
             super().commit()

@@ -1,4 +1,4 @@
-"""A commit whose wait for a synchronous standby is cancelled succeeds, with only a warning."""
+"""Notices a commit whose wait for a synchronous standby was cancelled: it only gives a warning."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from psycopg.errors import Diagnostic
 
 
 class Replicated:
-    """Around a commit, makes that an error: a failover could still take the commit back."""
+    """A block around a commit that raises in that case: a failover could still undo it."""
 
     def __init__(self, connection: Any) -> None:
         self._connection = connection if isinstance(connection, psycopg.Connection) else None

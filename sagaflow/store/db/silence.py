@@ -94,6 +94,8 @@ def _on_silence(
 
 
 class _Silence:
+    """One wait in which the server has said nothing, and the decision whether to go on with it."""
+
     def __init__(self, line: pq.abc.PGconn, opened_by: float) -> None:
         self._line = line
         self._opened_by = opened_by
