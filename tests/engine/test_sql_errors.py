@@ -72,7 +72,7 @@ import sys
 from django.conf import settings
 from django.db import Error, connection
 from psycopg.conninfo import conninfo_to_dict
-from sagaflow.store.faults import translate
+from sagaflow.store.db.faults import translate
 database = {"ENGINE": "django.db.backends.postgresql", "NAME": "postgres"}
 settings.configure(DATABASES={"default": database | {"OPTIONS": conninfo_to_dict(sys.argv[1])}})
 for statement in sys.argv[2:]:
