@@ -238,7 +238,7 @@ def test_a_call_runs_where_processes_cannot_be_marked():
     program = """
 import subprocess, sys
 from sagaflow.runtime import marks
-from sagaflow.runtime.timeouts import TimeLimit
+from sagaflow.runtime.calls.timeouts import TimeLimit
 marks.AVAILABLE = False
 del marks.resource
 limit = TimeLimit(60, interrupt=True)
