@@ -35,6 +35,10 @@ class DatabaseRefused(SagaflowError):
         self.sqlstate = sqlstate  # None if the driver would not send the statement.
 
 
+class NotAtomic(SagaflowError):
+    """Something was asked that cannot commit together with the saga log."""
+
+
 class InvalidValue(SagaflowError, ValueError):
     """An id, input or result cannot be stored or read as declared."""
 

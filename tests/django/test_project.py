@@ -44,7 +44,7 @@ def test_migrate_creates_the_schema_as_djangos_role_and_upgrades_it(project, tmp
     assert project.query(owners) == [(role,)]
 
     release = shutil.copytree(PACKAGE, tmp_path / "next" / "sagaflow")
-    schema = release / "store/schema.py"
+    schema = release / "store/db/schema.py"
     schema.write_text(re.sub(r"(?m)^REVISION = .*", 'REVISION = "9999"', schema.read_text()))
     (release / "store/migrations/versions/9999_next.py").write_text(
         f"from alembic import op\nrevision, down_revision = '9999', {REVISION!r}\n"

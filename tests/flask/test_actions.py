@@ -105,6 +105,15 @@ def test_an_atomic_action_has_the_hosts_engine_options(make_app, database_url, l
     assert query(database_url, "SELECT entry FROM tenant.journal") == [("corner",)]
 
 
+def test_a_change_left_in_db_session_on_another_database_is_not_dropped_in_silence(
+    make_app, database_url, other_database_url
+):
+    with make_app(eager=True, SAGAFLOW_DATABASE_URL=other_database_url).app_context():
+        run = flask_shop.noting.start()
+        assert flask_shop.sagas.get(run.id).steps["note"].error.type == "NotAtomic"
+    assert query(database_url, "SELECT * FROM journal") == []
+
+
 def test_db_session_on_another_database_is_refused_in_an_atomic_action(
     make_app, database_url, other_database_url
 ):

@@ -71,10 +71,6 @@ def will_roll_back(connection: Connection) -> bool:
     return connection.needs_rollback or _status(connection) == TransactionStatus.INERROR
 
 
-def between_transactions(connection: Connection) -> bool:
-    return _status(connection) == TransactionStatus.IDLE
-
-
 def in_mid_query(connection: Connection) -> bool:
     """A timeout left it waiting for an answer."""
     return _status(connection) == TransactionStatus.ACTIVE

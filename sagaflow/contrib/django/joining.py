@@ -6,8 +6,8 @@ from typing import Any
 from django.db import Error, connections
 
 from sagaflow.contrib.django import connection_state as state
-from sagaflow.contrib.django import other_databases
 from sagaflow.contrib.django.connection_state import Connection
+from sagaflow.runtime.engine import open_action
 from sagaflow.store.db.database import Database, Parameters, again_after_conflict
 from sagaflow.store.db.faults import translate
 from sagaflow.store.db.silence import watched
@@ -53,11 +53,10 @@ class JoinedConnection:
 
     def scalar(self, sql: str, parameters: Sequence[object] = ()) -> Any:
         connection = self._connection
-        action = other_databases.confinement()
-        if action and action.connection is connection:
-            with action.as_host():
-                rows = fetch(connection, sql, parameters)
-        elif action or connection.in_atomic_block or state.in_transaction(connection):
+        action = open_action.current()
+        if action and action.transaction.connection is connection:
+            return action.transaction.scalar(sql, parameters)
+        if action or connection.in_atomic_block or state.in_transaction(connection):
             rows = fetch(connection, sql, parameters)  # Its errors are its owner's to handle.
         else:
             rows = _fetch_again_if_dropped(connection, sql, parameters)
@@ -72,7 +71,7 @@ class JoinedConnection:
 def joined_connection(alias: str, *, eager: bool) -> JoinedConnection | None:
     """None on an event loop, where Django has no transactions and sagaflow's pool serves."""
     if state.on_event_loop():
-        if action := other_databases.confinement():
+        if action := open_action.current():
             raise action.refuse("a call of sagaflow from a coroutine")
         return None
     return JoinedConnection(alias, eager=eager)

@@ -6,10 +6,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import sqlalchemy
-from sqlalchemy import Connection
+from sqlalchemy import Connection, event
 from sqlalchemy.orm import Session
 
-from sagaflow.contrib.flask import attempt_connections, fence, other_databases
+from sagaflow.contrib.flask import attempt_connections, other_databases
 from sagaflow.contrib.flask.uncommitted import NotCommitted, WatchedTransaction
 from sagaflow.runtime.engine import open_action
 from sagaflow.runtime.engine.engine import Engine
@@ -27,14 +27,13 @@ if TYPE_CHECKING:
 
 
 class HostDatabase:
-    """To be used inside its app's context."""
+    """A Flask app's database. It is to be used inside that app's context."""
 
     def __init__(self, db: "SQLAlchemy", engine: Engine) -> None:
         self._db = db
         self._engine = engine
         self._default = db.engines.get(None)
         for each in db.engines.values():
-            fence.guard(each)
             attempt_connections.watch(each, must_write=each is self._default)
             other_databases.watch(each)
 
@@ -45,8 +44,9 @@ class HostDatabase:
     def transaction(self, *, asked: bool) -> CallerTransaction | None:
         """The transaction that a write joins, or None if it commits by itself."""
         session = self._db.session()
-        if fence.is_up():  # The engine sees to this commit.
-            return open_action.joined(self._engine, session) or SqlAlchemyTransaction(session)
+        if open_action.current():  # The engine sees to this commit.
+            action = open_action.joined(self._engine, session if asked else None)
+            return action or SqlAlchemyTransaction(session)
         joining = asked or bool(session.in_transaction() and self._shared)
         other_databases.refuse_uncommitted_writes(session, joining=joining)
         if not joining:
@@ -72,15 +72,15 @@ class HostDatabase:
     @contextmanager
     def atomic(self, seconds: float) -> Iterator[AtomicTransaction]:
         if self._shared is None:
-            opened = atomic_transaction(self._engine.database, seconds)
+            with atomic_transaction(self._engine.database, seconds) as transaction:
+                # So that what is pending in db.session is refused, and not dropped in silence.
+                flush = self._db.session.flush
+                event.listen(transaction.session, "before_commit", lambda _: flush())
+                yield transaction
         else:
             opened = atomic_transaction(self._transactional, seconds, self._make_session)
-        with opened as transaction, fence.up():
-            if self._shared is None:
+            with opened as transaction, self._as_db_session(transaction.session):
                 yield transaction
-            else:
-                with self._as_db_session(transaction.session):
-                    yield transaction
 
     def watch_for_silence(self) -> None:
         for each in self._db.engines.values():

@@ -7,7 +7,7 @@ from flask import g, has_app_context
 from sqlalchemy import Connection, Engine, RootTransaction, event, inspect
 from sqlalchemy.orm import Session, SessionTransaction
 
-from sagaflow.core.errors import SagaflowError
+from sagaflow.core.errors import NotAtomic
 
 _KEY = "sagaflow.writers"
 
@@ -24,7 +24,7 @@ def refuse_uncommitted_writes(session: Session, *, joining: bool) -> None:
         changed = [*session.new, *session.deleted, *filter(session.is_modified, session.dirty)]
         apart += [session.get_bind(inspect(each).mapper).engine for each in changed[:1]]
     if apart:
-        raise SagaflowError(
+        raise NotAtomic(
             "This start, signal, cancel, publish or recovery move would stand even if the "
             f"uncommitted writes to {apart[0].url.database!r} were rolled back. Commit those "
             "first, or if that database holds the saga log, pass their connection as session=."

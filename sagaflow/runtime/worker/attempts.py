@@ -149,13 +149,13 @@ def _call_atomically(turn: Turn, claim: Claim) -> tuple[Report, BaseException | 
     outcome: tuple[Report, BaseException | None] | None = None
     try:
         with _transaction(turn, claim) as transaction:
-            with open_action.running(turn.engine, transaction.session) as wake_ups:
+            with open_action.running(turn.engine, transaction) as wake_ups:
                 outcome = _call(turn, claim, transaction)
-            if outcome[0].outcome is not Outcome.APPLIED:
-                return outcome
-            if clock.earliest() > deadline:
-                return timed_out(claim.action), None
-            transaction.end_action()
+                if outcome[0].outcome is not Outcome.APPLIED:
+                    return outcome
+                if clock.earliest() > deadline:
+                    return timed_out(claim.action), None
+                transaction.end_action()
             turn.commit(outcome[0], transaction)
     except Exception as error:
         if outcome and outcome[0].outcome is not Outcome.APPLIED:

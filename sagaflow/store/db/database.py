@@ -29,6 +29,7 @@ _CONNECTION_DEFAULTS = {
     "tcp_user_timeout": 25_000,
 }
 _MOST_CONFLICTS = 20
+OWN_POOL = "sagaflow_own"  # An execution option, which tells our connections from the host's.
 
 
 class Executor(Protocol):
@@ -74,7 +75,7 @@ class Database:
         """A SQLAlchemy connection, whose transaction is rolled back unless it is committed."""
         with self._pool.get().connect() as connection:
             cast(psycopg.Connection, connection.connection.dbapi_connection).autocommit = False
-            yield connection
+            yield connection.execution_options(**{OWN_POOL: True})
 
     def close(self) -> None:
         """Closes this process's idle connections. The next statement opens a new one."""

@@ -69,6 +69,10 @@ class AtomicTransaction(Executor, Protocol):
     after_commit: list[Callable[[], object]]
 
     @property
+    def connection(self) -> object:
+        """SQLAlchemy's or Django's. It is the only one that the action may write on."""
+
+    @property
     def session(self) -> Session | None: ...
 
     def end_action(self) -> None:
@@ -78,12 +82,14 @@ class AtomicTransaction(Executor, Protocol):
 
 
 class OnConnection:
+    """Runs sagaflow's statements on a SQLAlchemy connection."""
+
     def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+        self.connection = connection
 
     def scalar(self, sql: str, parameters: Sequence[object] = ()) -> Any:
         values = {f"p{index}": value for index, value in enumerate(parameters)}
-        connection = self._connection
+        connection = self.connection
         baseline = connection.info.get(_ACTION)
         with (
             unprepared(connection.connection.dbapi_connection),
@@ -99,6 +105,8 @@ def _as_text(sql: str) -> sqlalchemy.TextClause:
 
 
 class SqlAlchemyTransaction(OnConnection):
+    """The transaction of a session or connection that a caller has passed."""
+
     def __init__(self, given: SessionLike) -> None:
         owner = given() if isinstance(given, scoped_session) else given
         if not isinstance(owner, Session | Connection):
@@ -123,9 +131,9 @@ class SqlAlchemyTransaction(OnConnection):
         )
 
     def scalar(self, sql: str, parameters: Sequence[object] = ()) -> Any:
-        with watched(self._connection.connection.dbapi_connection):
+        with watched(self.connection.connection.dbapi_connection):
             value = super().scalar(sql, parameters)
-        self._transaction = self._connection.get_transaction()  # It may have begun just now.
+        self._transaction = self.connection.get_transaction()  # It may have begun just now.
         return value
 
     def is_open(self) -> bool:
@@ -138,7 +146,7 @@ class SqlAlchemyTransaction(OnConnection):
 
     @property
     def autocommits(self) -> bool:
-        return getattr(self._connection.connection.dbapi_connection, "autocommit", False)
+        return getattr(self.connection.connection.dbapi_connection, "autocommit", False)
 
     def after_commit(self, callback: Callable[[], object]) -> None:
         session = self._owner
@@ -164,6 +172,8 @@ def _drop_callbacks(session: Session, transaction: SessionTransaction) -> None:
 
 
 class _SessionTransaction(OnConnection):
+    """An atomic action's transaction, with the session that is its `ctx.db`."""
+
     def __init__(
         self,
         connection: Connection,
@@ -186,16 +196,16 @@ class _SessionTransaction(OnConnection):
         self.session.expire_on_commit = False
         self.session.commit()
         del self._info[_ACTION]
-        _run(self._connection, allow_commit(self._seconds, self._baseline))
+        _run(self.connection, allow_commit(self._seconds, self._baseline))
 
     def commit(self) -> None:
-        with Replicated(self._connection.connection.dbapi_connection):
-            self._connection.commit()
+        with Replicated(self.connection.connection.dbapi_connection):
+            self.connection.commit()
         self.after_commit = self._listeners.release()
 
     def close(self) -> None:
         """Rolls back what is not committed, and leaves the connection clean or closed."""
-        connection = self._connection
+        connection = self.connection
         self._info.pop(_ACTION, None)
         try:
             if connection.in_transaction():

@@ -6,15 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import pytest
-from asgiref.sync import async_to_sync, sync_to_async
+from asgiref.sync import sync_to_async
 from django.contrib.auth.models import Permission, User
 from django.core.management import CommandError, call_command
 from django.db import connection, transaction
 from django.test import SimpleTestCase, TestCase, TransactionTestCase, override_settings
 
-from sagaflow import DefinitionError, RunNotFound, SagaflowError
+from sagaflow import DefinitionError, NotAtomic, RunNotFound, SagaflowError
 from sagaflow.contrib.django import sagas
-from sagaflow.contrib.django.other_databases import NotAtomic, confined_to
 from tests.django.project.models import Entry
 from tests.django.project.sagas import SAGAS, sql
 from tests.support import sessions
@@ -137,18 +136,10 @@ class Committing(TransactionTestCase):
             sagas._engine.atomic(1).__enter__()
 
     def test_an_atomic_action_cannot_write_from_another_thread(self):
-        def create():
-            try:
-                Entry.objects.create()
-            finally:
-                connection.close()
-
-        with (
-            confined_to(transaction.get_connection()),
-            pytest.raises(NotAtomic, match="another thread"),
-        ):
-            async_to_sync(sync_to_async(create, thread_sensitive=False))()
-        assert journal() == []
+        run = local.start("write from another thread").wait(30)
+        error = run.steps["misbehave"].error
+        assert (error.type, "another thread" in error.text) == ("NotAtomic", True)
+        assert sorted(journal()) == ["released", "reserved"]
 
     def test_threads_outside_a_request_do_not_drain_the_pool(self):
         def read():

@@ -2,7 +2,7 @@ import os
 from contextlib import suppress
 from functools import partial
 
-from asgiref.sync import sync_to_async
+from asgiref.sync import async_to_sync, sync_to_async
 from django.db import DatabaseError, IntegrityError, connection, connections, transaction
 from django.db.backends.signals import connection_created
 from django.dispatch import receiver
@@ -87,6 +87,16 @@ def copy_elsewhere(ctx):
         copy.write_row(["copied"])
 
 
+def write_from_another_thread(ctx):
+    def create():
+        try:
+            write(ctx, "threaded")
+        finally:
+            connection.close()
+
+    async_to_sync(sync_to_async(create, thread_sensitive=False))()
+
+
 def read_postgresql_elsewhere(ctx):
     with suppress(DatabaseError):
         sql("SELECT 1 / 0", "other")
@@ -118,6 +128,7 @@ MISBEHAVIOURS = {
     "leave a block open": lambda ctx: transaction.atomic().__enter__(),
     "write elsewhere": lambda ctx: write(ctx, "archived", using="archive"),
     "write postgresql elsewhere": lambda ctx: write(ctx, "archived", using="other"),
+    "write from another thread": write_from_another_thread,
     "hide other write": hide_other_write,
     "read elsewhere": lambda ctx: Entry.objects.using("archive").count(),
     "read postgresql elsewhere": read_postgresql_elsewhere,
