@@ -4,7 +4,11 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from celery import Celery
+from sqlalchemy import NullPool, create_engine, text
+from sqlalchemy.ext.asyncio import create_async_engine
 
+from sagaflow import Sagaflow
 from tests.conftest import watch
 from tests.support.database import query, unique_name
 from tests.support.deployment import Deployment
@@ -81,3 +85,99 @@ def test_other_connections_are_read_only_while_an_atomic_action_runs(
         assert (run.state, entries(run)) == ("compensated", ["afterwards"])
         assert step.error.type.endswith("NotAtomic")
         assert "was refused. Move that to a step with idempotent=." in step.error.text
+
+
+WRITE = text("INSERT INTO journal VALUES ('', 'written')")
+
+
+@pytest.fixture
+def engine(database_url):
+    query(database_url, JOURNAL)
+    engine = create_engine(database_url.replace("://", "+psycopg://", 1))
+    yield engine
+    engine.dispose()
+
+
+@pytest.fixture
+def atomically(database_url):
+    """Runs a function as an atomic step of a new eager app, and gives the type of its error."""
+
+    def atomically(function):
+        celery = Celery(set_as_current=False)
+        celery.conf.task_always_eager = True
+        with closing(Sagaflow(celery, database_url)) as sagas:
+            step = sagas.step(name="step", atomic=True, harmless=True, attempts=1)(function)
+            error = sagas.saga("one", step).start().wait(0).steps["step"].error
+        return error and error.type
+
+    return atomically
+
+
+@pytest.mark.parametrize("isolation", ["READ COMMITTED", "AUTOCOMMIT"])
+def test_a_connection_that_the_action_leaves_open_can_write_afterwards(
+    engine, atomically, database_url, isolation
+):
+    with engine.connect().execution_options(isolation_level=isolation) as connection:
+        assert atomically(lambda ctx: connection.scalar(text("SELECT 1"))) is None
+        assert atomically(lambda ctx: connection.execute(WRITE)) == "NotAtomic"
+        connection.execute(WRITE)
+        connection.commit()
+    assert query(database_url, "SELECT entry FROM journal") == [("written",)]
+
+
+def test_an_eager_callers_uncommitted_writes_are_kept(engine, atomically, database_url):
+    with engine.begin() as connection:
+        connection.execute(WRITE)
+        assert atomically(lambda ctx: connection.execute(WRITE)) == "NotAtomic"
+        connection.execute(WRITE)
+    assert query(database_url, "SELECT count(*) FROM journal") == [(2,)]
+
+
+@pytest.mark.parametrize("isolation", ["READ COMMITTED", "AUTOCOMMIT"])
+def test_a_commit_keeps_a_setting_and_does_not_allow_a_write(engine, atomically, isolation):
+    seen = []
+
+    def step(ctx):
+        with engine.connect().execution_options(isolation_level=isolation) as connection:
+            connection.execute(text("SET app.tenant = 'one'"))
+            connection.commit()
+            seen.append(connection.scalar(text("SHOW app.tenant")))
+            connection.execute(text("COMMIT"))
+            connection.execute(WRITE)
+
+    assert (atomically(step), seen) == ("NotAtomic", ["one"])
+
+
+def test_the_drivers_cursor_cannot_write_in_a_transaction(engine, atomically):
+    def step(ctx):
+        with engine.begin() as connection:
+            connection.connection.cursor().execute(WRITE.text)
+
+    assert atomically(step).endswith("ReadOnlySqlTransaction")
+
+
+def test_an_async_engine_is_read_only_too(engine, atomically):
+    seen = []
+
+    async def step(ctx):
+        async with create_async_engine(engine.url, poolclass=NullPool).begin() as connection:
+            seen.append(await connection.scalar(text("SELECT 1")))
+            await connection.execute(WRITE)
+
+    assert (atomically(step), seen) == ("NotAtomic", [1])
+
+
+def test_a_second_connection_of_sagaflows_own_pool_is_read_only_too(engine, atomically):
+    def step(ctx):
+        with ctx.db.get_bind().engine.begin() as connection:
+            connection.execute(WRITE)
+
+    assert atomically(step) == "NotAtomic"
+
+
+def test_a_second_sagaflow_keeps_working(engine, atomically, database_url):
+    def inner(ctx):
+        ctx.db.execute(WRITE)
+
+    assert atomically(lambda ctx: atomically(inner)) is None
+    assert query(database_url, "SELECT entry FROM journal") == [("written",)]
