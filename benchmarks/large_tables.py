@@ -138,7 +138,7 @@ def main(**sizes: int) -> None:
         sagas.migrate()
         click.echo(f"Filling: {', '.join(f'{n:,} {what}' for what, n in sizes.items())} runs.")
         fill(url, sagas._catalog.sagas["rare"].plan.stored, **sizes)
-        sagas._engine.database = database = TimedDatabase(url)
+        sagas._engine.database = sagas._engine.store.database = database = TimedDatabase(url)
         click.echo(f"PostgreSQL {database.scalar('SHOW server_version')}, {REPEATS} times each.")
         click.echo(f"{'':32}{'median ms':>10}{'worst ms':>10}")
         over = False

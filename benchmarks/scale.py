@@ -9,7 +9,6 @@ from benchmarks import measures
 from benchmarks.compare import drained
 from benchmarks.large_tables import fill
 from benchmarks.systems import Sagaflow, Servers
-from sagaflow.core.log.plan import Plan
 
 Figures = Iterator[tuple[str, float]]
 IN_BULK = "benchmarks.apps.in_bulk"
@@ -89,7 +88,7 @@ def full_tables(servers: Servers) -> Figures:
         return rate
 
     with Sagaflow(servers) as system:
-        plan = Plan(("step_1", "step_2", "step_3", "step_4")).stored
+        plan = '{"steps":["step_1","step_2","step_3","step_4"]}'
         fill(system.url, plan, finished=1_000_000, running=0, parked=0)
         system.start_workers()
         for saga in ("sleeping", "waiting"):

@@ -3,6 +3,7 @@
 from sagaflow.app.run import Run
 from sagaflow.app.saga import Saga
 from sagaflow.app.sagaflow import Sagaflow
+from sagaflow.core.declare.context import Context, Failure
 from sagaflow.core.declare.definitions import Step
 from sagaflow.core.declare.flows import each, parallel, sleep, wait_for
 from sagaflow.core.declare.outcomes import Applied, NotApplied, Rejected, TryAgain
@@ -23,8 +24,6 @@ from sagaflow.core.errors import (
     SchemaError,
     SignalRefused,
 )
-from sagaflow.core.views.context import Context
-from sagaflow.core.views.snapshot import Failure
 
 __all__ = [
     "Applied",

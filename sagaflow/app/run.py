@@ -5,42 +5,41 @@ from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
-from sagaflow.core.changes.advance import cancel
-from sagaflow.core.changes.signals import signal
-from sagaflow.core.declare.definitions import HasResult
-from sagaflow.core.errors import DatabaseUnavailable, InvalidValue, SagaflowError, SignalRefused
-from sagaflow.core.log.log import Log
-from sagaflow.core.log.states import RunState
+from sagaflow.core.changes.coordinate import News
+from sagaflow.core.changes.moves import Request, explain
+from sagaflow.core.changes.signals import Signalled
+from sagaflow.core.declare.context import Failure, HasResult
+from sagaflow.core.errors import DatabaseUnavailable, InvalidValue, SagaflowError
+from sagaflow.core.log.states import MOVING, RunState
+from sagaflow.core.move import Advice, Move
+from sagaflow.core.rules.decision import Situation
+from sagaflow.core.rules.moves import letters_version
 from sagaflow.core.text.times import moment
 from sagaflow.core.values import tagged
 from sagaflow.core.views import snapshot
-from sagaflow.core.views.advice import Advice, Move, letters_version
-from sagaflow.core.views.history import Entry, history_of
+from sagaflow.core.views.history import HistoryLine, history_of
 from sagaflow.core.views.results import result_of
-from sagaflow.core.views.snapshot import DeadLetter, Failure
+from sagaflow.core.views.snapshot import DeadLetter
 from sagaflow.core.views.standing import Standing, standing
 from sagaflow.core.views.statuses import StepStatus, statuses
-from sagaflow.operations.recovery import Request, explain, recover, signature
+from sagaflow.operations.recovery import signed
+from sagaflow.runtime.engine.engines import Engines
 from sagaflow.store import locks, runs
 from sagaflow.store.db.transactions import CallerTransaction, SessionLike
 from sagaflow.store.runs import Loaded
 
-if TYPE_CHECKING:
-    from sagaflow.app.sagaflow import Sagaflow
-
 Result = TypeVar("Result")
-_MOVING = (RunState.RUNNING, RunState.COMPENSATING)
 
 
 class Run:
     """A run as it stood when it was read. `wait`, `cancel` and `sagas.get` return a newer one."""
 
     def __init__(
-        self, app: "Sagaflow", loaded: Loaded, written_in: CallerTransaction | None = None
+        self, engines: Engines, loaded: Loaded, written_in: CallerTransaction | None = None
     ) -> None:
-        self._app = app
+        self._engines = engines
         self._log = loaded.log
         self._now = loaded.clock.reading
         self._written_in = written_in
@@ -74,7 +73,7 @@ class Run:
     def input(self) -> Any:
         if self.pruned_at:
             raise SagaflowError(f"Run {self.id!r} was pruned, so its input is gone.")
-        saga = self._app._catalog.sagas.get(self.saga)
+        saga = self._engines.catalog.sagas.get(self.saga)
         return saga.codec.decode(self._log.input) if saga else tagged.load(self._log.input)
 
     @property
@@ -86,13 +85,15 @@ class Run:
         return statuses(self._log, self._now)
 
     @cached_property
-    def history(self) -> tuple[Entry, ...]:
+    def history(self) -> tuple[HistoryLine, ...]:
         return history_of(self._log)
 
     @property
     def dead_letters(self) -> tuple[DeadLetter, ...]:
         """All of them, oldest first. An open one has no `resolved_at`."""
-        return tuple(snapshot.dead_letter_of(self._log, letter) for letter in self._log.letters)
+        return tuple(
+            snapshot.dead_letter_of(self._log, letter) for letter in self._log.dead_letters.values()
+        )
 
     @property
     def lock(self) -> str | None:
@@ -110,7 +111,7 @@ class Run:
         """The ids of the first runs that wait for this one's lock. Read when first asked for."""
         if self.lock is None or self._log.lock_holder != self.id:
             return ()
-        return tuple(locks.waiting_for(self._app._engine.database, self.lock))
+        return tuple(locks.waiting_for(self._engines.current().database, self.lock))
 
     @property
     def standing(self) -> Standing:
@@ -120,7 +121,7 @@ class Run:
     @cached_property
     def moves(self) -> tuple[Advice, ...]:
         """Each recovery move, whether it is safe now, and why."""
-        return tuple(explain(self._log, self._app._catalog, self._now))
+        return tuple(explain(Situation(self._log, self._engines.catalog, self._now)))
 
     def result(self, step: HasResult[Result]) -> Result:
         """What the step returned. Raises `NoResult` if it has not been applied."""
@@ -128,22 +129,21 @@ class Run:
 
     def wait(self, timeout: float | timedelta | None = None) -> "Run":
         """Returns the run once it has ended or parked, or raises `TimeoutError`."""
-        self._app._before_wait(self)
+        engine = self._engines.current()
+        engine.host.before_wait(self.id)
         if self._written_in and self._written_in.is_open():
             raise SagaflowError(
                 f"Run {self.id!r} was written in a transaction that is still open, so no worker "
                 "can see it. Commit, then wait."
             )
-        engine = self._app._engine
         seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
         began, seen = time.monotonic(), f"still {self.state}"
         while True:
             try:
-                if engine.eager:
-                    engine.drive(self.id, self._log.queue)
+                engine.waker.hurry(self.id)
                 state = runs.state_of(engine.database, self.id)
-                if state not in _MOVING and (run := self._app.get(self.id)).state not in _MOVING:
-                    return run
+                if state not in MOVING and (run := engine.load(self.id)).log.state not in MOVING:
+                    return Run(self._engines, run)
                 seen = f"still {state}"
             except DatabaseUnavailable as error:
                 seen = f"out of reach ({error})"
@@ -160,29 +160,14 @@ class Run:
         self, name: str, payload: object = None, *, session: SessionLike | None = None
     ) -> "Run":
         """Answers the run's `wait_for(name)`, now or when it gets there. A repeat is harmless."""
-        app, joined = self._app, self._app._transaction(session)
-        too_late: SignalRefused | None = None
-
-        def record(log: Log, now: float) -> None:
-            nonlocal too_late
-            too_late = signal(log, app._catalog, now, name, payload)
-
-        loaded = app._engine.change(self.id, record, joined)
-        if too_late:
-            if joined:
-                joined.may_go_uncommitted()
-            raise too_late
-        return Run(app, loaded, joined)
+        return self._tell(Signalled(name, payload), session)
 
     def cancel(
         self, *, session: SessionLike | None = None, by: str | None = None, note: str | None = None
     ) -> "Run":
         """Rolls the run back. Raises `CannotCancel` if it has completed or cannot be undone."""
-        app, joined, signed = self._app, self._app._transaction(session), signature(by, note)
-        loaded = app._engine.change(
-            self.id, lambda log, now: cancel(log, app._catalog, now, signed), joined
-        )
-        return Run(app, loaded, joined)
+        # Not judged by this snapshot: a program cancels an order, whatever has become of it.
+        return self._tell(signed(Request(Move.CANCEL, by, note)), session)
 
     def retry(self, *, by: str | None = None, note: str | None = None) -> "Run":
         """Gives the parked action fresh attempts. Like every move, it may raise `Refused`."""
@@ -221,10 +206,14 @@ class Run:
 
     def _move(self, request: Request) -> "Run":
         if request.seen is None:
-            request = replace(request, seen=letters_version(self._log) or 0)
+            request = replace(request, seen=letters_version(self._log))
+        return self._tell(signed(request))
+
+    def _tell(self, news: News, session: SessionLike | None = None) -> "Run":
         # Outside a framework's open transaction, it might wait for a lock that its caller holds.
-        app, joined = self._app, self._app._transaction(None)
-        return Run(app, recover(app._engine, self.id, request, joined), joined)
+        engine = self._engines.current()
+        joined = engine.host.transaction(session)
+        return Run(self._engines, engine.change(self.id, news, joined), joined)
 
     def __repr__(self) -> str:
         return f"<Run {self.id!r} of {self.saga!r}: {self.state}>"

@@ -1,8 +1,8 @@
 """A declared saga, from which runs are started."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import Generic, TypeVar
 from uuid import uuid4
 
 from sagaflow.app.run import Run
@@ -12,12 +12,10 @@ from sagaflow.core.text.ids import check_id
 from sagaflow.core.values import envelope
 from sagaflow.core.values.sameness import Sending
 from sagaflow.runtime.engine import starting
+from sagaflow.runtime.engine.engines import Engines
 from sagaflow.runtime.events.publishing import source_of
 from sagaflow.store.db.transactions import SessionLike
 from sagaflow.store.runs import NewRun
-
-if TYPE_CHECKING:
-    from sagaflow.app.sagaflow import Sagaflow
 
 In = TypeVar("In")
 MAX_RUNS = 100_000
@@ -25,8 +23,11 @@ MAX_BYTES = 64 << 20
 
 
 class Saga(Generic[In]):
-    def __init__(self, app: "Sagaflow", definition: SagaDefinition) -> None:
-        self._app = app
+    """What `sagas.saga(...)` returns."""
+
+    def __init__(self, engines: Callable[[], Engines], definition: SagaDefinition) -> None:
+        """`engines` is asked at each use, since a framework binds them later, or for each app."""
+        self._engines = engines
         self._definition = definition
 
     @property
@@ -40,11 +41,10 @@ class Saga(Generic[In]):
 
         With `session`, the run exists only if that transaction commits.
         """
-        app = self._app._bound()
-        new = self._new_run(input, id, app._catalog.carriers.capture())
-        joined = app._transaction(session)
-        loaded = starting.start(app._engine, self._definition, new, joined)
-        return Run(app, loaded, joined)
+        engine = (engines := self._engines()).current()
+        new = self._new_run(input, id, engine.catalog.carriers.capture())
+        joined = engine.host.transaction(session)
+        return Run(engines, starting.start(engine, self._definition, new, joined), joined)
 
     def start_many(
         self,
@@ -72,7 +72,8 @@ class Saga(Generic[In]):
         names = [None] * len(values) if ids is None else list(islice(ids, len(values) + 1))
         if len(names) != len(values):
             raise InvalidValue(f"ids= must have one id for each of the {len(values)} inputs.")
-        wanted, room, carried = [], MAX_BYTES, self._app._catalog.carriers.capture()
+        engine = (engines := self._engines()).current()
+        wanted, room, carried = [], MAX_BYTES, engine.catalog.carriers.capture()
         for index, (value, id) in enumerate(zip(values, names, strict=True)):
             try:
                 wanted.append(self._new_run(value, id, carried))
@@ -81,15 +82,14 @@ class Saga(Generic[In]):
             room -= len(wanted[-1].input.encode())
             if room < 0:
                 raise InvalidValue("start_many takes at most 64 MiB of input. Use smaller batches.")
-        app = self._app._bound()
-        joined = app._transaction(session)
-        started = starting.start_many(app._engine, self._definition, wanted, joined)
-        return [Run(app, loaded, joined) for loaded in started]
+        joined = engine.host.transaction(session)
+        started = starting.start_many(engine, self._definition, wanted, joined)
+        return [Run(engines, loaded, joined) for loaded in started]
 
     def run_id_for(self, event_id: str, *, source: str | None = None) -> str:
         """The id of the run that an event starts. `source` is this service unless given."""
         if source is None:
-            engine = self._app._engine
+            engine = self._engines().current()
             source = source_of(engine, engine.database)
         return envelope.run_id(self.name, source, check_id(event_id, "An event's id"))
 

@@ -17,15 +17,13 @@ from sagaflow.core.declare.options import StepOptions
 from sagaflow.core.errors import ConfigurationError, DefinitionError, InvalidValue, RunNotFound
 from sagaflow.core.text.ids import check_id
 from sagaflow.core.values.envelope import check_event_name
-from sagaflow.runtime.engine import open_action
 from sagaflow.runtime.engine.engine import Engine
+from sagaflow.runtime.engine.engines import Engines
 from sagaflow.runtime.events import intake, publishing, subscriptions
 from sagaflow.runtime.worker.binding import bind
 from sagaflow.settings import SettingArguments, load_settings
-from sagaflow.store import runs
 from sagaflow.store.db import schema
-from sagaflow.store.db.database import Executor
-from sagaflow.store.db.transactions import CallerTransaction, SessionLike, SqlAlchemyTransaction
+from sagaflow.store.db.transactions import SessionLike
 
 if TYPE_CHECKING:
     from sagaflow.operations.metrics import MetricsCollector
@@ -52,10 +50,9 @@ class Sagaflow:
                 f"Sagaflow takes your Celery app first, not {type(celery).__name__}."
             )
         self._catalog = Catalog()
-        self._engine = Engine(
-            celery, self._catalog, load_settings(database_url=database_url, **settings)
-        )
-        bind(self._engine)
+        given = load_settings(database_url=database_url, **settings)
+        self._engines = Engines(celery, self._catalog, given)
+        bind(self._engines)
 
     def step(self, /, *bare: Function, **options: Unpack[StepOptions]) -> StepDecorator:
         """Declares a step. It needs `atomic=True` or `idempotent=`."""
@@ -100,7 +97,7 @@ class Sagaflow:
         )
         if on is not None:
             intake.subscribe(self._catalog, definition, on, lambda: self._engine)
-        return Saga(self, definition)
+        return Saga(lambda: self._engines, definition)
 
     def carry(
         self,
@@ -130,9 +127,9 @@ class Sagaflow:
 
         With `session`, the event exists only if that transaction commits.
         """
-        app = self._bound()
-        joined = app._transaction(session)
-        return publishing.publish(app._engine, event, payload, id, correlation, joined)
+        engine = self._engine
+        joined = engine.host.transaction(session)
+        return publishing.publish(engine, event, payload, id, correlation, joined)
 
     def get(self, id: str) -> Run:
         """Reads a run afresh, or raises `RunNotFound`."""
@@ -140,8 +137,7 @@ class Sagaflow:
             id = check_id(id.strip() if isinstance(id, str) else id)
         except InvalidValue as error:
             raise RunNotFound(f"There is no such run. {error}") from None
-        app = self._bound()
-        return Run(app, runs.load(app._reader(), id))
+        return Run(self._engines, self._engine.load(id))
 
     def migrate(self) -> bool:
         """Creates or upgrades the schema, and says whether there was anything to do."""
@@ -157,21 +153,8 @@ class Sagaflow:
 
     def close(self) -> None:
         """Closes this process's idle connections. They open again when needed."""
-        self._engine.close()
+        self._engines.close()
 
-    def _bound(self) -> "Sagaflow":
-        """What a run stays tied to. A subclass that serves several apps gives the current one."""
-        return self
-
-    def _reader(self) -> Executor:
-        """Where `get` reads."""
-        return open_action.joined(self._engine) or self._engine.database
-
-    def _before_wait(self, run: Run) -> None:
-        """A framework that knows the caller's transaction raises here if waiting is hopeless."""
-
-    def _transaction(self, session: SessionLike | None) -> CallerTransaction | None:
-        """The caller's transaction that a write should join."""
-        if action := open_action.joined(self._engine, session):
-            return action
-        return None if session is None else SqlAlchemyTransaction(session)
+    @property
+    def _engine(self) -> Engine:
+        return self._engines.current()

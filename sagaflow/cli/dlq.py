@@ -14,8 +14,8 @@ from sagaflow.cli.root import current_app, json_option
 from sagaflow.core.log.states import Reason
 from sagaflow.core.text.printing import printable
 from sagaflow.core.views.snapshot import DeadLetter
-from sagaflow.operations.dead_letters import retry_all
 from sagaflow.operations.filters import check_filters
+from sagaflow.operations.recovery import retry_all
 from sagaflow.store import queries
 
 _REFUSALS_SHOWN = 10

@@ -9,9 +9,9 @@ from sagaflow.app.run import Run
 from sagaflow.cli import render
 from sagaflow.cli.parameters import parse_json
 from sagaflow.cli.root import current_app
+from sagaflow.core.changes.moves import Request
+from sagaflow.core.move import Move
 from sagaflow.core.text.printing import printable
-from sagaflow.core.views.advice import Move
-from sagaflow.operations.recovery import Request
 
 _seen_option = click.option(
     "--seen",

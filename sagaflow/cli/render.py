@@ -13,9 +13,9 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from sagaflow.app.run import Run
-from sagaflow.core.log.plan import indexes_of, slot_of
+from sagaflow.core.log.address import Address
+from sagaflow.core.rules.moves import target
 from sagaflow.core.text.printing import ErrorInfo, printable
-from sagaflow.core.views.advice import target
 from sagaflow.core.views.outline import outline, recent
 
 _COLOURS = {
@@ -129,7 +129,7 @@ def _step_rows(run: Run, whole: bool) -> Iterator[Sequence[object]]:
         key = " ".join(filter(None, (step.key, remark and f"({remark})")))
         yield indent + step.name, text(step.state, step.state), step.attempts, key
         if step.compensation and step.compensation_attempts:
-            undo = slot_of(step.compensation, indexes_of(step.name))
+            undo = Address.parse(step.name).label(step.compensation)
             yield f"{indent}  {undo}", "", step.compensation_attempts, step.compensation_key
 
 

@@ -29,7 +29,7 @@ from sagaflow.store import queries
 def start(saga: str, input_json: str, id: str | None, as_json: bool) -> None:
     """Start a run of SAGA, and print its id."""
     app = current_app()
-    chosen: Saga[Any] = Saga(app, saga_named(saga))
+    chosen: Saga[Any] = Saga(lambda: app._engines, saga_named(saga))
     run = chosen.start(parse_json(input_json, "--input"), id=id and id.strip())
     if as_json:
         render.print_json(render.run_document(run))

@@ -8,13 +8,14 @@ from flask.typing import ResponseReturnValue
 from sagaflow.app.run import Run
 from sagaflow.app.sagaflow import Sagaflow
 from sagaflow.console.timeline import timeline_of
+from sagaflow.core.changes.moves import MAX_NOTE_LENGTH, Request
 from sagaflow.core.errors import InvalidValue, Refused
 from sagaflow.core.log.states import FINAL
+from sagaflow.core.move import Move
+from sagaflow.core.rules.moves import letters_version, target
 from sagaflow.core.text.times import moment
 from sagaflow.core.values.json_input import read_typed_json
-from sagaflow.core.views.advice import Move, letters_version, target
 from sagaflow.core.views.outline import recent
-from sagaflow.operations.recovery import MAX_NOTE_LENGTH, Request, recover
 
 
 class Button(NamedTuple):
@@ -44,7 +45,7 @@ class RunPage:
     def move(self) -> ResponseReturnValue:
         id = self._run().id
         try:
-            recover(self._sagas._engine, id, _submitted())
+            self._sagas._engine.change(id, _submitted())
         except Refused as refusal:
             return _render(self._run(), refusal.reason), 409
         except InvalidValue as error:
@@ -58,7 +59,7 @@ class RunPage:
 def _submitted() -> Request:
     form = request.form
     seen = form.get("seen", type=int)
-    if form.get("move") not in list(Move) or seen is None:
+    if form.get("move") not in _BUTTONS or seen is None:
         raise InvalidValue("The form was incomplete. Use the buttons on this page.")
     move = Move(form["move"])
     if (statement := _BUTTONS[move].statement) and "stated" not in form:
@@ -90,7 +91,7 @@ def _render(run: Run, problem: str | None = None, typed: dict[str, str] | None =
         problem=problem,
         typed=typed or {},
         letters=[letter for letter in run.dead_letters if letter.resolved_at is None],
-        seen=letters_version(run._log) or 0,
+        seen=letters_version(run._log),
         moves=moves,
         buttons=_BUTTONS,
         longest_note=MAX_NOTE_LENGTH,

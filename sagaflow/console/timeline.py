@@ -7,8 +7,9 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from sagaflow.app.run import Run
-from sagaflow.core.log.log import Attempt, Log, Ref
-from sagaflow.core.log.plan import indexes_of, name_of, slot_of
+from sagaflow.core.log.address import Address
+from sagaflow.core.log.log import Log
+from sagaflow.core.log.rows import Attempt
 from sagaflow.core.log.states import FINAL, NO_ANSWER, EntryType, Kind, Outcome, Role
 from sagaflow.core.text.times import span
 from sagaflow.core.views.outline import Line, outline
@@ -86,15 +87,15 @@ def timeline_of(run: Run, *, whole: bool) -> Timeline:
     log = run._log
     end = log.updated_at if log.state in FINAL else run._now
     stretches = [*_attempts(log, run._now), *_pauses(log, end)]
-    parkings = [(d.opened_at, d.resolved_at or end) for d in log.letters if d.parks]
+    parkings = [(d.opened_at, d.resolved_at or end) for d in log.dead_letters.values() if d.parks]
     periods = [*parkings, *(stretch[:2] for _, stretch in stretches)]
     scale = _Scale([log.created_at, end, *(at for period in periods for at in period)])
     bars = defaultdict(list)
-    for ref, stretch in stretches:
+    for address, stretch in stretches:
         # A `when` or an `over` is drawn in the row of its step, and an item in its step's too.
-        slot = _first_step(log, ref.step) if ref.role is Role.ITEMS else ref.step
-        for name in {slot, name_of(slot)}:
-            bars[name, ref.role is Role.COMPENSATION].append(scale.bar(*stretch))
+        step = _first_step(log, address.name) if address.role is Role.ITEMS else address
+        for name in {str(step), step.name}:
+            bars[name, address.role is Role.COMPENSATION].append(scale.bar(*stretch))
     lines = list(outline(log, run.steps, whole=whole))
     return Timeline(
         [row for line in lines for row in _rows(line, bars)],
@@ -109,7 +110,7 @@ def _rows(line: Line, bars: Mapping[tuple[str, bool], list[Bar]]) -> Iterator[Ro
     remark = "; ".join(filter(None, (line.remark, _tries(step.key, step.attempts))))
     yield Row(kind, step.name, step.state, step.key, remark, _merged(bars[step.name, False]))
     if step.compensation and step.compensation_attempts:
-        name, key = slot_of(step.compensation, indexes_of(step.name)), step.compensation_key
+        name, key = Address.parse(step.name).label(step.compensation), step.compensation_key
         remark = _tries(key, step.compensation_attempts)
         yield Row(f"{kind} compensation", name, None, key, remark, _merged(bars[step.name, True]))
 
@@ -131,35 +132,37 @@ def _merged(bars: list[Bar]) -> list[Bar]:
     return merged
 
 
-def _first_step(log: Log, over: str) -> str:
-    return next(name for name in log.plan.steps if name_of(over) in log.plan.scopes[name])
+def _first_step(log: Log, each: str) -> Address:
+    return Address(next(n for n in log.plan.steps if each in log.plan.eaches_around[n]))
 
 
-def _attempts(log: Log, now: float) -> Iterator[tuple[Ref, _Stretch]]:
-    for attempt in (attempt for attempts in log.attempts.values() for attempt in attempts):
+def _attempts(log: Log, now: float) -> Iterator[tuple[Address, _Stretch]]:
+    for attempt in log.attempts:
         start, end = attempt.started_at, attempt.ended_at or attempt.lost_at or now
         verb = "attempt" if attempt.kind is Kind.CALL else "verify"
         outcome = (attempt.outcome or "running").replace("_", " ")
         title = f"{attempt.action}, {verb} {attempt.number}: {outcome}, {span(max(end - start, 0))}"
-        yield attempt.ref, _Stretch(start, end, _meaning(attempt), title)
+        yield attempt.address, _Stretch(start, end, _meaning(attempt), title)
 
 
-def _pauses(log: Log, end: float) -> Iterator[tuple[Ref, _Stretch]]:
+def _pauses(log: Log, end: float) -> Iterator[tuple[Address, _Stretch]]:
     rollback = log.first(EntryType.ROLLBACK)
-    for event in log.events:
-        if event.type is EntryType.WAITING and event.ref:
-            later = (other for other in log.events_of(event.ref) if other.seq > event.seq)
+    for entry in log.entries:
+        if entry.type is EntryType.WAITING and entry.address:
+            later = (other for other in log.entries.of(entry.address) if other.seq > entry.seq)
             ending = next(later, rollback)
             until = ending.at if ending else end
-            title = f"waited {span(max(until - event.at, 0))}"
-            yield event.ref, _Stretch(event.at, until, "waiting", title)
+            title = f"waited {span(max(until - entry.at, 0))}"
+            yield entry.address, _Stretch(entry.at, until, "waiting", title)
 
 
 def _meaning(attempt: Attempt) -> str:
     if attempt.outcome is None:
         return "running"
     if attempt.outcome is Outcome.APPLIED:
-        return {Role.STEP: "applied", Role.COMPENSATION: "undone"}.get(attempt.ref.role, "asked")
+        return {Role.STEP: "applied", Role.COMPENSATION: "undone"}.get(
+            attempt.address.role, "asked"
+        )
     if attempt.kind is Kind.VERIFY:
         return "asked"
     in_doubt = attempt.outcome in NO_ANSWER and attempt.contract.leaves_doubt

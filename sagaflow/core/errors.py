@@ -1,10 +1,8 @@
 """The errors that sagaflow raises."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from sagaflow.core.views.advice import Advice
+from sagaflow.core.move import Advice
 
 
 class SagaflowError(Exception):
@@ -62,7 +60,7 @@ class NoResult(SagaflowError, LookupError):
 class Refused(SagaflowError):
     """The move is unsafe, or does not apply to the run as it stands."""
 
-    def __init__(self, reason: str, alternatives: "Sequence[Advice]" = ()) -> None:
+    def __init__(self, reason: str, alternatives: Sequence[Advice] = ()) -> None:
         super().__init__(reason)
         self.reason = reason
         self.alternatives = tuple(alternatives)

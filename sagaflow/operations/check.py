@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from sagaflow.core.errors import DatabaseRefused, DatabaseUnavailable, SchemaError
-from sagaflow.core.log.log import Ref
+from sagaflow.core.log.address import Address
 from sagaflow.core.text.times import span
 from sagaflow.operations import broker, events
 from sagaflow.operations.readability import unreadable_runs
@@ -129,10 +129,10 @@ class _Inspector:
         lacking: dict[tuple[str, str], list[str]] = defaultdict(list)
         without_undo = set()
         for saga, stored, plan in health.live_plans(database):
-            for name in (*plan.scopes, *plan.hooks):
+            for name in (*plan.eaches_around, *plan.hooks):
                 if name in plan.pauses:
                     continue
-                if name not in catalog.actions or catalog.input_codec(saga, Ref(name)) is None:
+                if name not in catalog.actions or catalog.input_codec(saga, Address(name)) is None:
                     lacking[saga, name].append(stored)
                 elif (step := catalog.step(name)) and step.undo is None:
                     without_undo.add(name)

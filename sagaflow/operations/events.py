@@ -21,7 +21,7 @@ def replay(
     engine: Engine, since: datetime | timedelta, event: str | None = None, *, dry_run: bool = False
 ) -> int:
     """Queues them for every subscriber, a batch a commit. Returns how many."""
-    engine.require_schema()
+    engine.store.require_schema()
     database, relay = engine.database, engine.settings.event_url is not None
     until, count = outbox.now(database), 0
     after = outbox.Position(until - since if isinstance(since, timedelta) else since)

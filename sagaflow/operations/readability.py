@@ -5,19 +5,19 @@ from collections.abc import Iterator
 from functools import partial
 
 from sagaflow.core.declare.catalog import Catalog
-from sagaflow.core.declare.items import Over, stored_items
+from sagaflow.core.declare.items import Over
 from sagaflow.core.errors import InvalidValue
+from sagaflow.core.log.address import Address
 from sagaflow.core.log.contract import Contract
-from sagaflow.core.log.formats import FORMAT, RunTooNew
-from sagaflow.core.log.log import Log, Ref
+from sagaflow.core.log.formats import FORMAT, UNKNOWN_FORMAT, RunTooNew
 from sagaflow.core.log.plan import Plan
-from sagaflow.core.log.states import EntryType, Role
-from sagaflow.core.views.readability import Lack, read_result, unreadable
+from sagaflow.core.log.states import EntryType
+from sagaflow.core.views.readability import Lack, read_result
 from sagaflow.runtime.engine.engine import Engine
 from sagaflow.store import health, runs
+from sagaflow.store.runs import Loaded
 
 _PAGE = 200
-_UNREADABLE = (KeyError, TypeError, ValueError)
 
 
 def unreadable_runs(engine: Engine) -> Iterator[tuple[str, int, str]]:
@@ -33,7 +33,7 @@ def unreadable_runs(engine: Engine) -> Iterator[tuple[str, int, str]]:
 def _suspects(engine: Engine, ids: list[str]) -> list[str]:
     """Those with anything that a plain reading fails on. Only they are worth loading."""
     catalog, plans = engine.catalog, {}
-    heads, attempts, events = health.stored_values(engine.database, ids)
+    heads, attempts, entries = health.stored_values(engine.database, ids)
     suspects = set()
     for id, saga, format, plan, input, carried in heads:
         try:
@@ -42,21 +42,21 @@ def _suspects(engine: Engine, ids: list[str]) -> list[str]:
                 catalog.sagas[saga].codec.decode(input)
             if format > FORMAT or catalog.carriers.lacking(carried):
                 suspects.add(id)
-        except _UNREADABLE:
+        except UNKNOWN_FORMAT:
             suspects.add(id)
-    for rows, parse in ((attempts, Contract.parse), (events, EntryType)):
+    for rows, parse in ((attempts, Contract.parse), (entries, EntryType)):
         for id, step, role, words, result in rows:
             try:
                 parse(words)
                 if not result:
                     continue
-                ref = Ref(step, Role(role))
-                if isinstance(over := catalog.action(ref), Over):
+                address = Address.parse(step, role)
+                if isinstance(over := catalog.action(address), Over):
                     for item in json.loads(result):
                         over.item(item)
                 else:
-                    read_result(catalog, *plans[id], ref, result)
-            except _UNREADABLE:
+                    read_result(catalog, *plans[id], address, result)
+            except UNKNOWN_FORMAT:
                 suspects.add(id)
     return sorted(suspects)
 
@@ -73,12 +73,13 @@ def _causes(engine: Engine, ids: list[str]) -> Iterator[tuple[str, str]]:
         return
     for id, loaded in page.items():
         log = loaded.log
-        if lack := engine.try_reading(log, partial(_lack, log, engine.catalog)):
+        if lack := engine.try_reading(log, partial(_lack, loaded, engine.catalog)):
             yield id, f"saga {log.saga!r}: {lack.what}"
 
 
-def _lack(log: Log, catalog: Catalog) -> Lack | None:
+def _lack(run: Loaded, catalog: Catalog) -> Lack | None:
     """As a worker would find before it claims, but for every item at once."""
+    log = run.log
     if log.pruned_at is not None:
         return None
     what = "input"
@@ -86,10 +87,10 @@ def _lack(log: Log, catalog: Catalog) -> Lack | None:
         if saga := catalog.sagas.get(log.saga):
             saga.codec.decode(log.input)
         what = "items"
-        for ref in log.attempts:
-            if isinstance(over := catalog.action(ref), Over):
-                for item in stored_items(log, ref) or ():
+        for address in log.attempts.addresses():
+            if isinstance(over := catalog.action(address), Over):
+                for item in log.attempts.items(address) or ():
                     over.item(item)
     except InvalidValue as error:
         return Lack(f"this code cannot read the stored {what}", str(error))
-    return unreadable(log, catalog)
+    return run.unread.lack(log, catalog)

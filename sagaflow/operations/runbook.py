@@ -1,4 +1,4 @@
-"""A saga's runbook, from its definition and the code that guards the moves."""
+"""A saga's runbook, from its definition and the move rules."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ from sagaflow.operations.runbook_states import DeadEnd, Ending, Explorer
 
 @dataclass(frozen=True)
 class Contract:
+    """One action's options, as the runbook lists them."""
+
     action: str
     key: str
     timeout: float
@@ -25,6 +27,8 @@ class Contract:
 
 @dataclass(frozen=True)
 class Runbook:
+    """All that the runbook says of one saga."""
+
     saga: str
     deadline: float | None
     locks: bool

@@ -4,7 +4,7 @@ import re
 from itertools import count
 
 from sagaflow.core.declare.catalog import Catalog
-from sagaflow.core.log.plan import EachNode, Nodes, ParallelNode, PauseNode, Plan
+from sagaflow.core.log.plan import ChainNode, EachNode, Node, ParallelNode, PauseNode, Plan
 from sagaflow.core.text.times import span
 
 # Mermaid reads a label as Markdown, where only some marks inside a word mean nothing.
@@ -17,19 +17,20 @@ _STYLES = (
 
 def diagram(catalog: Catalog, plan: Plan) -> str:
     chart = _Chart(catalog)
-    ends = chart.chain(plan.nodes, [chart.box("start", "([])")])
+    ends = chart.draw(plan.root, [chart.box("start", "([])")])
     chart.box("completed", "([])", after=ends)
     for start, hooks in (
         ("rollback begins", plan.on_rollback),
         ("all undone", plan.on_compensated),
     ):
-        if hooks:
-            chart.chain(hooks, [chart.box(start, "([])")], undone=False)
+        after = [chart.box(start, "([])")] if hooks else []
+        for name in hooks:
+            after = chart.step(name, after, undone=False)
     return "\n    ".join(["flowchart TD", *chart.boxes, *chart.arrows, *_STYLES])
 
 
 class _Chart:
-    """Each method draws a part after the boxes given, and returns the boxes that it ends with."""
+    """A flowchart being drawn. A method draws after the boxes given, and returns its last."""
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
@@ -45,28 +46,25 @@ class _Chart:
         self.arrows += [f"{before} --> {id}" for before in after or ()]
         return id
 
-    def chain(self, nodes: Nodes, after: list[str], *, undone: bool = True) -> list[str]:
-        for node in nodes:
-            after = (
-                self._step(node, after, undone)
-                if isinstance(node, str)
-                else self._flow(node, after)
-            )
-        return after
-
-    def _flow(self, node: EachNode | ParallelNode | PauseNode, after: list[str]) -> list[str]:
+    def draw(self, node: Node, after: list[str]) -> list[str]:
+        if isinstance(node, ChainNode):
+            for child in node.children:
+                after = self.draw(child, after)
+            return after
         if isinstance(node, ParallelNode):
-            return [end for branch in node.branches for end in self.chain(branch, after)]
+            return [end for branch in node.children for end in self.draw(branch, after)]
         if isinstance(node, PauseNode):
             what = f"wait for {node.name}, at most" if node.for_signal else f"{node.name} for"
             return [self.box(f"{what} {span(node.seconds)}", "{{}}", after)]
+        if not isinstance(node, EachNode):
+            return self.step(node.name, after, undone=True)
         title = _quoted(f"each item, {node.concurrency} at a time")
         self.boxes.append(f"subgraph {next(self._ids)} [{title}]")
-        ends = self.chain(node.body, after)
+        ends = self.draw(node.body, after)
         self.boxes.append("end")
         return ends
 
-    def _step(self, name: str, after: list[str], undone: bool) -> list[str]:
+    def step(self, name: str, after: list[str], *, undone: bool) -> list[str]:
         step = self._catalog.step(name)
         assert step is not None
         style = "irreversible" if step.contract.irreversible else ""

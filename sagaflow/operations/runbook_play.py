@@ -4,23 +4,26 @@ import json
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from sagaflow.core.changes.advance import advance, cancel, claim
-from sagaflow.core.changes.reports import Report, record
+from sagaflow.core.changes.draft import Draft
+from sagaflow.core.changes.moves import Request
+from sagaflow.core.changes.reports import Reported
+from sagaflow.core.changes.simulation import Simulation
 from sagaflow.core.declare.catalog import Catalog, SagaDefinition
-from sagaflow.core.log.log import Event, Log, Ref
-from sagaflow.core.log.plan import name_of
+from sagaflow.core.log.address import Address
+from sagaflow.core.log.rows import Entry, Report
 from sagaflow.core.log.states import EntryType, Kind, Outcome, Role, RunState
-from sagaflow.core.rules.evidence import Evidence
+from sagaflow.core.move import Move
+from sagaflow.core.rules.decision import Decision
 from sagaflow.core.rules.verdict import Work
 from sagaflow.core.text.printing import ErrorInfo
-from sagaflow.core.views.advice import Move
 from sagaflow.core.views.standing import Standing, standing
-from sagaflow.operations.recovery import Request, apply
 
 ITEMS = 2  # Enough to show some items applied and others not.
 
 
 class Fate(Enum):
+    """How every attempt of an action ends."""
+
     APPLIED = auto()
     FAILED = auto()
     INDETERMINATE = auto()
@@ -36,101 +39,100 @@ _REPORTS = {
 
 @dataclass(frozen=True)
 class Script:
-    """Every action succeeds, but for `ref`, and then `aftermath`."""
+    """A run in which every action succeeds, but for `address`, and then `aftermath`."""
 
-    ref: Ref
+    address: Address
     fate: Fate
-    cancelled: bool = False  # While `ref` is under way.
+    cancelled: bool = False  # While `address` is under way.
     rolled_back_by_hand: bool = False
-    aftermath: tuple[Ref, Fate] | None = None
+    aftermath: tuple[Address, Fate] | None = None
     others_ahead: bool = False  # Other branches get as far as they can first, or else stay behind.
-    lean: bool = False  # Where `ref` allows, each `when` is false and each `over` is empty.
+    lean: bool = False  # Where `address` allows, each `when` is false and each `over` is empty.
 
 
-class Play:
-    """Raises `CannotCancel` or `Refused` if the guards forbid the script."""
+@dataclass(frozen=True)
+class _Happened:
+    """News that puts an entry in the log, whatever the time."""
+
+    entry: Entry
+
+    def record(self, draft: Draft) -> None:
+        draft.add(self.entry)
+
+
+class Play(Simulation):
+    """A script played to its end. Raises `Refused` if the move rules forbid it."""
 
     def __init__(self, catalog: Catalog, saga: SagaDefinition, script: Script) -> None:
-        self.catalog = catalog
+        super().__init__(catalog, saga)
         self.script = script
-        self.log = Log("RUN", saga.name, saga.plan, "null", "secret", "queue", 0)
-        self.now = 0.0
         # Each compensation and hook that was called, with what stood at the time.
-        self.rollback: dict[Ref, Standing] = {}
-        self._name = name_of(script.ref.step)
+        self.rollback: dict[Address, Standing] = {}
+        self._name = script.address.name
         self._order = {name: index for index, name in enumerate(saga.plan.steps)}
         for name in reversed(saga.plan.steps):
-            self._order |= dict.fromkeys(saga.plan.scopes[name], self._order[name])
-        self._go_on()
+            self._order |= dict.fromkeys(saga.plan.eaches_around[name], self._order[name])
+        self._go_on(self.tell())
         if script.rolled_back_by_hand:
-            apply(self.log, catalog, self.now, Request(Move.COMPENSATE, by="runbook"))
-            self._go_on()
+            self._go_on(self.tell(Request(Move.COMPENSATE)))
 
     @property
     def parked(self) -> bool:
         return self.log.state is RunState.PARKED
 
-    def evidence(self, ref: Ref) -> Evidence:
-        return Evidence(self.log, ref, self.catalog.action(ref), self.now)
-
-    def _go_on(self) -> None:
-        while waiting := advance(self.log, self.catalog, self.now).work:
-            work = min(waiting, key=self._rank)
-            if work.kind is None and name_of(work.ref.step) in self.log.plan.pauses:
-                self._end_pause(work.ref)
-                continue
+    def _go_on(self, decision: Decision) -> None:
+        while decision.work:
+            work = min(decision.work, key=self._rank)
             # Asks from before settling would not count, so they are left out.
-            settled = self.evidence(work.ref).settles_at() if work.kind is Kind.VERIFY else 0
-            if (at := max(work.at, settled)) > self.now:
+            settled = self.evidence(work.address).settles_at() if work.kind is Kind.VERIFY else 0
+            if work.address.name in self.log.plan.pauses:
+                decision = self._end_pause(work.address)
+            elif (at := max(work.at, settled)) > self.now:
                 self.now = at
+                decision = self.tell()
             else:
-                self._attempt(work)
+                decision = self._attempt(work)
 
     def _rank(self, work: Work) -> tuple[bool, int]:
         """What leads to the script's action is the nearest before it in the order written."""
-        distance = self._order[self._name] - self._order.get(name_of(work.ref.step), 0)
+        distance = self._order[self._name] - self._order.get(work.address.name, 0)
         if self.script.others_ahead:
-            return work.ref == self.script.ref, 0
+            return work.address == self.script.address, 0
         return distance < 0, abs(distance)
 
-    def _fate(self, ref: Ref) -> Fate:
+    def _fate(self, address: Address) -> Fate:
         script = self.script
-        if script.aftermath and script.aftermath[0] == ref:
+        if script.aftermath and script.aftermath[0] == address:
             return script.aftermath[1]
-        return script.fate if ref == script.ref else Fate.APPLIED
+        return script.fate if address == script.address else Fate.APPLIED
 
-    def _cancel_during(self, ref: Ref) -> None:
-        if self.script.cancelled and ref == self.script.ref:
-            cancel(self.log, self.catalog, self.now)
+    def _cancel_during(self, address: Address) -> None:
+        if self.script.cancelled and address == self.script.address:
+            self.tell(Request(Move.CANCEL))
 
-    def _end_pause(self, ref: Ref) -> None:
+    def _end_pause(self, address: Address) -> Decision:
         """At once, so that a long sleep does not age the keys of other branches."""
-        self._cancel_during(ref)
-        if self._fate(ref) is Fate.FAILED:
-            event = Event(EntryType.TIMED_OUT, ref)
-        elif self.log.plan.pauses[name_of(ref.step)].for_signal:
-            event = Event(EntryType.SIGNAL, ref, {"result": "null"})
-        else:
-            event = Event(EntryType.WOKE, ref)
-        self.log.add_event(event, self.now)
+        self._cancel_during(address)
+        ending = (
+            EntryType.SIGNAL if self.log.plan.pauses[address.name].for_signal else EntryType.WOKE
+        )
+        ending = EntryType.TIMED_OUT if self._fate(address) is Fate.FAILED else ending
+        return self.tell(_Happened(Entry(ending, address, {"result": "null"})))
 
-    def _attempt(self, work: Work) -> None:
-        log, ref = self.log, work.ref
-        action = self.catalog.action(ref)
-        assert action is not None
-        if ref.role is Role.COMPENSATION or ref.step in log.plan.hooks:
-            self.rollback.setdefault(ref, standing(log, self.now))
-        token = str(log.version)
-        attempt = claim(log, work, action, self.now, token=token, lease=1, queue="", worker="")
+    def _attempt(self, work: Work) -> Decision:
+        address = work.address
+        if address.role is Role.COMPENSATION or address.name in self.log.plan.hooks:
+            self.rollback.setdefault(address, standing(self.log, self.now))
+        attempt = self.claim(work)
         # Every attempt would end the same way, so one stands for them all.
-        attempt.contract = replace(attempt.contract, attempts=1)
-        self._cancel_during(ref)
-        report = _REPORTS.get(self._fate(ref)) or Report(Outcome.APPLIED, self._result(ref))
-        record(log, self.catalog, attempt, report, self.now)
+        self.amend(attempt, contract=replace(attempt.contract, attempts=1))
+        self._cancel_during(address)
+        report = _REPORTS.get(self._fate(address)) or Report(Outcome.APPLIED, self._result(address))
+        return self.tell(Reported(attempt, report))
 
-    def _result(self, ref: Ref) -> str:
-        name = name_of(ref.step)
-        wanted = not self.script.lean or name in (self._name, *self.log.plan.scopes[self._name])
-        if ref.role is Role.ITEMS:
+    def _result(self, address: Address) -> str:
+        around = self.log.plan.eaches_around[self._name]
+        wanted = not self.script.lean or address.name in (self._name, *around)
+        if address.role is Role.ITEMS:
             return json.dumps([[None, None]] * ITEMS if wanted else [])
-        return json.dumps(wanted) if ref.role is Role.CONDITION else "null"
+        return json.dumps(wanted) if address.role is Role.CONDITION else "null"

@@ -5,15 +5,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import product
 
+from sagaflow.core.changes.moves import explain
 from sagaflow.core.declare.catalog import Catalog, SagaDefinition
 from sagaflow.core.errors import Refused
-from sagaflow.core.log.log import Ref
-from sagaflow.core.log.plan import EachNode, ParallelNode, Plan, name_of, slot_of
+from sagaflow.core.log.address import Address
+from sagaflow.core.log.plan import EachNode, ParallelNode, Plan
 from sagaflow.core.log.states import EntryType, Reason, Role, RunState
+from sagaflow.core.move import Advice, Move
+from sagaflow.core.rules.decision import Situation
+from sagaflow.core.rules.moves import target
 from sagaflow.core.text.times import span
-from sagaflow.core.views.advice import Advice, Move, target
 from sagaflow.core.views.standing import Standing, standing
-from sagaflow.operations.recovery import explain
 from sagaflow.operations.runbook_play import ITEMS, Fate, Play, Script
 
 _FATES = {
@@ -35,6 +37,8 @@ class Ending:
 
 @dataclass(frozen=True)
 class Option:
+    """A move at a dead end, and when it is safe or refused."""
+
     move: Move
     safe: bool
     reason: str
@@ -44,6 +48,8 @@ class Option:
 
 @dataclass(frozen=True)
 class Case:
+    """One way of coming to a dead end."""
+
     story: str
     standing: Standing
 
@@ -61,15 +67,19 @@ class DeadEnd:
 
 
 class Explorer:
+    """Every ending and dead end of one saga."""
+
     def __init__(self, catalog: Catalog, saga: SagaDefinition) -> None:
         self._catalog = catalog
         self._saga = saga
         self._endings: dict[tuple[object, ...], Ending] = {}
         self._dead_ends: dict[DeadEnd, DeadEnd] = {}
-        self._broken: set[tuple[Ref, Standing]] = set()
-        optional = any(ref.role is not Role.STEP for ref in self._forward())
+        self._broken: set[tuple[Address, Standing]] = set()
+        optional = any(address.role is not Role.STEP for address in self._forward())
         # The items of an `each` may overlap like branches.
-        branches = any(isinstance(node, EachNode | ParallelNode) for node in saga.plan.nodes)
+        branches = any(
+            isinstance(node, EachNode | ParallelNode) for node in saga.plan.root.children
+        )
         ways = product(self._faults(), sorted({False, branches}), sorted({False, optional}))
         for script, ahead, lean in ways:
             self._explore(replace(script, others_ahead=ahead, lean=lean))
@@ -77,36 +87,38 @@ class Explorer:
         self.dead_ends = list(self._dead_ends)
 
     def _faults(self) -> Iterator[Script]:
-        refs = self._forward()
-        for ref in refs:
-            yield from (Script(ref, fate) for fate in self._fates(ref))
-        for ref in (ref for ref in refs if ref.role is Role.STEP):
-            for fate in (Fate.APPLIED, *self._fates(ref)):
+        addresses = self._forward()
+        for address in addresses:
+            yield from (Script(address, fate) for fate in self._fates(address))
+        for address in (address for address in addresses if address.role is Role.STEP):
+            for fate in (Fate.APPLIED, *self._fates(address)):
                 if fate is not Fate.FAILED:  # That rolls back the same with or without a cancel.
-                    yield Script(ref, fate, cancelled=True)
+                    yield Script(address, fate, cancelled=True)
 
-    def _forward(self) -> list[Ref]:
+    def _forward(self) -> list[Address]:
         plan = self._saga.plan
-        return list(dict.fromkeys(ref for name in plan.steps for ref in self._refs(plan, name)))
+        return list(
+            dict.fromkeys(address for name in plan.steps for address in self._addresses(plan, name))
+        )
 
-    def _refs(self, plan: Plan, name: str) -> Iterator[Ref]:
+    def _addresses(self, plan: Plan, name: str) -> Iterator[Address]:
         """The step's actions on the way forward, for the last item of each `each`."""
-        scope = plan.scopes[name]
-        for depth, over in enumerate(scope):
-            yield Ref(slot_of(over, [ITEMS - 1] * depth), Role.ITEMS)
-        slot = slot_of(name, [ITEMS - 1] * len(scope))
-        if self._catalog.action(Ref(slot, Role.CONDITION)):
-            yield Ref(slot, Role.CONDITION)
-        yield Ref(slot)
+        address = Address(name)
+        while listing := plan.listing_below(address):
+            yield listing
+            address = Address(name, (*address.indexes, ITEMS - 1))
+        if self._catalog.action(address.condition):
+            yield address.condition
+        yield address
 
-    def _fates(self, ref: Ref) -> tuple[Fate, ...]:
+    def _fates(self, address: Address) -> tuple[Fate, ...]:
         plan = self._saga.plan
-        if pause := plan.pauses.get(name_of(ref.step)):
+        if pause := plan.pauses.get(address.name):
             return (Fate.FAILED,) if pause.for_signal else ()
-        action = self._catalog.action(ref)
+        action = self._catalog.action(address)
         if not (action and action.contract.leaves_doubt):
             return (Fate.FAILED,)
-        if ref.role is Role.COMPENSATION or ref.step in plan.hooks:
+        if address.role is Role.COMPENSATION or address.name in plan.hooks:
             return Fate.FAILED, Fate.INDETERMINATE
         return Fate.FAILED, Fate.INDETERMINATE, Fate.UNSTORABLE
 
@@ -117,12 +129,12 @@ class Explorer:
             return
         self._note_ending(play)
         self._note_dead_end(play)
-        for ref, stood in play.rollback.items():
+        for address, stood in play.rollback.items():
             # From one place in a rollback the same follows, whatever set it off.
-            if (ref, stood) not in self._broken:
-                self._broken.add((ref, stood))
-                for fate in self._fates(ref):
-                    broken = replace(script, aftermath=(ref, fate))
+            if (address, stood) not in self._broken:
+                self._broken.add((address, stood))
+                for fate in self._fates(address):
+                    broken = replace(script, aftermath=(address, fate))
                     self._note_dead_end(Play(self._catalog, self._saga, broken))
         if play.parked and not script.rolled_back_by_hand:
             self._explore(replace(script, rolled_back_by_hand=True))
@@ -134,7 +146,7 @@ class Explorer:
         called = tuple(play.evidence(r).name for r in play.rollback if r.role is not Role.CONDITION)
         ending = Ending(_story(play), play.log.state, called, standing(play.log, play.now))
         key = (
-            script.ref,
+            script.address,
             script.fate,
             ending.state,
             frozenset(called),
@@ -143,25 +155,25 @@ class Explorer:
         self._endings.setdefault(key, ending)
 
     def _note_dead_end(self, play: Play) -> None:
-        log, ref = play.log, target(play.log)
-        if ref is None:
+        log, address = play.log, target(play.log)
+        if address is None:
             return
-        action, stands = play.evidence(ref), standing(log, play.now)
+        action, stands = play.evidence(address), standing(log, play.now)
         found = DeadEnd(
             _any_item(action.name),
-            next(letter.reason for letter in log.open_letters() if letter.ref == ref),
+            next(letter.reason for letter in log.open_letters() if letter.address == address),
             in_doubt=bool(action.doubts()),
             during_rollback=log.first(EntryType.ROLLBACK) is not None,
-            moves=tuple(_options(play, ref, stands)),
+            moves=tuple(_options(play, address, stands)),
         )
         cases = self._dead_ends.setdefault(found, found).cases
         if all(_unordered(case.standing) != _unordered(stands) for case in cases):
             cases.append(Case(_story(play), stands))
 
 
-def _options(play: Play, ref: Ref, stands: Standing) -> Iterator[Option]:
+def _options(play: Play, address: Address, stands: Standing) -> Iterator[Option]:
     """Asks the rules as the run stops, and again once it has settled and any window has closed."""
-    action = play.evidence(ref)
+    action = play.evidence(address)
     closes = action.repeat_until() if action.doubts() else play.now
     later = max(play.now, action.settles_at(), closes + 0.001 if closes < float("inf") else 0)
 
@@ -177,7 +189,9 @@ def _options(play: Play, ref: Ref, stands: Standing) -> Iterator[Option]:
         command = re.sub(r" --seen \d+", "", advice.command)
         return Option(advice.move, advice.safe, _any_item(reason), command, condition)
 
-    at_first, in_the_end = (explain(play.log, play.catalog, at) for at in (play.now, later))
+    at_first, in_the_end = (
+        explain(Situation(play.log, play.catalog, at)) for at in (play.now, later)
+    )
     for first, last in zip(at_first, in_the_end, strict=True):
         if last.move is Move.NOT_APPLIED and last.safe and action.doubts():
             yield option(last, "once it has settled")
@@ -194,7 +208,7 @@ def _options(play: Play, ref: Ref, stands: Standing) -> Iterator[Option]:
 
 def _story(play: Play) -> str:
     script = play.script
-    action = play.evidence(script.ref)
+    action = play.evidence(script.address)
     if script.cancelled:
         story = f"The run is cancelled during {action.name}"
         story += f", which {_FATES[script.fate]}" if script.fate in _FATES else ""
@@ -207,8 +221,8 @@ def _story(play: Play) -> str:
     if script.rolled_back_by_hand:
         story += "; someone runs compensate"
     if script.aftermath:
-        ref, fate = script.aftermath
-        story += f"; then {play.evidence(ref).name} {_FATES[fate]}"
+        address, fate = script.aftermath
+        story += f"; then {play.evidence(address).name} {_FATES[fate]}"
     return story
 
 

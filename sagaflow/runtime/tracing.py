@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING
 
-from sagaflow.core.changes.reports import Report
-from sagaflow.core.log.log import Attempt, Log
+from sagaflow.core.log.log import Log
+from sagaflow.core.log.rows import Attempt, Report
 from sagaflow.core.log.states import Kind
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ def in_attempt_span(
         return run()
     from opentelemetry import context, propagate, trace
 
-    verb = "verify" if attempt.kind is Kind.VERIFY else attempt.ref.role
+    verb = "verify" if attempt.kind is Kind.VERIFY else attempt.address.role
     # Attached, and not only given as the parent, so that the action sees the request's baggage.
     token = context.attach(
         propagate.extract(json.loads(log.trace)) if log.trace else context.get_current()
@@ -72,7 +72,7 @@ def in_attempt_span(
             attributes={
                 "sagaflow.run_id": log.id,
                 "sagaflow.saga": log.saga,
-                "sagaflow.step": attempt.ref.step,
+                "sagaflow.step": str(attempt.address),
                 "sagaflow.action": attempt.action,
                 "sagaflow.kind": attempt.kind.value,
                 "sagaflow.attempt": attempt.number,

@@ -1,22 +1,27 @@
 """Starts, loads and saves a run's log, in one round trip each."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from time import monotonic
 from typing import Any
 from uuid import uuid4
 
-from sagaflow.core.changes.reports import Report
+from sagaflow.core.changes.coordinate import Answer
+from sagaflow.core.changes.draft import Changes
 from sagaflow.core.declare.catalog import SagaDefinition
 from sagaflow.core.errors import RunNotFound
+from sagaflow.core.log.address import Address
 from sagaflow.core.log.contract import Contract
-from sagaflow.core.log.formats import FORMAT, RunTooNew
-from sagaflow.core.log.log import Attempt, Event, Letter, Log, Ref, Wake
+from sagaflow.core.log.formats import FORMAT, UNKNOWN_FORMAT, RunTooNew
+from sagaflow.core.log.log import Log
 from sagaflow.core.log.plan import Plan
-from sagaflow.core.log.states import FINAL, EntryType, Kind, Outcome, Reason, Role, RunState
+from sagaflow.core.log.rows import Attempt, DeadLetterRow, Entry, Report, Wake
+from sagaflow.core.log.states import FINAL, EntryType, Kind, Outcome, Reason, RunState
+from sagaflow.core.rules.decision import Bookmarks
 from sagaflow.core.text.printing import ErrorInfo
-from sagaflow.core.views.idleness import idleness
+from sagaflow.core.views.readability import Unread
 from sagaflow.store.db.clock import Clock
 from sagaflow.store.db.database import Executor
 from sagaflow.store.db.hot import Hot
@@ -35,16 +40,40 @@ _LOAD_MANY = Hot(
     str,
 )
 _SAVE = Hot("SELECT sagaflow.save_v2(%s, %s, %s, %s, %s, %s, %s, %s)", float)
+_SAVE_MANY = """
+SELECT CAST(json_object_agg(id, sagaflow.save_v2(
+    id, CAST(s->>1 AS integer), CAST(s->>2 AS integer), s->>3, s->>4,
+    CAST(s->>5 AS float8), CAST(s->>6 AS boolean), CAST(s->>7 AS integer)
+)) AS text)
+FROM json_array_elements(CAST(%s AS json)) s,
+LATERAL (SELECT id FROM sagaflow.run WHERE id = s->>0 FOR UPDATE SKIP LOCKED) free
+"""
+
+
+class Lag(Enum):
+    """How far a log in memory may be from the store's."""
+
+    NONE = auto()
+    NEWS = auto()  # More may have happened.
+    UNKNOWN = auto()  # A statement failed, and after a failover even what it holds may be gone.
 
 
 @dataclass(slots=True)
 class Loaded:
+    """A run's log, with the store's clock and what one reader or writer remembers about it."""
+
     log: Log
     clock: Clock
+    lag: Lag = Lag.NONE
+    unread: Unread = field(default_factory=Unread)
+    bookmarks: Bookmarks | None = None
+    unconfirmed: tuple[Answer, ...] = ()  # Sent to be saved, with no word that they were.
 
 
 @dataclass(slots=True)
 class NewRun:
+    """What a start gives the store."""
+
     id: str
     input: str
     lock: str | None
@@ -113,7 +142,7 @@ def _fresh(saga: SagaDefinition, new: NewRun, queue: str, clock: Clock) -> Loade
     deadline = None if saga.deadline is None else now + saga.deadline
     log = Log(new.id, saga.name, saga.plan, new.input, new.secret, queue, now, deadline)
     log.updated_at, log.idle_since, log.lock, log.carried = now, now, new.lock, new.carried
-    return Loaded(log, clock)
+    return Loaded(log, clock, Lag.NEWS)  # It lacks its wake.
 
 
 def load(executor: Executor, id: str) -> Loaded:
@@ -128,71 +157,74 @@ def load_many(executor: Executor, ids: Sequence[str]) -> dict[str, Loaded]:
     return {id: _loaded(id, text, asked) for id, text in documents.items() if text}
 
 
-def reload(executor: Executor, loaded: Loaded) -> Loaded:
-    """Drops what is unsaved and reads only the news, since a long run's log is large."""
-    log, asked = loaded.log, monotonic()
-    if not log.saved_version:
-        return load(executor, log.id)
-    log.discard_changes()
-    known, unreported = log.version, log.unreported()
-    again = "{" + ",".join(str(attempt.seq) for attempt in unreported) + "}"
-    document = executor.scalar(_LOAD_NEWS, (log.id, known, again))
-    # After a failover that lost commits, the news may be of another history than ours. A worker's
-    # claim is the last thing that it saved, so if that is there, all before it is too.
-    if document is not None and all(attempt.id in document for attempt in unreported):
-        loaded = _loaded(log.id, document, asked, log)
-        if log.version >= known:
-            return loaded
-    return load(executor, log.id)
+def refresh(executor: Executor, run: Loaded) -> None:
+    """Where it can, it reads only the news, since a long run's log is large."""
+    log, asked = run.log, monotonic()
+    if run.lag is Lag.NEWS and (known := log.version):
+        again = "{" + ",".join(map(str, log.attempts.unreported)) + "}"
+        document = executor.scalar(_LOAD_NEWS, (log.id, known, again))
+        # After a failover that lost commits, the news may be of another history than ours. A
+        # worker's claim is the last thing that it saved, so if that is there, all before it is too.
+        if document and all(id in document for id in log.attempts.unreported.values()):
+            run.clock = _loaded(log.id, document, asked, run).clock
+            if log.version >= known:
+                run.lag = Lag.NONE
+                return
+    whole = load(executor, log.id)
+    run.log, run.clock, run.lag = whole.log, whole.clock, Lag.NONE
+    run.unread, run.bookmarks = whole.unread, None
 
 
-def _loaded(id: str, document: str | None, asked: float, log: Log | None = None) -> Loaded:
+def _loaded(id: str, document: str | None, asked: float, known: Loaded | None = None) -> Loaded:
     answered = monotonic()
     if document is None:
         raise RunNotFound(f"There is no run {id!r}.")
-    format, now, *parts = json.loads(document)
+    format, now, fixed, *rest = json.loads(document)
     if format > FORMAT:
         raise RunTooNew(id)
     try:
-        return Loaded(_read(id, log, *parts), Clock(now, asked, answered))
-    except (KeyError, TypeError, ValueError) as unknown:  # Whatever its number says.
+        log = known.log if known else Log(id, fixed[0], Plan.parse(fixed[1]), *fixed[2:])
+        unread = known.unread if known else Unread()
+        _read(log, unread, *rest)
+    except UNKNOWN_FORMAT as unknown:  # Whatever its number says.
         raise RunTooNew(id) from unknown
+    return Loaded(log, Clock(now, asked, answered), unread=unread)
 
 
-def _read(id: str, log: Log | None, fixed: Any, moving: Any, *rows: Any) -> Log:
-    wakes, attempts, events, letters = rows
-    if log is None:
-        saga, plan, input, secret, queue, created_at, deadline, trace, lock, carried = fixed
-        log = Log(id, saga, Plan.parse(plan), input, secret, queue, created_at, deadline, trace)
-        log.lock, log.carried = lock, carried
+def _read(log: Log, unread: Unread, moving: Any, *rows: Any) -> None:
+    wakes, attempts, entries, letters = (each or () for each in rows)
     state, log.updated_at, log.version, log.idle_since, log.pruned_at, log.lock_holder = moving
     log.state = RunState(state)
-    log.wakes = {queue: Wake(due_at, sent_at) for queue, due_at, sent_at in wakes or ()}
-    for row in attempts or ():
-        log.index_attempt(_attempt(row))
-    for seq, at, type, step, role, data in events or ():
-        log.index_event(Event(EntryType(type), step and Ref(step, Role(role)), data, seq, at))
-    log.letters = [
-        Letter(seq, Ref(step, Role(role)), action, Reason(reason), *rest)
-        for seq, step, role, action, reason, *rest in letters or ()
-    ]
-    log.mark_saved()
-    return log
+    log.wakes = {queue: Wake(due_at, sent_at) for queue, due_at, sent_at in wakes}
+    for attempt in map(_attempt, attempts):
+        log.attempts.put(attempt)
+        if attempt.result:
+            unread.results.append((attempt.address, attempt.result))
+    for seq, at, type, step, role, data in entries:
+        log.entries.add(Entry(EntryType(type), step and Address.parse(step, role), data, seq, at))
+        if step and data.get("result"):
+            unread.results.append((Address.parse(step, role), data["result"]))
+    log.dead_letters = {
+        seq: DeadLetterRow(seq, Address.parse(step, role), action, Reason(reason), *rest)
+        for seq, step, role, action, reason, *rest in letters
+    }
 
 
-def save(executor: Executor, loaded: Loaded) -> bool:
-    """False if someone else wrote first. The log must then be reloaded."""
-    log, asked = loaded.log, monotonic()
-    idle, changes = idleness(log, loaded.clock.earliest()), _to_json(_changes(log))
-    now = executor.scalar(
-        _SAVE, (log.id, log.saved_version, log.version, log.state.value, changes, *idle, FORMAT)
+def save(executor: Executor, id: str, changes: Changes) -> Clock | None:
+    """None if someone else wrote first."""
+    asked = monotonic()
+    now = executor.scalar(_SAVE, _save_arguments(id, changes))
+    return None if now is None else Clock(now, asked, monotonic())
+
+
+def save_many(executor: Executor, changes: Mapping[str, Changes]) -> dict[str, Clock]:
+    """In one statement. It leaves out the runs that someone else has written to, or holds."""
+    asked, saves = monotonic(), [_save_arguments(*each) for each in changes.items()]
+    times, answered = (
+        json.loads(executor.scalar(_SAVE_MANY, (_to_json(saves),)) or "{}"),
+        monotonic(),
     )
-    if now is None:
-        return False
-    loaded.clock = Clock(now, asked, monotonic())
-    log.updated_at, log.idle_since = now, idle.since
-    log.mark_saved()
-    return True
+    return {id: Clock(now, asked, answered) for id, now in times.items() if now is not None}
 
 
 def confirm(executor: Executor) -> None:
@@ -205,7 +237,7 @@ def confirm(executor: Executor) -> None:
 
 def hand_over(executor: Executor, id: str, attempt: Attempt, report: Report) -> None:
     """Records a report in a run that is too new to be read, and wakes it for another worker."""
-    row = _to_json(_report_row(attempt, report))
+    row = _to_json(_report_row(attempt.ended(report, None, None)))
     if not executor.scalar("SELECT sagaflow.hand_over(%s, CAST(%s AS jsonb))", (id, row)):
         raise RunNotFound(f"Run {id!r} no longer has this attempt.")
 
@@ -221,63 +253,49 @@ def state_of(executor: Executor, id: str) -> RunState:
 
 def _attempt(row: list[Any]) -> Attempt:
     seq, id, step, role, kind, action, number, key, contract, queue, worker, *rest = row
-    started_at, lease_until, overdue, lost_at, outcome, end_seq, ended_at, *report = rest
-    result, error_type, error_text, retry_after, conclusive, error_summary = report
-    return Attempt(
-        *(
-            seq,
-            id,
-            Ref(step, Role(role)),
-            Kind(kind),
-            action,
-            number,
-            key,
-            Contract.parse(contract),
-        ),
-        *(queue, worker, started_at, lease_until, overdue, lost_at),
-        outcome=outcome and Outcome(outcome),
-        end_seq=end_seq,
-        ended_at=ended_at,
-        result=result,
-        error=None if error_type is None else ErrorInfo(error_type, error_text),
-        retry_after=retry_after,
-        conclusive=conclusive,
-        error_summary=error_summary,
+    *lease, outcome, end_seq, ended_at, result, error_type, error_text, after, sure, summary = rest
+    error = None if error_type is None else ErrorInfo(error_type, error_text)
+    claim = seq, id, Address.parse(step, role), Kind(kind), action, number, key
+    report = outcome and Outcome(outcome), result, error, after, sure, summary
+    return Attempt._make(
+        (*claim, Contract.parse(contract), queue, worker, *lease, end_seq, ended_at, *report)
     )
 
 
-def _report_row(a: Attempt, report: Attempt | Report) -> tuple[object, ...]:
+def _report_row(a: Attempt) -> tuple[object, ...]:
     return (
-        *(a.seq, report.outcome, a.end_seq, a.ended_at, report.result),
-        *(report.error or (None, None)),
-        *(report.retry_after, report.conclusive, a.id, report.error_summary),
+        *(a.seq, a.outcome, a.end_seq, a.ended_at, a.result, *(a.error or (None, None))),
+        *(a.retry_after, a.conclusive, a.id, a.error_summary),
     )
 
 
-def _changes(log: Log) -> dict[str, object]:
-    changes = log.changes
+def _columns(address: Address | None) -> tuple[object, ...]:
+    return (str(address), address.role) if address else (None, None)
+
+
+def _save_arguments(id: str, changes: Changes) -> tuple[object, ...]:
     rows: dict[str, object] = {}
     if a := changes.report:
-        rows["report"] = _report_row(a, a)
+        rows["report"] = _report_row(a)
     if a := changes.claim:
         rows["claim"] = (
-            *(a.seq, a.id, *a.ref, a.kind, a.action, a.number, a.key, a.contract.stored),
-            *(a.queue, a.worker, a.started_at, a.lease_until),
+            *(a.seq, a.id, *_columns(a.address), a.kind, a.action, a.number, a.key),
+            *(a.contract.stored, a.queue, a.worker, a.started_at, a.lease_until),
         )
-    if changes.state and log.state in FINAL:
+    if changes.state_changed and changes.state in FINAL:
         rows["ended"] = True
-    if changes.wakes:
-        rows["wakes"] = [(queue, *wake) for queue, wake in log.wakes.items()]
-    if changes.events:
+    if changes.wakes is not None:
+        rows["wakes"] = [(queue, *wake) for queue, wake in changes.wakes.items()]
+    if changes.entries:
         rows["events"] = [
-            (e.seq, e.at, e.type, *(e.ref or (None, None)), _to_json(e.data))
-            for e in changes.events
+            (e.seq, e.at, e.type, *_columns(e.address), _to_json(e.data)) for e in changes.entries
         ]
-    if changes.letters:
-        rows["letters"] = [
-            (d.seq, *d.ref, d.action, d.reason, d.detail, d.parks, d.opened_at, d.resolved_at)
-            for d in changes.letters.values()
-        ]
+    if changes.dead_letters:
+        letters = changes.dead_letters.values()
+        rows["letters"] = [(seq, *_columns(address), *rest) for seq, address, *rest in letters]
     if changes.alerts:
         rows["alerts"] = [(a.type, a.letter, _to_json(a.data)) for a in changes.alerts]
-    return rows
+    return (
+        *(id, changes.since, changes.version, changes.state.value, _to_json(rows)),
+        *(changes.idle_since, changes.same_stall, FORMAT),
+    )

@@ -1,4 +1,4 @@
-"""Lets a writer that keeps losing the race for a busy run have its turn."""
+"""Lets a writer that keeps losing the race for a busy run get its write in."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -20,7 +20,7 @@ WHERE id = %s AND current_setting('transaction_isolation') <> 'read committed' F
 _TIMEOUT = "SELECT set_config('idle_in_transaction_session_timeout', '5s', true)"
 
 
-def writer(executor: Executor, run_id: str, lost: int) -> AbstractContextManager[Executor]:
+def for_one_try(executor: Executor, run_id: str, lost: int) -> AbstractContextManager[Executor]:
     """For one load, decide and save, after `lost` saves in a row that came too late.
 
     Each loss leaves more news to read, so without the lock a slow writer might never catch up.

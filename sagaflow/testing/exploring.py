@@ -1,23 +1,19 @@
 """Runs a saga under every schedule of faults, and has the test's check judge each end."""
 
 import logging
-import random
 import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
-from unittest.mock import patch
-from uuid import UUID
 
 from sagaflow.app.run import Run
 from sagaflow.app.saga import Saga
 from sagaflow.core.declare.annotations import signature
 from sagaflow.core.declare.definitions import Action
 from sagaflow.core.errors import ConfigurationError
-from sagaflow.runtime.worker import turn
 from sagaflow.testing import fakes_context, faults
 from sagaflow.testing.failures import (
     ExplorationFailed,
@@ -41,6 +37,8 @@ _NOT_RESET = "Something is left over between schedules: put it back in a functio
 
 @dataclass
 class Exploration:
+    """What `explore` tried, when all of it passed."""
+
     saga: str
     ends: Counter[str] = field(default_factory=Counter)
     """How many schedules ended in each state."""
@@ -100,6 +98,8 @@ def explore(
 
 
 class _WentWrong(Exception):
+    """A schedule that failed, on its way out of the search."""
+
     def __init__(self, text: str, schedule: Schedule, cause: BaseException | None) -> None:
         super().__init__(text)
         self.schedule, self.cause = schedule, cause
@@ -107,6 +107,8 @@ class _WentWrong(Exception):
 
 @dataclass
 class _Explorer:
+    """One call of `explore`."""
+
     kit: Kit
     saga: Saga[Any]
     input: object
@@ -147,29 +149,28 @@ class _Explorer:
     def _play(self, schedule: Schedule, advice: str) -> list[Visit]:
         kit, worker = self.kit, self.kit._worker
         # Under Flask, a new session: a start or a cancel would join one that has made a query.
-        afresh = self.saga._app._bound()._engine.surround
+        afresh = self.saga._engines().current().host.surround
         with (
             self._checkpoint.restoring(),
             fakes_context.playing(kit._clock) as played,
-            _same_jitter(),
             afresh(),
         ):
             if self.reset:
                 with afresh():
                     self.reset()
             run = self.saga.start(self.input, id=self.id)
-            if run._log.attempts:
+            if any(run._log.attempts):
                 raise ConfigurationError(
                     f"Run {self.id!r} has already begun in this kit, so faults would miss what "
                     "it has done. Pass explore another id=."
                 )
-            injector = Injector(run, schedule, self.signals, kit._store.database, kit._clock)
-            with patch.multiple(worker, injector=injector, calls=[]):
+            injector = Injector(run, schedule, self.signals, kit._clock)
+            with worker.injecting(injector):
                 worker.finish(run.id, injector.at_rest)
                 late = max((each._still_to_land() for each in played.providers), default=0)
                 if late > 0:
                     kit._clock.move_to(kit._clock.now() + late + 0.01)
-                run, visits = run._app.get(run.id), injector.visits
+                run, visits = injector.read_run(), injector.visits
                 if missed := injector.missed():
                     raise ConfigurationError(
                         f"Schedule {faults.write(schedule)} never came to where {missed[0]}. "
@@ -232,7 +233,7 @@ def _require_sense(
 def _code_of(saga: Saga[Any]) -> Iterator[str]:
     plan = saga._definition.plan
     for name in (*plan.steps, *plan.hooks):
-        step = saga._app._catalog.step(name)
+        step = saga._engines().catalog.step(name)
         for action in (step, step and step.undo):
             if action:
                 yield action.name
@@ -240,16 +241,15 @@ def _code_of(saga: Saga[Any]) -> Iterator[str]:
                     yield f"{action.name}.verify"
 
 
-def _same_jitter() -> AbstractContextManager[object]:
-    """Backoff takes its jitter from attempts' ids, and a replay must go the same way."""
-    ids = random.Random(0)
-    return patch.object(turn, "uuid4", lambda: UUID(int=ids.getrandbits(128), version=4))
-
-
 @contextmanager
 def _quiet() -> Iterator[None]:
     """Hundreds of injected faults would bury the one that matters. A replay logs as usual."""
     with ExitStack() as stack:
         for name in ("sagaflow", "celery.app.trace"):
-            stack.enter_context(patch.object(logging.getLogger(name), "disabled", True))
+            logging.getLogger(name).addFilter(_drop)
+            stack.callback(logging.getLogger(name).removeFilter, _drop)
         yield
+
+
+def _drop(record: logging.LogRecord) -> bool:
+    return False

@@ -61,7 +61,7 @@ def own_failure(run: Run, visits: list[Visit], may_fail: Collection[str]) -> Pro
             continue
         if visit.fault or isinstance(visit.error, ReplyLost):
             continue
-        if Evidence(log, attempt.ref, None, run._now).success():
+        if Evidence(log, attempt.address, None, run._now).success():
             continue
         went_through = attempt.kind is Kind.CALL and any(
             each.site.name == name and each.report and each.report.outcome is Outcome.APPLIED
@@ -70,7 +70,7 @@ def own_failure(run: Run, visits: list[Visit], may_fail: Collection[str]) -> Pro
         if went_through and not attempt.contract.atomic:
             what = "is declared idempotent, but it fails when it is repeated"
             fix = 'Have it take "already done" as success'
-        elif report.outcome not in _SAID_NO or attempt.ref.role is Role.COMPENSATION:
+        elif report.outcome not in _SAID_NO or attempt.address.role is Role.COMPENSATION:
             what, fix = "fails by itself, with no fault injected there", "Fix that"
         else:
             continue  # A step may say no.

@@ -15,7 +15,7 @@ def uses_django() -> bool:
 
 def require_reach(engine: Engine, database: str) -> None:
     """Refuses an app whose writes would not land in the kit's database, or its transaction."""
-    if uses_django() and not type(engine).__module__.startswith(_DJANGO_APP):
+    if uses_django() and not type(engine.host).__module__.startswith(_DJANGO_APP):
         raise ConfigurationError(
             f"With {_DJANGO_APP} installed, the kit runs only the sagas declared on its `sagas`. "
             "Test this other Sagaflow in a suite without Django."

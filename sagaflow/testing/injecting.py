@@ -2,37 +2,33 @@
 
 import copy
 import math
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
+import random
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NoReturn
-from unittest.mock import patch
+from uuid import UUID
 
 from sagaflow.app.run import Run
-from sagaflow.core.changes.reports import Report
+from sagaflow.core.declare.context import Context
 from sagaflow.core.declare.definitions import Action
 from sagaflow.core.declare.outcomes import Rejected
 from sagaflow.core.errors import CannotCancel, DatabaseUnavailable, SignalRefused
-from sagaflow.core.log.log import Attempt, Log, Ref
-from sagaflow.core.log.plan import name_of
+from sagaflow.core.log.address import Address
+from sagaflow.core.log.log import Log
+from sagaflow.core.log.rows import Attempt, Report
 from sagaflow.core.log.states import EntryType, Kind, Outcome, Role, StepState
 from sagaflow.core.rules.decision import Situation
 from sagaflow.core.rules.evidence import Evidence
-from sagaflow.core.views.context import Context
 from sagaflow.runtime.calls.call import call
 from sagaflow.runtime.calls.timeouts import TimeLimit
 from sagaflow.runtime.sweeper.periodic import BATCH
-from sagaflow.runtime.worker import attempts
-from sagaflow.runtime.worker.turn import Turn
-from sagaflow.store import leases, runs
-from sagaflow.store.db.database import Database
-from sagaflow.store.db.transactions import AtomicTransaction
+from sagaflow.store import leases
 from sagaflow.testing import fakes_context
 from sagaflow.testing.clock import MovableClock
 from sagaflow.testing.fakes_context import Mishap, ReplyLost, Trap
 from sagaflow.testing.faults import LASTING, Fault, Schedule, Site, Strike, faults_of
-from sagaflow.testing.worker import Crash, name_of_attempt
 
 Called = tuple[Report, BaseException | None]
 _FOR_EVER = 400 * 86400.0  # What an endless window is held to: longer than providers keep keys.
@@ -40,9 +36,18 @@ _LEEWAY = 5.0  # Real time passes too, between moving the clock and the claim.
 _CRASHES_AFTER = (Fault.CRASH_AFTER, Fault.LATE_REPEAT, Fault.LAPSED_WINDOW)
 
 
+class Crash(BaseException):
+    """The death of the worker: nothing on its way out records anything."""
+
+
+def name_of_attempt(attempt: Attempt) -> str:
+    name = attempt.address.label(attempt.action)
+    return f"{name}.verify" if attempt.kind is Kind.VERIFY else name
+
+
 @dataclass
 class Visit:
-    """The run came to a site."""
+    """The run's coming to a site."""
 
     site: Site
     fault: Fault | None
@@ -56,20 +61,20 @@ class Visit:
 
 
 class Injector:
+    """One schedule's faults. The kit's runner and store ask it wherever one can strike."""
+
     def __init__(
-        self,
-        run: Run,
-        schedule: Schedule,
-        signals: Mapping[str, object],
-        database: Database,
-        clock: MovableClock,
+        self, run: Run, schedule: Schedule, signals: Mapping[str, object], clock: MovableClock
     ) -> None:
         self.visits: list[Visit] = []
         self._run = run
+        self._engine = run._engines.current()
         self._faults = dict(schedule)
         self._signals = signals
-        self._database = database
         self._clock = clock
+        self._ids = random.Random(0)
+        self._visit: Visit | None = None  # The attempt in hand, unless it is another run's.
+        self._in_store: Fault | None = None  # What is yet to strike its report.
         self._lasting: dict[str, Fault] = {}
         self._outage: tuple[float, float] | None = None
 
@@ -77,11 +82,17 @@ class Injector:
         struck = {visit.site for visit in self.visits if visit.fault in visit.possible}
         return [Strike(*each) for each in self._faults.items() if each[0] not in struck]
 
-    def attempt(self, turn: Turn) -> Report:
-        assert turn.claimed
-        if turn.run_id != self._run.id:
-            return attempts.run_attempt(turn)
-        attempt, log = turn.claimed.attempt, turn.loaded.log
+    def read_run(self) -> Run:
+        return Run(self._run._engines, self._engine.load(self._run.id))
+
+    def new_id(self) -> str:
+        """Backoff takes its jitter from attempts' ids, and a replay must go the same way."""
+        return str(UUID(int=self._ids.getrandbits(128), version=4))
+
+    def before_attempt(self, log: Log, attempt: Attempt) -> None:
+        self._visit = self._in_store = None
+        if log.id != self._run.id:
+            return
         site = Site(name_of_attempt(attempt), attempt.number)
         visit = Visit(site, self._faults.get(site) or self._lasting.get(site.name), [], attempt)
         visit.after_effect = self._follows_an_effect(attempt, log)
@@ -93,18 +104,24 @@ class Injector:
         if visit.fault is Fault.OUTAGE:
             self._lasting[f"{site.name}.verify"] = Fault.DOWN
         self._offer_cancel(visit, log)
-        with ExitStack() as stack:
-            stack.enter_context(
-                patch.object(attempts, "call", partial(self._call, visit, turn, stack))
-            )
-            return attempts.run_attempt(turn)
+        self._visit = visit
+
+    def before_save(self) -> None:
+        if self._in_store is Fault.FAILED_WRITE:
+            self._in_store = None
+            raise DatabaseUnavailable("the log could not be written")
+
+    def after_commit(self) -> None:
+        if self._in_store is Fault.LOST_REPLY:
+            self._in_store = None
+            raise DatabaseUnavailable("the reply to COMMIT was lost")
 
     def after_crash(self) -> None:
         """The sweeper notices the loss, and then no worker comes until the outage is over."""
         if self._outage:
             (lapses_at, ends_at), self._outage = self._outage, None
             self._clock.move_to(lapses_at + 0.001)
-            leases.expire(self._database, BATCH)
+            leases.expire(self._engine.database, BATCH)
             self._clock.move_to(ends_at)
 
     def at_rest(self) -> bool:
@@ -112,56 +129,56 @@ class Injector:
         pauses = self._run._log.plan.pauses
         if not pauses:
             return False
-        run, seen = self._run._app.get(self._run.id), {visit.site for visit in self.visits}
-        for slot, status in run.steps.items():
-            pause, site = pauses.get(name_of(slot)), Site(slot)
+        run, seen = self.read_run(), {visit.site for visit in self.visits}
+        for name, status in run.steps.items():
+            pause, site = pauses.get(Address.parse(name).name), Site(name)
             if pause and status.state is StepState.IN_PROGRESS and site not in seen:
                 self.visits.append(visit := Visit(site, self._faults.get(site)))
-                if slot in self._signals:
+                if name in self._signals:
                     visit.possible.append(Fault.NO_SIGNAL)
                 self._offer_cancel(visit, run._log)
-                if slot in self._signals and visit.fault is None:
-                    payload = self._signals[slot]
-                    with run._app._engine.surround():
+                if name in self._signals and visit.fault is None:
+                    payload = self._signals[name]
+                    with self._engine.host.surround():
                         payload = payload(run) if callable(payload) else payload
                     with suppress(SignalRefused):  # Another branch has begun the rollback.
-                        run.signal(slot, payload)
+                        run.signal(name, payload)
                 return True
         return False
 
     def _follows_an_effect(self, attempt: Attempt, log: Log) -> bool:
-        ref = attempt.ref
+        address = attempt.address
         went_through = {
-            each.attempt.ref
+            each.attempt.address
             for each in self.visits
             if each.attempt and each.report and each.report.outcome is Outcome.APPLIED
         }
         if attempt.kind is Kind.VERIFY:
-            return ref in went_through
-        if ref.role is Role.COMPENSATION:
-            return Ref(ref.step) in went_through
-        return ref.step in log.plan.hooks and any(each.role is Role.STEP for each in went_through)
+            return address in went_through
+        if address.role is Role.COMPENSATION:
+            return address.step in went_through
+        return address.name in log.plan.hooks and any(
+            each.role is Role.STEP for each in went_through
+        )
 
     def _offer_cancel(self, visit: Visit, log: Log) -> None:
-        situation = Situation(log, self._run._app._catalog, log.updated_at)
+        situation = Situation(log, self._engine.catalog, log.updated_at)
         if not (log.first(EntryType.ROLLBACK) or situation.point_of_no_return()):
             visit.possible.append(Fault.CANCEL)
             if visit.fault is Fault.CANCEL:
                 with suppress(CannotCancel):
                     self._run.cancel()
 
-    def _call(
+    def call(
         self,
-        visit: Visit,
-        turn: Turn,
-        during_attempt: ExitStack,
         action: Action[Any, Any],
         kind: Kind,
         context: Context[Any],
         log: Log,
         limit: TimeLimit,
     ) -> Called:
-        """Takes the place of `call`, which is where the engine enters the action's code."""
+        if (visit := self._visit) is None:
+            return call(action, kind, context, log, limit)
         fault, contract, attempt = visit.fault, action.contract, visit.attempt
         assert attempt
 
@@ -185,7 +202,7 @@ class Injector:
             visit.report, visit.error = Report(outcome), None
             return called
         if fault in (Fault.LATE_REPEAT, Fault.LAPSED_WINDOW):
-            first_use = Evidence(log, attempt.ref, action, attempt.started_at).first_use()
+            first_use = Evidence(log, attempt.address, action, attempt.started_at).first_use()
             self._outage = attempt.lease_until, first_use + _outage(fault, action)
         if fault is Fault.CRASH_BEFORE or fault in _CRASHES_AFTER:
             raise Crash
@@ -195,11 +212,7 @@ class Injector:
             fault in (Fault.LOST_REPLY, Fault.NO_REPLIES) and not contract.atomic
         ):
             return raising(ReplyLost("no reply came"))
-        if fault is Fault.LOST_REPLY:
-            vars(turn)["commit"] = partial(_commit_unanswered, turn)
-            during_attempt.callback(vars(turn).pop, "commit")
-        elif fault is Fault.FAILED_WRITE:
-            during_attempt.enter_context(patch.object(runs, "save", _failing_once(runs.save)))
+        self._in_store = fault
         return called
 
 
@@ -223,22 +236,6 @@ def _outage(fault: Fault, action: Action[Any, Any]) -> float:
         return contract.window + _LEEWAY
     room = contract.window - contract.timeout - contract.settle
     return room - min(_LEEWAY, room / 2)
-
-
-def _commit_unanswered(turn: Turn, report: Report, transaction: AtomicTransaction) -> None:
-    commit = transaction.commit
-
-    def unanswered() -> None:
-        commit()
-        raise DatabaseUnavailable("the reply to COMMIT was lost")
-
-    with patch.object(transaction, "commit", unanswered):
-        Turn.commit(turn, report, transaction)
-
-
-def _failing_once(save: Callable[..., bool]) -> Callable[..., bool]:
-    failures = [DatabaseUnavailable("the log could not be written")]
-    return lambda *arguments: _raise(failures.pop()) if failures else save(*arguments)
 
 
 def _raise(error: Exception, *_: object) -> NoReturn:

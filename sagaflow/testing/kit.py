@@ -5,27 +5,27 @@ from contextlib import AbstractContextManager, ExitStack
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Any, ClassVar, Self
-from unittest.mock import patch
 
 import sqlalchemy
 
+from sagaflow.core.declare.context import Context
 from sagaflow.core.declare.definitions import Action, checked
 from sagaflow.core.errors import ConfigurationError
 from sagaflow.core.text.times import MAX_DURATION
-from sagaflow.core.views.context import Context
+from sagaflow.runtime.engine.engines import supplied_by
 from sagaflow.testing import fakes_context
 from sagaflow.testing.clock import MovableClock
 from sagaflow.testing.databases import KitDatabase, new_database
 from sagaflow.testing.durations import in_seconds
 from sagaflow.testing.frameworks import uses_django
-from sagaflow.testing.seams import redirected
 from sagaflow.testing.worker import Worker
 
 
 class Kit:
-    """While it is open, no Sagaflow in this process uses its own database or broker.
+    """A test's database, clock and worker.
 
-    A run moves only in `run.wait()`, which skips ahead through its waits, or in `advance`.
+    While it is open, no Sagaflow in this process uses its own database or broker. A run moves
+    only in `run.wait()`, which skips ahead through its waits, or in `advance`.
     """
 
     _open: ClassVar["Kit | None"] = None
@@ -40,12 +40,13 @@ class Kit:
             # Django keeps its database. Our own is dropped, with any session left open on it.
             stack.enter_context(self._clock.installed(remove=uses_django()))
             stack.enter_context(fakes_context.playing(self._clock))
-            stack.enter_context(redirected(self._store.database, self._worker))
-            stack.enter_context(patch.object(Kit, "_open", self))
+            stack.enter_context(supplied_by(self._worker.engine_for))
             self._stack = stack.pop_all()
+        Kit._open = self
         return self
 
     def __exit__(self, *_: object) -> None:
+        Kit._open = None
         self._stack.close()
 
     @property
@@ -96,7 +97,8 @@ class Kit:
         for attribute, given in (("function", function), ("verifier", verify)):
             if given:
                 stand_in = checked(given, f"What replaces {action.name!r}")
-                self._stack.enter_context(patch.object(action, attribute, stand_in))
+                self._stack.callback(setattr, action, attribute, getattr(action, attribute))
+                setattr(action, attribute, stand_in)
 
 
 def _database() -> AbstractContextManager[KitDatabase]:

@@ -40,4 +40,4 @@ def _is_idle(visit: Visit) -> bool:
     attempt = visit.attempt
     if attempt is None or visit.after_effect or visit.operations:
         return False
-    return attempt.kind is Kind.VERIFY or attempt.ref.role is Role.COMPENSATION
+    return attempt.kind is Kind.VERIFY or attempt.address.role is Role.COMPENSATION

@@ -1,83 +1,96 @@
-"""Stands in for the workers and the sweeper, in the test's own thread."""
+"""The kit's workers and sweeper, in the test's own thread, and the engines that it supplies."""
 
 import math
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
-from sagaflow.core.changes.reports import Report
-from sagaflow.core.errors import SagaflowError
-from sagaflow.core.log.log import Attempt
-from sagaflow.core.log.plan import indexes_of, slot_of
-from sagaflow.core.log.states import Kind, RunState
+from sagaflow.core.changes.draft import Changes
+from sagaflow.core.changes.wakeups import COORDINATE, Message
+from sagaflow.core.errors import ConfigurationError, SagaflowError
+from sagaflow.core.log.rows import Attempt
+from sagaflow.core.log.states import MOVING
 from sagaflow.runtime.engine.engine import Engine
-from sagaflow.runtime.events import intake
+from sagaflow.runtime.engine.engines import Engines
+from sagaflow.runtime.engine.leases import Lease
+from sagaflow.runtime.engine.runner import Runner
 from sagaflow.runtime.sweeper.periodic import BATCH
-from sagaflow.runtime.wakeups.publisher import COORDINATE
-from sagaflow.runtime.worker.attempts import run_attempt
-from sagaflow.runtime.worker.turn import Turn
+from sagaflow.runtime.wakeups.wakers import Waker, apply, deliver_events
 from sagaflow.store import leases, runs, wakes
-from sagaflow.store.db.database import Database
+from sagaflow.store.db.clock import Clock
+from sagaflow.store.db.database import Database, Executor
+from sagaflow.store.db.transactions import AtomicTransaction, CallerTransaction
+from sagaflow.store.runs import Loaded
+from sagaflow.store.store import Held, Store
 from sagaflow.testing.clock import MovableClock
-from sagaflow.testing.frameworks import explain_breakdown
+from sagaflow.testing.frameworks import explain_breakdown, require_reach
+from sagaflow.testing.injecting import Called, Crash, Injector, name_of_attempt
 
-if TYPE_CHECKING:
-    from sagaflow.testing.injecting import Injector
-
-# There is no broker, so whatever was sent is lost and falls to the sweeper.
+# With no message left, a wake that counts as sent was lost, as in a transaction of the test's.
 _NEXT = """
 WITH lost AS (UPDATE sagaflow.wake SET sent_at = NULL WHERE sent_at IS NOT NULL)
 SELECT date_part('epoch', sagaflow.now()),
        (SELECT date_part('epoch', min(due_at)) FROM sagaflow.wake),
        (SELECT date_part('epoch', min(lease_until)) FROM sagaflow.attempt WHERE outcome IS NULL)
 """
+_NAME = "SELECT current_database()"
 _MARGIN = 0.001  # Times are rounded to microseconds on their way to the database and back.
 _MOST_ROUNDS = 10_000
-_MOVING = (RunState.RUNNING, RunState.COMPENSATING)
-
-
-class Crash(BaseException):
-    """The worker dies: nothing on its way out records anything."""
-
-
-def name_of_attempt(attempt: Attempt) -> str:
-    name = slot_of(attempt.action, indexes_of(attempt.ref.step))
-    return f"{name}.verify" if attempt.kind is Kind.VERIFY else name
 
 
 class Worker:
+    """A worker on every queue, with its sweeper and its broker."""
+
     def __init__(self, database: Database, clock: MovableClock) -> None:
-        self.engines: list[Engine] = []
+        self.database = database
         self.calls: list[str] = []
         self.injector: Injector | None = None
-        self._database = database
+        self.messages: deque[tuple[Engine, Message]] = deque()  # Each with its sender.
+        self.in_use: list[Engine] = []
+        self.broken: Exception | None = None
+        self._engines: dict[Engine, Engine] = {}  # By the deployed one that each stands in for.
         self._clock = clock
         self._busy = False
-        self._broken: Exception | None = None
 
-    def attempt(self, turn: Turn) -> Report:
-        """Takes the place of `run_attempt` in each action's task."""
-        assert turn.claimed
-        name = name_of_attempt(turn.claimed.attempt)
-        if not turn.claimed.attempt.contract.read_only:
-            self.calls.append(name)
+    def engine_for(self, engines: Engines) -> Engine:
+        """On the test database, and with no broker."""
+        if engines.deployed not in self._engines:
+            find = partial(self._engines.__getitem__, engines.deployed)
+            self._engines[engines.deployed] = Engine(
+                *(engines.celery, engines.catalog, _Store(self, find), _Waker(self, engines, find)),
+                engines.make_host(engines.settings, self.database, True),
+                _Runner(self, engines),
+            )
+        return self._engines[engines.deployed]
+
+    @contextmanager
+    def injecting(self, injector: Injector) -> Iterator[None]:
+        """For one schedule, which leaves no call on record and no message behind."""
+        calls, self.calls, self.injector = self.calls, [], injector
         try:
-            return self.injector.attempt(turn) if self.injector else run_attempt(turn)
-        except Exception as error:  # Not an action's, and Celery's tracer would only log it.
-            self._broken = explain_breakdown(name, error)
-            raise
+            yield
+        finally:
+            self.calls, self.injector = calls, None
+            self.messages.clear()
 
     def run_due(self) -> float:
         """Does all that is due, and returns when there will be more."""
         for _ in range(_MOST_ROUNDS):
-            for engine in self.engines:
-                engine.deliver_eagerly()
-            [(now, wake, lease)] = self._database.rows(_NEXT)
+            for engine in self.in_use:
+                deliver_events(engine.celery, engine.catalog)
+            if self.messages:
+                for _ in range(len(self.messages)):
+                    self._receive(*self.messages.popleft())
+                continue
+            [(now, wake, lease)] = self.database.rows(_NEXT)
             if lease is not None and lease < now:
-                leases.expire(self._database, BATCH)
+                leases.expire(self.database, BATCH)
             elif wake is not None and wake <= now:
-                for run_id, queue in wakes.take_due(self._database, BATCH):
-                    self._take_turn(run_id, queue)
-            elif not self._deliver_events():
+                for run_id, queue in wakes.take_due(self.database, BATCH):
+                    self._receive(None, Message(COORDINATE, run_id, queue))
+            else:
                 return float(min(wake or math.inf, lease or math.inf)) + _MARGIN
         raise SagaflowError(
             f"Work is still due after {_MOST_ROUNDS:,} rounds. Does a saga keep starting others?"
@@ -93,43 +106,115 @@ class Worker:
         """Moves the clock until the run has ended or parked. `at_rest` says if it did something."""
         for _ in range(_MOST_ROUNDS):
             due = self.run_due()
-            if runs.state_of(self._database, run_id) not in _MOVING:
+            if runs.state_of(self.database, run_id) not in MOVING:
                 return
             if not at_rest():
                 if due == math.inf:
                     break
                 self._clock.move_to(due)
-        holder = runs.load(self._database, run_id).log.lock_holder
+        holder = runs.load(self.database, run_id).log.lock_holder
         why = f": run {holder!r} holds its lock" if holder not in (None, run_id) else ""
         raise TimeoutError(f"Run {run_id!r} does not end, however far the clock moves{why}.")
 
-    def _deliver_events(self) -> int:
-        return sum(
-            intake.deliver(engine, saga)
-            for engine in self.engines
-            for saga in engine.catalog.subscriptions
-        )
-
-    def _take_turn(self, run_id: str, queue: str) -> None:
+    def _receive(self, sender: Engine | None, message: Message) -> None:
         if self._busy:
             raise SagaflowError("An action cannot wait for a run, or move the clock, in a test.")
+        # An action's own task is in the app that routed to it.
+        engine = sender if message.task != COORDINATE else None
         self._busy = True
         try:
-            self._engine_of(run_id).celery.tasks[COORDINATE].apply((run_id, queue), throw=True)
+            apply((engine or self._engine_of(str(message.subject))).celery, message)
         except Crash:
             assert self.injector
             self.injector.after_crash()
         finally:
             self._busy = False
-        if broken := self._broken:
-            self._broken = None
-            raise broken
+            broken, self.broken = self.broken, None
+            if broken:
+                raise broken
 
     def _engine_of(self, run_id: str) -> Engine:
-        if len(self.engines) == 1:
-            return self.engines[0]
-        saga = runs.load(self._database, run_id).log.saga
-        for engine in reversed(self.engines):
+        if len(self.in_use) == 1:
+            return self.in_use[0]
+        saga = runs.load(self.database, run_id).log.saga
+        for engine in reversed(self.in_use):
             if saga in engine.catalog.sagas:
                 return engine
         raise SagaflowError(f"Run {run_id!r} was started before the kit was opened. Open it first.")
+
+
+class _Store(Store):
+    """The test database, whose writes an injector can spoil."""
+
+    def __init__(self, worker: Worker, engine: Callable[[], Engine]) -> None:
+        super().__init__(worker.database)
+        self._worker, self._engine = worker, engine
+        self._name = self.database.scalar(_NAME)
+
+    def require_schema(self, joined: CallerTransaction | None = None) -> None:
+        """Whatever uses an engine asks this first."""
+        if (engine := self._engine()) not in self._worker.in_use:
+            require_reach(engine, self._name)
+            self._worker.in_use.append(engine)
+        if joined and (other := joined.scalar(_NAME)) != self._name:
+            raise ConfigurationError(
+                f"This transaction is on database {other!r}, where a test must not start or "
+                "change runs. Bind the session to saga_kit.engine or saga_kit.database_url."
+            )
+
+    def save(self, executor: Executor, id: str, changes: Changes) -> Clock | Held | None:
+        if injector := self._worker.injector:
+            injector.before_save()
+        return super().save(executor, id, changes)
+
+    def commit(self, transaction: AtomicTransaction) -> None:
+        super().commit(transaction)
+        if injector := self._worker.injector:
+            injector.after_commit()
+
+
+class _Waker(Waker):
+    """Keeps messages until the test lets runs move."""
+
+    backlog = None
+
+    def __init__(self, worker: Worker, engines: Engines, engine: Callable[[], Engine]) -> None:
+        super().__init__(engines.celery)
+        self._worker, self._engine = worker, engine
+
+    def hurry(self, run_id: str) -> None:
+        self._engine().host.off_event_loop(partial(self._worker.finish, run_id))
+
+    def _send(self, message: Message) -> None:
+        self._worker.messages.append((self._engine(), message))
+
+
+class _Runner(Runner):
+    """Notes each attempt, and lets an injector at it."""
+
+    seconds_per_message = math.inf  # So that a replay goes the same way on a slower machine.
+
+    def __init__(self, worker: Worker, engines: Engines) -> None:
+        super().__init__(engines.settings, worker.database)
+        self._worker = worker
+
+    def new_id(self) -> str:
+        return self._worker.injector.new_id() if self._worker.injector else super().new_id()
+
+    @contextmanager
+    def holding(self, run: Loaded, attempt: Attempt) -> Iterator[Lease]:
+        """Leases are taken away only between attempts, so none needs its renewing thread."""
+        worker, name = self._worker, name_of_attempt(attempt)
+        if not attempt.contract.read_only:
+            worker.calls.append(name)
+        try:
+            if worker.injector:
+                worker.injector.before_attempt(run.log, attempt)
+            yield Lease(run.log.id, attempt.seq, 0, 0)
+        except Exception as error:  # Not an action's, and Celery's tracer would only log it.
+            worker.broken = explain_breakdown(name, error)
+            raise
+
+    def call(self, *arguments: Any) -> Called:
+        injector = self._worker.injector
+        return injector.call(*arguments) if injector else super().call(*arguments)

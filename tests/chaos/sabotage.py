@@ -3,10 +3,10 @@
 import math
 import time
 
+from sagaflow.core.changes.reports import Reported
+from sagaflow.core.declare.context import Context
 from sagaflow.core.rules.evidence import Evidence
-from sagaflow.core.views.context import Context
-from sagaflow.runtime.worker import attempts
-from sagaflow.runtime.worker.turn import Turn
+from sagaflow.runtime.worker.attempts import Caller
 
 
 def _new_key_for_each_attempt():
@@ -15,18 +15,18 @@ def _new_key_for_each_attempt():
 
 
 def _commit_without_a_lease():
-    record = Turn._record
-    Turn._record = lambda *args, fenced: record(*args, fenced=False)
+    record = Reported.record
+    Reported.record = lambda news, draft: record(news._replace(uncommitted=False), draft)
 
 
 def _call_without_a_lease():
-    call = attempts._call
+    call = Caller._call
 
-    def as_if_no_time_had_passed(turn, *args):
-        turn.loaded.clock = turn.loaded.clock._replace(asked=time.monotonic())
-        return call(turn, *args)
+    def as_if_no_time_had_passed(caller, *args):
+        caller._run.clock = caller._run.clock._replace(asked=time.monotonic())
+        return call(caller, *args)
 
-    attempts._call = as_if_no_time_had_passed
+    Caller._call = as_if_no_time_had_passed
 
 
 def _repeat_after_the_window():

@@ -6,7 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from sagaflow.core.views.snapshot import DeadLetter, Failure
+from sagaflow.core.declare.context import Failure
+from sagaflow.core.views.snapshot import DeadLetter
 from tests.chaos.judge import Case, judge
 from tests.chaos.ledger import Effect
 from tests.chaos.orders import Order

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sagaflow.core.log.plan import indexes_of, name_of
+from sagaflow.core.log.address import Address
 from sagaflow.core.rules.evidence import Evidence
 from sagaflow.core.views.history import history_of
 from sagaflow.core.views.statuses import statuses
@@ -26,15 +26,21 @@ def play(seed, trouble=0.4, cancel_after=None, operator_moves=0):
 
 
 def check(world):
-    log, provider, step = world.log, world.provider, world.catalog.step
+    log, provider = world.log, world.provider
+
+    def step(text):
+        return world.catalog.step(Address.parse(text).name)
+
     assert not world.overtaken, "a call landed after its action was done"
-    for ref in (ref for ref, count in provider.applied.items() if count > 1):
+    for address in (address for address, count in provider.applied.items() if count > 1):
         # Nothing can stop a thread from calling after its window, but a person must hear of it.
-        assert ref in world.overran, "an effect was repeated"
-        assert 0 < world.catalog.action(ref).contract.window < float("inf"), (
+        assert address in world.overran, "an effect was repeated"
+        assert 0 < world.catalog.action(address).contract.window < float("inf"), (
             "an effect was repeated"
         )
-        assert (ref, "late_report") in [(letter.ref, letter.reason) for letter in log.letters]
+        assert (address, "late_report") in [
+            (letter.address, letter.reason) for letter in log.dead_letters.values()
+        ]
         return
     assert all(step(name).contract.safe_if_absent for name in provider.undone_while_absent)
     assert log.state not in ("running", "compensating"), "the run is stranded"
@@ -42,38 +48,49 @@ def check(world):
     if log.state == "compensated":
         assert all(step(name).contract.harmless for name in provider.standing), "an effect stands"
     if log.state == "closed":
-        assert any(event.data.get("by") for event in log.events)
-    for attempts in log.attempts.values():
+        assert any(entry.data.get("by") for entry in log.entries)
+    for attempts in map(log.attempts.of, log.attempts.addresses()):
         assert len({attempt.key for attempt in attempts}) == 1
-    for slot, status in statuses(log, world.now).items():
-        name, state = name_of(slot), status.state
-        if name in log.plan.pauses or len(indexes_of(slot)) < len(log.plan.scopes.get(name, ())):
+    for text, status in statuses(log, world.now).items():
+        address = Address.parse(text)
+        name, state = address.name, status.state
+        if name in log.plan.pauses or log.plan.listing_below(address):
             continue
         if name in log.plan.hooks:
             expected = log.state == "compensated" or (
                 name in log.plan.on_rollback and log.first("rollback")
             )
             assert (state != "pending") == bool(expected), "a hook ran, or did not, out of turn"
-            failed = [letter.ref for letter in log.open_letters() if letter.reason == "hook_failed"]
-            assert not (state == "completed" and (slot, "step") in failed), "a letter is stale"
+            failed = [
+                letter.address for letter in log.open_letters() if letter.reason == "hook_failed"
+            ]
+            assert not (state == "completed" and address in failed), "a letter is stale"
         elif log.state == "completed" and state != "skipped":
-            assert slot in provider.standing | world.passed_over(), "a step is missing"
+            assert text in provider.standing | world.passed_over(), "a step is missing"
         if state in ("completed", "compensation_failed"):
-            assert slot in provider.standing or step(slot).contract.safe_if_absent
+            assert text in provider.standing or step(text).contract.safe_if_absent
         if state in ("pending", "skipped", "failed", "compensation_complete"):
-            assert slot not in provider.standing
+            assert text not in provider.standing
     check_order(log)
     assert history_of(log)[0].event == "started"
 
 
 def check_order(log):
     """A rollback starts no new step, and undoes one thing at a time."""
-    firsts = {ref: attempts[0].seq for ref, attempts in log.attempts.items()}
+    firsts = {address: log.attempts.of(address)[0].seq for address in log.attempts.addresses()}
     if rollback := log.first("rollback"):
-        steps = (ref for ref in firsts if ref.role == "step" and ref.step not in log.plan.hooks)
-        assert all(firsts[ref] < rollback.seq for ref in steps)
-    undoing = [a for ref in firsts if ref.role == "compensation" for a in log.attempts[ref]]
-    turns = [ref for ref, _ in groupby(a.ref for a in sorted(undoing, key=lambda a: a.seq))]
+        steps = (
+            address
+            for address in firsts
+            if address.role == "step" and address.name not in log.plan.hooks
+        )
+        assert all(firsts[address] < rollback.seq for address in steps)
+    undoing = [
+        a for address in firsts if address.role == "compensation" for a in log.attempts.of(address)
+    ]
+    turns = [
+        address for address, _ in groupby(a.address for a in sorted(undoing, key=lambda a: a.seq))
+    ]
     assert len(turns) == len(set(turns))
 
 
@@ -91,7 +108,7 @@ def test_every_ending_is_true_to_the_ledger(seed, trouble, cancel_after, operato
 def test_the_model_reaches_every_ending_and_reason():
     logs = [play(seed).log for seed in range(400)]
     assert min(Counter(log.state for log in logs).values()) > 20
-    assert {letter.reason for log in logs for letter in log.letters} >= {
+    assert {letter.reason for log in logs for letter in log.dead_letters.values()} >= {
         "indeterminate",
         "failed",
         "irreversible",

@@ -5,58 +5,24 @@ from functools import partial
 
 import pytest
 
-from sagaflow import Context, TryAgain, each, parallel, sleep, wait_for
-from sagaflow.core.changes.advance import advance, claim
-from sagaflow.core.changes.reports import Report, record
-from sagaflow.core.changes.signals import signal
+from sagaflow import SignalRefused, TryAgain, each, parallel, sleep, wait_for
+from sagaflow.core.changes.moves import Request, explain
+from sagaflow.core.changes.signals import Signalled
 from sagaflow.core.declare.catalog import Catalog
-from sagaflow.core.declare.definitions import Step
-from sagaflow.core.log.log import Log, Ref
+from sagaflow.core.log.address import Address
+from sagaflow.core.log.plan import ChainNode
+from sagaflow.core.log.rows import Report
 from sagaflow.core.log.states import Outcome
+from sagaflow.core.move import Move
 from sagaflow.core.rules.forward import Forward
 from sagaflow.core.text.printing import ErrorInfo
-from sagaflow.core.views.advice import Move, advise
-from sagaflow.core.views.idleness import idleness
+from sagaflow.core.views.advice import advise
+from sagaflow.core.views.attempt_context import AttemptContext
 from sagaflow.core.views.results import item_of
 from sagaflow.core.views.snapshot import failure_of
-from sagaflow.operations.recovery import Request, apply, explain
+from tests.core.play import Play
 from tests.core.shapes import nothing
 from tests.core.world import APPLIED, ERROR
-
-
-class Play:
-    def __init__(self):
-        self.catalog, self.now = Catalog(), 1000.0
-
-    def step(self, name, **options):
-        options = {"name": name, "idempotent": False, "irreversible": True, **options}
-        return Step(nothing, options, self.catalog.add_action)
-
-    def start(self, flow, **options):
-        plan = self.catalog.add_saga("saga", flow, **options).plan
-        self.log = Log("run", "saga", plan, "null", "secret", "q", self.now)
-
-    def claim(self):
-        work = advance(self.log, self.catalog, self.now).work[0]
-        self.now = max(self.now, work.at) + 1
-        where = {"token": str(self.now), "lease": 8, "queue": "q", "worker": "w"}
-        return claim(self.log, work, self.catalog.action(work.ref), self.now, **where)
-
-    def report(self, attempt, report):
-        record(self.log, self.catalog, attempt, report, self.now)
-        return advance(self.log, self.catalog, self.now)
-
-    def attempt(self, report):
-        return self.report(self.claim(), report)
-
-    def move(self, move):
-        apply(self.log, self.catalog, self.now, Request(move))
-        return advance(self.log, self.catalog, self.now)
-
-
-@pytest.fixture
-def play():
-    return Play()
 
 
 def test_a_late_success_after_it_was_done_by_hand_is_reported(play):
@@ -64,7 +30,7 @@ def test_a_late_success_after_it_was_done_by_hand_is_reported(play):
     ship.verify(nothing)
     play.start(ship)
     lost = play.claim()
-    lost.outcome, lost.lost_at = Outcome.LOST, play.now
+    play.lose(lost)
     play.now += 1000
     assert play.attempt(Report(Outcome.NOT_APPLIED)).state == "parked"
     assert play.move(Move.APPLIED).state == "completed"
@@ -82,8 +48,9 @@ def test_a_claim_that_was_never_called_uses_no_attempt_but_cannot_loop(play):
 def test_a_program_without_the_step_leaves_its_run_parked(play):
     play.start(play.step("ship"))
     assert play.attempt(ERROR).state == "parked"
-    assert advance(play.log, Catalog(), play.now).state == "parked"
-    assert len(play.log.open_letters()) == len(play.log.letters) == 1
+    play.catalog = Catalog()
+    assert play.tell().state == "parked"
+    assert len(play.log.open_letters()) == len(play.log.dead_letters.values()) == 1
 
 
 def test_an_unstorable_result_is_not_called_a_failure(play):
@@ -99,8 +66,7 @@ def test_closing_a_run_does_not_abandon_its_hook(play):
     play.start(charge | play.step("ship"), on_rollback=hook)
     play.attempt(APPLIED)
     tell, refund = play.attempt(Report(Outcome.REJECTED)).work
-    where = {"token": "t", "lease": 8, "queue": "q", "worker": "w"}
-    play.report(claim(play.log, refund, charge.undo, play.now, **where), ERROR)
+    play.report(play.claim(refund), ERROR)
 
     closed = play.move(Move.CLOSE)
     assert (closed.state, closed.work) == ("closed", [tell])
@@ -123,9 +89,8 @@ def test_compensate_says_if_another_branch_will_hold_it_up(play, report, safe_if
     first, second = play.claim(), play.claim()
     play.report(first, Report(Outcome.REJECTED))
     play.report(second, report)
-    reasons = {each.move: each.reason for each in advise(play.log, play.catalog, play.now)}
 
-    assert ("park again over visa" in reasons[Move.COMPENSATE]) == parks
+    assert ("park again over visa" in advise(Move.COMPENSATE, play).reason) == parks
     assert (play.move(Move.COMPENSATE).state == "parked") == parks
 
 
@@ -140,7 +105,7 @@ def test_the_advice_says_when_a_move_ends_in_a_rollback(play, cause):
     play.now += 60
     version = play.log.version
 
-    reasons = {each.move: each.reason for each in explain(play.log, play.catalog, play.now)}
+    reasons = {each.move: each.reason for each in explain(play)}
 
     assert (play.log.version, len(play.log.open_letters())) == (version, 1)
     said = f"the run rolls back, since {cause}" if cause else "it is tried again"
@@ -152,15 +117,15 @@ def test_the_advice_says_when_a_move_ends_in_a_rollback(play, cause):
 def test_a_ruling_falls_if_its_call_turns_out_to_have_been_still_running(play):
     play.start(play.step("ship"))
     lost = play.claim()
-    lost.outcome, lost.lost_at = Outcome.LOST, play.now
+    play.lose(lost)
     play.now += 90
-    advance(play.log, play.catalog, play.now)
+    play.tell()
     play.move(Move.NOT_APPLIED)
 
     play.report(lost, ERROR)
     play.now += 3600
 
-    assert advance(play.log, play.catalog, play.now).state == "parked"
+    assert play.tell().state == "parked"
 
 
 @pytest.mark.parametrize(
@@ -172,13 +137,16 @@ def test_a_repeatable_call_that_succeeds_after_it_has_settled_is_reported(
 ):
     play.start(play.step("suspend", idempotent=idempotent) | play.step("activate"))
     frozen = play.claim()
-    frozen.outcome, frozen.lost_at = Outcome.LOST, play.now
+    play.lose(frozen)
     play.attempt(APPLIED)
     play.now += late_by
 
     [work] = play.report(frozen, APPLIED).work
 
-    assert (work.ref.step, [letter.reason for letter in play.log.letters]) == ("activate", letters)
+    assert (work.address.name, [letter.reason for letter in play.log.dead_letters.values()]) == (
+        "activate",
+        letters,
+    )
 
 
 def test_a_signal_that_is_too_late_for_a_parked_run_stays_so(play):
@@ -186,19 +154,22 @@ def test_a_signal_that_is_too_late_for_a_parked_run_stays_so(play):
     assert play.attempt(Report(Outcome.REJECTED)).state == "parked"
     play.now += 60
 
-    assert "too late" in str(signal(play.log, play.catalog, play.now, "paid", None))
+    with pytest.raises(SignalRefused, match="too late"):
+        play.tell(Signalled("paid", None))
     assert (play.log.state, play.log.open_letters()) == ("compensated", [])
 
 
 def test_items_outlive_a_step_inserted_before_theirs(play):
     play.start(each(play.step("pay"), over=nothing))
     listing = play.claim()
-    stored = play.catalog.action(listing.ref).store(["a"], play.log)
-    assert play.report(listing, Report(Outcome.APPLIED, stored)).work[0].ref == Ref("pay[0]")
+    stored = play.catalog.action(listing.address).store(["a"], play.log)
+    assert play.report(listing, Report(Outcome.APPLIED, stored)).work[0].address == Address(
+        "pay", (0,)
+    )
 
     deployed = Play()
     deployed.start(each(deployed.step("check") | deployed.step("pay"), over=partial(nothing)))
-    assert item_of(play.log, deployed.catalog, "pay[0]") == "a"
+    assert item_of(play.log, deployed.catalog, Address("pay", (0,))) == "a"
 
 
 def test_try_again_takes_what_people_pass_it():
@@ -212,7 +183,7 @@ def test_close_resolves_a_late_letter_before_it_ends_a_parked_run(play):
     ship.verify(nothing)
     play.start(ship | play.step("bill"))
     lost = play.claim()
-    lost.outcome, lost.lost_at = Outcome.LOST, play.now
+    play.lose(lost)
     play.now += 1000
     for report in (Report(Outcome.NOT_APPLIED), APPLIED, ERROR):
         play.attempt(report)
@@ -241,14 +212,15 @@ def test_a_compensation_gets_the_key_that_was_applied_and_not_a_newer_one(play):
     hold.compensation(name="release", idempotent=True)(nothing)
     play.start(hold | play.step("ship"))
     lost = play.claim()
-    lost.outcome, lost.lost_at = Outcome.LOST, play.now
-    assert advance(play.log, play.catalog, play.now).state == "parked"
+    play.lose(lost)
+    assert play.tell().state == "parked"
     play.now += 90
-    apply(play.log, play.catalog, play.now, Request(Move.NOT_APPLIED, new_key=True))
+    play.tell(Request(Move.NOT_APPLIED, new_key=True))
     play.report(lost, APPLIED)
     play.attempt(Report(Outcome.REJECTED))
 
-    assert Context(play.log, play.claim(), play.catalog, None, None).step_key == lost.key
+    ctx = AttemptContext(play.log, play.claim(), None, None, None, None, play.catalog)
+    assert ctx.step_key == lost.key
 
 
 def test_asking_about_a_call_that_hangs_is_no_progress(play):
@@ -258,41 +230,40 @@ def test_asking_about_a_call_that_hangs_is_no_progress(play):
     hung = play.claim()
     play.log.idle_since = play.now
     play.now += 3600
-    hung.outcome, hung.lost_at = Outcome.LOST, hung.deadline
-    hung.overdue, hung.lease_until = True, play.now + 8
-    play.log.note_news(hung)
+    play.amend(hung, outcome=Outcome.LOST, lost_at=hung.deadline)
+    play.amend(hung, overdue=True, lease_until=play.now + 8)
 
     play.attempt(Report(Outcome.NOT_APPLIED))
 
-    assert idleness(play.log, play.now).since == hung.started_at + 90
+    assert play.log.idle_since == hung.started_at + 90
 
 
 @pytest.mark.parametrize("first", ["step", "sleep"])
 def test_a_wide_each_is_not_walked_once_for_every_item(play, monkeypatch, first):
-    size, visits, visit = 300, [], Forward._node
-    monkeypatch.setattr(Forward, "_node", lambda *given: visits.append(1) or visit(*given))
+    size, visits, visit = 300, [], Forward.walk
+    monkeypatch.setattr(Forward, "walk", lambda *given: visits.append(given[1]) or visit(*given))
     mail = play.step("mail")
     play.start(each(mail if first == "step" else sleep(60) | mail, over=nothing, concurrency=size))
     listing = play.claim()
-    stored = play.catalog.action(listing.ref).store(range(size), play.log)
+    stored = play.catalog.action(listing.address).store(range(size), play.log)
 
     decision = play.report(listing, Report(Outcome.APPLIED, stored))
     while decision.work and decision.work[0].kind:
         decision = play.attempt(APPLIED)
 
     assert len(decision.work) == (0 if first == "step" else size)
-    assert len(visits) < 10 * size
+    assert sum(not isinstance(node, ChainNode) for node in visits) < 10 * size
 
 
 def test_one_retry_takes_up_every_item_that_an_outage_stopped_if_that_is_safe(play):
     options = {"idempotent": timedelta(hours=1), "attempts": 1}
     play.start(each(play.step("wire", **options), over=nothing, concurrency=3))
     listing = play.claim()
-    stored = play.catalog.action(listing.ref).store(range(3), play.log)
+    stored = play.catalog.action(listing.address).store(range(3), play.log)
     play.report(listing, Report(Outcome.APPLIED, stored))
     *recent, too_old = (play.claim() for _ in range(3))
-    too_old.started_at -= 3600
+    play.amend(too_old, started_at=too_old.started_at - 3600)
     for attempt in (*recent, too_old):
         play.report(attempt, ERROR)
 
-    assert [work.ref for work in play.move(Move.RETRY).work] == [one.ref for one in recent]
+    assert [work.address for work in play.move(Move.RETRY).work] == [one.address for one in recent]

@@ -1,4 +1,4 @@
-"""A model of everything around `decide`: time, unreliable workers and a provider with a ledger.
+"""A model of all around the coordinator: time, unreliable workers and a provider with a ledger.
 
 The provider keeps its declared contract and nothing more: it forgets keys when the window ends,
 and applies a call as late as `settle` allows.
@@ -12,20 +12,21 @@ from contextlib import suppress
 from functools import partial
 
 from sagaflow import CannotCancel, Refused, SignalRefused
-from sagaflow.core.changes.advance import advance, cancel, claim
-from sagaflow.core.changes.reports import Report, record
-from sagaflow.core.changes.signals import signal
+from sagaflow.core.changes.moves import Request
+from sagaflow.core.changes.reports import Reported
+from sagaflow.core.changes.signals import Signalled
+from sagaflow.core.changes.simulation import LEASE, Simulation
 from sagaflow.core.declare.catalog import Catalog
-from sagaflow.core.log.log import Log
+from sagaflow.core.log.rows import Report
 from sagaflow.core.log.states import FINAL, EntryType, Kind, Outcome, Role
+from sagaflow.core.move import Move
 from sagaflow.core.rules.decide import decide
+from sagaflow.core.rules.decision import Situation
 from sagaflow.core.rules.evidence import Evidence
+from sagaflow.core.rules.moves import letters_version, target
 from sagaflow.core.rules.verdict import Verdict, judge
 from sagaflow.core.text.printing import ErrorInfo
-from sagaflow.core.views.advice import Move, target
-from sagaflow.operations.recovery import Request, apply
 
-LEASE = 8
 ERROR = Report(Outcome.ERROR, error=ErrorInfo("ConnectionError", "reset"))
 APPLIED = Report(Outcome.APPLIED, "null")
 
@@ -37,42 +38,41 @@ class Provider:
         self.undone_while_absent = set()
         self._first_seen = {}
 
-    def apply(self, ref, key, window, now):
+    def apply(self, address, key, window, now):
         if key in self._first_seen and now - self._first_seen[key] < window:
             return
         self._first_seen[key] = now
-        self.applied[ref] += 1
-        if ref.role is Role.STEP:
-            self.standing.add(ref.step)
-        elif ref.step in self.standing:
-            self.standing.remove(ref.step)
+        self.applied[address] += 1
+        if address.role is Role.STEP:
+            self.standing.add(str(address))
+        elif str(address) in self.standing:
+            self.standing.remove(str(address))
         else:
-            self.undone_while_absent.add(ref.step)
+            self.undone_while_absent.add(str(address))
 
 
-class World:
+class World(Simulation):
     def __init__(self, catalog, saga, seed, trouble):
         """`trouble` is the chance that an attempt does not simply succeed."""
-        self.catalog = catalog
+        super().__init__(catalog, saga, now=1000.0)
         self.random = random.Random(seed)
         self.trouble = trouble
         self.provider = Provider()
-        self.now = 1000.0
-        deadline = saga.deadline and self.now + saga.deadline
-        self.log = Log("run", saga.name, saga.plan, "null", "secret", "q", self.now, deadline)
+        self.log.deadline = saga.deadline and self.now + saga.deadline
         self._agenda = []
         self._order = itertools.count()
         self._looks = set()
         self.overtaken = set()
         self.operator_moves = 0
         self.overran = set()
+        self._letters_seen = 0
 
     def after(self, delay, happening):
         heapq.heappush(self._agenda, (self.now + delay, next(self._order), happening))
 
     def cancel(self):
         with suppress(CannotCancel):
-            cancel(self.log, self.catalog, self.now)
+            self.tell(Request(Move.CANCEL))
 
     def run(self):
         """Until nothing more can happen, late effects and reports included."""
@@ -94,19 +94,19 @@ class World:
 
     def _signal(self, name):
         with suppress(SignalRefused):
-            signal(self.log, self.catalog, self.now, name, None)
+            self.tell(Signalled(name, None))
 
     def _operate(self):
         """An operator who tries any move at all, and states what the provider shows just now."""
-        ref = target(self.log)
-        if ref is None:
+        address = target(self.log)
+        if address is None:
             return
         moves = [Move.RETRY, Move.VERIFY, Move.SKIP, Move.COMPENSATE]
-        moves.append(Move.APPLIED if self.provider.applied[ref] else Move.NOT_APPLIED)
+        moves.append(Move.APPLIED if self.provider.applied[address] else Move.NOT_APPLIED)
         self.random.shuffle(moves)
         for move in moves:
             with suppress(Refused):
-                apply(self.log, self.catalog, self.now, Request(move, by="operator"))
+                self.tell(Request(move, by="operator"))
                 return
 
     def _look_at(self, at):
@@ -118,12 +118,12 @@ class World:
 
     def _decide(self):
         while True:
-            work = advance(self.log, self.catalog, self.now).work
-            if self.operator_moves and self.log.changes.letters:
+            work = self.tell().work
+            if self.operator_moves and letters_version(self.log) != self._letters_seen:
                 self.operator_moves -= 1
                 self.after(self.random.expovariate(1 / 100), self._operate)
-            self.log.mark_saved()
-            self._check_memo()
+            self._letters_seen = letters_version(self.log)
+            self._check_bookmarks()
             self._check_split_code(work)
             ready = [each for each in work if each.kind and each.at <= self.now]
             if not ready or self.random.random() < 0.1:
@@ -132,36 +132,31 @@ class World:
         for each in work:
             self._look_at(each.at)
 
-    def _check_memo(self):
+    def _check_bookmarks(self):
         """What `decide` remembers must never change its answer."""
-        remembered = decide(self.log, self.catalog, self.now)
-        memo, self.log.memo = self.log.memo, {}
-        assert decide(self.log, self.catalog, self.now) == remembered
-        self.log.memo = memo
+        assert decide(Situation(self.log, self.catalog, self.now)) == decide(self)
 
     def _check_split_code(self, work):
         """A worker with one step alone comes to the same, or workers would pass the run around."""
         letter = self.log.parking_letter()
-        for ref in [each.ref for each in work if each.kind][:1] or [letter and letter.ref]:
-            if ref is None or self.catalog.step(ref.step) is None:
+        for address in [each.address for each in work if each.kind][:1] or [
+            letter and letter.address
+        ]:
+            if address is None or self.catalog.step(address.name) is None:
                 continue
             alone = Catalog()
-            alone.add_action(self.catalog.step(ref.step))
-            memo, self.log.memo = self.log.memo, {}
-            theirs = decide(self.log, alone, self.now)
-            self.log.memo = memo
+            alone.add_action(self.catalog.step(address.name))
+            theirs = decide(Situation(self.log, alone, self.now))
             if any(each.kind for each in work):
-                assert ref in [each.ref for each in theirs.work], "it waits for another worker"
+                assert address in [each.address for each in theirs.work], (
+                    "it waits for another worker"
+                )
             else:
-                assert (theirs.state, theirs.work) == (self.log.state, work)
+                assert (theirs.state, list(theirs.work)) == (self.log.state, list(work))
 
     def _start(self, work):
-        action = self.catalog.action(work.ref)
-        token = f"attempt-{next(self._order)}"
-        attempt = claim(
-            self.log, work, action, self.now, token=token, lease=LEASE, queue="q", worker="w"
-        )
-        if action.contract.read_only:
+        attempt = self.claim(work)
+        if attempt.contract.read_only:
             self._query(attempt)
         elif work.kind is Kind.VERIFY:
             self._verify(attempt)
@@ -203,10 +198,10 @@ class World:
         """A thread that cannot be stopped: it says that it still runs, and applies at its end."""
         took = attempt.contract.timeout + self.random.uniform(1, 300)
 
-        self.overran.add(attempt.ref)
+        self.overran.add(attempt.address)
 
         def still_running():
-            attempt.overdue, attempt.lease_until = True, attempt.started_at + took + LEASE
+            self.amend(attempt, overdue=True, lease_until=attempt.started_at + took + LEASE)
 
         self.after(attempt.contract.timeout, still_running)
         self._lose(attempt, attempt.contract.timeout)
@@ -221,8 +216,8 @@ class World:
         elif fate == "fine":
 
             def commit():
-                self.provider.apply(attempt.ref, attempt.key, 0, self.now)
-                record(self.log, self.catalog, attempt, APPLIED, self.now)
+                self.provider.apply(attempt.address, attempt.key, 0, self.now)
+                self.tell(Reported(attempt, APPLIED))
 
             self.after(took, commit)
         else:
@@ -230,15 +225,15 @@ class World:
 
     def _query(self, attempt):
         """Answers differently each time, as a function that reads live data may."""
-        if attempt.ref.role is Role.CONDITION:
+        if attempt.address.role is Role.CONDITION:
             value = self.random.random() < 0.6
         else:
             value = range(self.random.randint(0, 3))
-        stored = self.catalog.action(attempt.ref).store(value, self.log)
+        stored = self.catalog.action(attempt.address).store(value, self.log)
         self._read(attempt, Report(Outcome.APPLIED, stored))
 
     def _verify(self, attempt):
-        found = self.provider.applied[attempt.ref]
+        found = self.provider.applied[attempt.address]
         self._read(attempt, APPLIED if found else Report(Outcome.NOT_APPLIED))
 
     def _read(self, attempt, answer):
@@ -254,23 +249,23 @@ class World:
     def _effect(self, attempt, delay):
         def land():
             if attempt.contract.applies_repeats and not attempt.contract.harmless:
-                action = Evidence(self.log, attempt.ref, None, self.now)
+                action = Evidence(self.log, attempt.address, None, self.now)
                 if judge(action) is Verdict.APPLIED:
-                    self.overtaken.add(attempt.ref)
-            self.provider.apply(attempt.ref, attempt.key, attempt.contract.window, self.now)
+                    self.overtaken.add(attempt.address)
+            self.provider.apply(attempt.address, attempt.key, attempt.contract.window, self.now)
 
         self.after(delay, land)
 
     def _report(self, attempt, delay, report):
-        self.after(delay, lambda: record(self.log, self.catalog, attempt, report, self.now))
+        self.after(delay, lambda: self.tell(Reported(attempt, report)))
 
     def _lose(self, attempt, delay):
         def lose():
-            attempt.outcome, attempt.lost_at = Outcome.LOST, self.now
+            self.amend(attempt, outcome=Outcome.LOST, lost_at=self.now)
 
         self.after(delay, lose)
 
     def passed_over(self):
         """Steps that failed while the run went on: harmless ones, or by an operator's word."""
         passed = (EntryType.PASSED, EntryType.SKIP)
-        return {event.ref.step for event in self.log.events if event.type in passed}
+        return {str(entry.address) for entry in self.log.entries if entry.type in passed}

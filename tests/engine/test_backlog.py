@@ -6,9 +6,9 @@ from unittest.mock import Mock
 import pytest
 from sqlalchemy import text
 
+from sagaflow.runtime.engine.runner import Runner
 from sagaflow.runtime.sweeper.sweeper import Sweeper
 from sagaflow.runtime.wakeups.batches import BACKLOG, batched
-from sagaflow.runtime.worker.turn import TURN_SECONDS
 from tests.support.database import make_engine
 from tests.support.provider import PATIENCE
 
@@ -39,7 +39,7 @@ def test_a_run_that_hangs_does_not_hold_up_those_in_its_message(shop):
 
 
 @pytest.mark.parametrize(("reached", "sizes"), [(0, [1] * 7), (1, [1] * 6), (3, [3, 1]), (7, [])])
-def test_slow_runs_go_back_in_groups_that_fit_a_turn(deploy, monkeypatch, reached, sizes):
+def test_slow_runs_go_back_in_groups_that_fit_a_message(deploy, monkeypatch, reached, sizes):
     shop = deploy()
     ledgers = [shop.ledger() for _ in range(7)]
     ids = [ledger.run_id for ledger in ledgers]
@@ -47,16 +47,17 @@ def test_slow_runs_go_back_in_groups_that_fit_a_turn(deploy, monkeypatch, reache
     engine, sent = shop.app.sagas._engine, []
 
     with monkeypatch.context() as patch:
-        readings = iter([0] * (1 + reached))  # Then the turn is over.
+        readings = iter([0] * (1 + reached))  # Then the message's time is up.
         patch.setattr(
-            "sagaflow.runtime.worker.tasks.monotonic", lambda: next(readings, TURN_SECONDS)
+            "sagaflow.runtime.worker.tasks.monotonic",
+            lambda: next(readings, Runner.seconds_per_message),
         )
-        patch.setattr(engine, "send", sent.extend)
+        patch.setattr(shop.app.sagas._engines.in_process().waker, "_send", sent.append)
         shop.app.celery.tasks["sagaflow.coordinate"].apply([ids[0], "celery", ids[1:]]).get()
 
     assert [1 + len(each.more) for each in sent] == sizes
     assert [id for each in sent for id in (each.subject, *each.more)] == ids[reached:]
-    engine.send(sent)
+    engine.waker.send(sent)
     shop.worker()
     assert {run.wait(PATIENCE).state for run in runs} == {"completed"}
     assert [ledger.called for ledger in ledgers] == [["charge", "pack"]] * 7

@@ -2,7 +2,8 @@
 
 import pytest
 
-from sagaflow.runtime.wakeups.publisher import COORDINATE, Message, Publisher
+from sagaflow.core.changes.wakeups import COORDINATE, Message
+from sagaflow.runtime.wakeups.publisher import Publisher
 from sagaflow.testing.processes import wait_until
 from sagaflow.testing.servers import reserved_port
 from tests.operations.upkeep import cli

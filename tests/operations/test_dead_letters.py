@@ -4,7 +4,7 @@ import pytest
 from celery import Celery
 
 from sagaflow import Rejected, Sagaflow, each
-from sagaflow.operations.dead_letters import retry_all
+from sagaflow.operations.recovery import retry_all
 from sagaflow.store.queries import open_letters
 
 

@@ -52,7 +52,7 @@ def test_a_pruned_run_loses_its_data_and_keeps_its_id(deploy):
         _ = again.input
     with pytest.raises(CannotCancel):
         again.cancel()
-    shop.app.sagas._engine.drive(id, "celery")
+    shop.app.sagas._engine.waker.hurry(id)
     assert "Pruned" in cli(shop, "show", id).output
     assert json.loads(cli(shop, "show", id, "--json").output)["pruned_at"]
     assert cli(shop, "list").output == "No runs.\n"

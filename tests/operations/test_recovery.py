@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 
 from sagaflow import InvalidValue, Refused
-from sagaflow.operations import recovery
+from sagaflow.core.changes.moves import Request
 from tests.support.on_call import let_pass, park, park_while_search_is_down, safe_moves
 from tests.support.provider import APPLY_THEN_500, BUSY, FAIL_WITH_500, PATIENCE, REFUSE
 from tests.support.proxy import PostgresProxy
@@ -195,15 +195,15 @@ def test_a_result_that_was_not_stored_is_supplied_not_repeated(shop):
     assert ledger.called == ["print_receipt", "pack"]
 
 
-def test_of_two_people_who_pass_the_guard_together_one_is_refused(shop, monkeypatch):
+def test_of_two_people_who_pass_the_rules_together_one_is_refused(shop, monkeypatch):
     ledger, run = park(shop, "payout", "pay_out", FAIL_WITH_500)
-    both_passed, apply = threading.Barrier(2, timeout=PATIENCE), recovery.apply
+    both_passed, apply = threading.Barrier(2, timeout=PATIENCE), Request.record
 
     def apply_then_meet(*arguments):
         apply(*arguments)
         both_passed.wait()
 
-    monkeypatch.setattr(recovery, "apply", apply_then_meet)
+    monkeypatch.setattr(Request, "record", apply_then_meet)
     with ThreadPoolExecutor() as pool:
         moves = [pool.submit(run.resolve, applied=False, new_key=True, by=by) for by in "ab"]
 

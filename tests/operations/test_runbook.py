@@ -8,10 +8,12 @@ import pytest
 from markdown_it import MarkdownIt
 
 from sagaflow import each, parallel, sleep, wait_for
+from sagaflow.core.changes.moves import explain
 from sagaflow.core.declare.catalog import Catalog
 from sagaflow.core.declare.definitions import Step
+from sagaflow.core.log.plan import StepNode
 from sagaflow.core.rules.evidence import Evidence
-from sagaflow.core.views.advice import advise, target
+from sagaflow.core.rules.moves import target
 from sagaflow.core.views.standing import standing
 from sagaflow.operations.runbook import runbook_of
 from sagaflow.operations.runbook_markdown import markdown
@@ -45,7 +47,7 @@ def test_wherever_a_random_run_stops_the_runbook_has_that_state_and_its_moves(ba
         if len(saga.plan.steps) > 8:
             continue
         book = runbook_of(catalog, saga)
-        is_chain = all(isinstance(node, str) for node in saga.plan.nodes)
+        is_chain = all(isinstance(node, StepNode) for node in saga.plan.root.children)
         certain = all(
             step.contract.compensation and not step.contract.safe_if_absent and not step.condition
             for step in filter(None, map(catalog.step, saga.plan.steps))
@@ -53,13 +55,16 @@ def test_wherever_a_random_run_stops_the_runbook_has_that_state_and_its_moves(ba
         for luck in range(20):
             world = World(catalog, saga, luck, trouble=0.5)
             log = world.run()
-            if (ref := target(log)) is None:
+            if (address := target(log)) is None:
                 continue
-            if ref.step in saga.plan.hooks and Evidence(log, ref, None, world.now).success():
+            if (
+                address.name in saga.plan.hooks
+                and Evidence(log, address, None, world.now).success()
+            ):
                 continue  # A late report, after the hook was given up.
             stops += 1
-            letter = next(letter for letter in log.open_letters() if letter.ref == ref)
-            moves = {(each.move, each.safe) for each in advise(log, catalog, world.now)}
+            letter = next(letter for letter in log.open_letters() if letter.address == address)
+            moves = {(each.move, each.safe) for each in explain(world)}
             matching = [
                 each
                 for each in book.dead_ends

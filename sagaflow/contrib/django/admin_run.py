@@ -10,12 +10,13 @@ from django.template.response import TemplateResponse
 
 from sagaflow.app.run import Run
 from sagaflow.contrib.django import sagas
+from sagaflow.core.changes.moves import MAX_NOTE_LENGTH, Request
 from sagaflow.core.errors import InvalidValue, Refused, RunNotFound
 from sagaflow.core.log.states import FINAL, EntryType
+from sagaflow.core.move import Move
+from sagaflow.core.rules.moves import letters_version, target
 from sagaflow.core.values.json_input import read_typed_json
-from sagaflow.core.views.advice import Move, letters_version, target
 from sagaflow.core.views.outline import outline, recent
-from sagaflow.operations.recovery import MAX_NOTE_LENGTH, Request, recover
 
 CANCEL = "cancel"
 # Each move's button, and what must be ticked first where only a person can know that it is right.
@@ -84,7 +85,7 @@ def _move(request: HttpRequest, run: Run) -> str:
         move = Request(
             Move(given["move"]), by, given["note"], result, given["new_key"], given["seen"]
         )
-        recover(sagas._engine, run.id, move)
+        sagas._engine.change(run.id, move)
     return label.lower()
 
 
@@ -116,7 +117,7 @@ def _render(request: HttpRequest, run: Run, problem: str = "", status: int = 200
         "problem": problem,
         "letters": [letter for letter in run.dead_letters if letter.resolved_at is None],
         "moves": moves,
-        "seen": letters_version(log) or 0,
+        "seen": letters_version(log),
         "longest_note": MAX_NOTE_LENGTH,
         "lines": lines,
         "history": history,

@@ -35,9 +35,9 @@ class _Loan(NamedTuple):
 class Loans:
     """The connections that one attempt has used."""
 
-    def __init__(self, alias: str, *, eager: bool) -> None:
+    def __init__(self, alias: str, *, in_process: bool) -> None:
         self._alias = alias
-        self._eager = eager
+        self._in_process = in_process
         self._loans: dict[Connection, _Loan] = {}
         # In a transaction of an eager caller's or a test's, and not ours to close.
         self._kept: set[Connection] = set()
@@ -85,7 +85,7 @@ class Loans:
                 state.discard(connection)
             elif loan.baseline:
                 _clean(connection, loan.baseline)
-            elif not self._eager:
+            elif not self._in_process:
                 state.discard(connection)
 
     def take_all_back(self) -> None:
@@ -99,22 +99,22 @@ class Loans:
         if state.discard_if_unfit(connection, must_write=connection.alias == self._alias):
             connection.ensure_connection()
         connection.health_check_done = True
-        if not self._eager:
+        if not self._in_process:
             watch(connection.connection)
 
     def _is_callers(self, connection: Connection) -> bool:
-        return self._eager or connection in self._kept
+        return self._in_process or connection in self._kept
 
 
 _current: ContextVar[Loans | None] = ContextVar("sagaflow_loans", default=None)
 
 
 @contextmanager
-def working_connections(alias: str, *, eager: bool) -> Iterator[None]:
-    token = _current.set(loans := Loans(alias, eager=eager))
+def working_connections(alias: str, *, in_process: bool) -> Iterator[None]:
+    token = _current.set(loans := Loans(alias, in_process=in_process))
     try:
         with (
-            nullcontext() if eager else _own_async_thread(),
+            nullcontext() if in_process else _own_async_thread(),
             tenants.kept(),
             hooks.listening(hooks.USE, loans.lend),
         ):

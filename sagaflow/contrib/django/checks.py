@@ -54,7 +54,9 @@ def _warnings() -> Iterator[checks.CheckMessage]:
                 id="sagaflow.W002",
             )
     celery = sagas._engine.celery
-    if not (celery.conf.broker_url or celery.conf.broker_write_url or sagas._engine.eager):
+    if not (
+        celery.conf.broker_url or celery.conf.broker_write_url or sagas._engine.host.in_process
+    ):
         yield checks.Warning(
             "The Celery app has no broker_url.",
             hint="Set CELERY_BROKER_URL, and have the app read it: "

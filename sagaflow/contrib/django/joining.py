@@ -28,9 +28,9 @@ def fetch(connection: Connection, sql: str, parameters: Parameters = ()) -> list
 class JoinedConnection:
     """Also outside a transaction: so a test that forbids queries cannot start a real run."""
 
-    def __init__(self, alias: str, *, eager: bool) -> None:
+    def __init__(self, alias: str, *, in_process: bool) -> None:
         self.database = alias
-        self._eager = eager
+        self._in_process = in_process
 
     @property
     def announces_commit(self) -> bool:
@@ -39,7 +39,7 @@ class JoinedConnection:
     def is_open(self) -> bool:
         connection = self._connection
         return state.in_transaction(connection) or (
-            state.in_test_case(connection) and not self._eager
+            state.in_test_case(connection) and not self._in_process
         )
 
     def after_commit(self, callback: Callable[[], object]) -> None:
@@ -68,13 +68,13 @@ class JoinedConnection:
         return connections[self.database]
 
 
-def joined_connection(alias: str, *, eager: bool) -> JoinedConnection | None:
+def joined_connection(alias: str, *, in_process: bool) -> JoinedConnection | None:
     """None on an event loop, where Django has no transactions and sagaflow's pool serves."""
     if state.on_event_loop():
         if action := open_action.current():
             raise action.refuse("a call of sagaflow from a coroutine")
         return None
-    return JoinedConnection(alias, eager=eager)
+    return JoinedConnection(alias, in_process=in_process)
 
 
 def _fetch_again_if_dropped(

@@ -47,7 +47,7 @@ def erase_between_tests(using: str, **details: object) -> None:
     early, which is why this must never act outside a test run.
     """
     if _in_a_test_run() and "plan" not in details and _holds_the_log(using):
-        erase_runs(JoinedConnection(using, eager=False))
+        erase_runs(JoinedConnection(using, in_process=False))
 
 
 def _in_a_test_run() -> bool:

@@ -33,9 +33,9 @@ def console_blueprint(sagas: "Sagaflow", authorize: Callable[[], str | None]) ->
         if not user:
             abort(403)
         bound = sagas._bound()
-        if bound._console is None:
-            bound._console = create_app(bound, authorize=lambda environ: environ[_USER])
-        return Response.from_app(bound._console, {**_environ_for(page), _USER: user}, buffered=True)
+        if bound.console is None:
+            bound.console = create_app(bound, authorize=lambda environ: environ[_USER])
+        return Response.from_app(bound.console, {**_environ_for(page), _USER: user}, buffered=True)
 
     return blueprint
 

@@ -12,8 +12,7 @@ from sagaflow.contrib.flask.config import celery_of, settings_of
 from sagaflow.contrib.flask.console import console_blueprint
 from sagaflow.core.declare.catalog import Catalog
 from sagaflow.core.errors import ConfigurationError
-from sagaflow.runtime.engine.engine import Engine
-from sagaflow.store.db.transactions import CallerTransaction, SessionLike
+from sagaflow.runtime.engine.engines import Engines
 
 
 class Sagaflow(base.Sagaflow):
@@ -49,11 +48,8 @@ class Sagaflow(base.Sagaflow):
         return console_blueprint(self, authorize)
 
     @property
-    def _engine(self) -> Engine:  # type: ignore[override]
-        return self._bound()._engine
-
-    def _transaction(self, session: SessionLike | None) -> CallerTransaction | None:
-        return self._bound()._transaction(session)
+    def _engines(self) -> Engines:  # type: ignore[override]
+        return self._bound()._engines
 
     def _bound(self) -> BoundSagaflow:
         # No falling back on the only app: that would stop working once there is a second.

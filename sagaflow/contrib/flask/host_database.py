@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 from sagaflow.contrib.flask import attempt_connections, other_databases
 from sagaflow.contrib.flask.uncommitted import NotCommitted, WatchedTransaction
 from sagaflow.runtime.engine import open_action
-from sagaflow.runtime.engine.engine import Engine
+from sagaflow.runtime.engine.engines import Engines
 from sagaflow.store.db.identity import is_same_database
 from sagaflow.store.db.transactions import (
     AtomicTransaction,
@@ -29,9 +29,9 @@ if TYPE_CHECKING:
 class HostDatabase:
     """A Flask app's database. It is to be used inside that app's context."""
 
-    def __init__(self, db: "SQLAlchemy", engine: Engine) -> None:
+    def __init__(self, db: "SQLAlchemy", engines: Engines) -> None:
         self._db = db
-        self._engine = engine
+        self._engines = engines
         self._default = db.engines.get(None)
         for each in db.engines.values():
             attempt_connections.watch(each, must_write=each is self._default)
@@ -45,7 +45,7 @@ class HostDatabase:
         """The transaction that a write joins, or None if it commits by itself."""
         session = self._db.session()
         if open_action.current():  # The engine sees to this commit.
-            action = open_action.joined(self._engine, session if asked else None)
+            action = open_action.joined(self._engines.settings, session if asked else None)
             return action or SqlAlchemyTransaction(session)
         joining = asked or bool(session.in_transaction() and self._shared)
         other_databases.refuse_uncommitted_writes(session, joining=joining)
@@ -72,7 +72,7 @@ class HostDatabase:
     @contextmanager
     def atomic(self, seconds: float) -> Iterator[AtomicTransaction]:
         if self._shared is None:
-            with atomic_transaction(self._engine.database, seconds) as transaction:
+            with atomic_transaction(self._engines.current().database, seconds) as transaction:
                 # So that what is pending in db.session is refused, and not dropped in silence.
                 flush = self._db.session.flush
                 event.listen(transaction.session, "before_commit", lambda _: flush())
@@ -93,8 +93,8 @@ class HostDatabase:
     @cached_property
     def _shared(self) -> sqlalchemy.Engine | None:
         """The default engine, if it is on the database that holds the saga log."""
-        url = self._engine.settings.database_url.get_secret_value()
-        if self._default and is_same_database(self._default, url, self._engine.database):
+        url = self._engines.settings.database_url.get_secret_value()
+        if self._default and is_same_database(self._default, url, self._engines.current().database):
             return self._default
         return None
 

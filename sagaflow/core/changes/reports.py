@@ -1,10 +1,12 @@
 """Records how an attempt ended, and notices when that news comes too late (rule 9)."""
 
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from sagaflow.core.changes.dead_letters import open_letter, resolve_letter
-from sagaflow.core.declare.catalog import Catalog
-from sagaflow.core.log.log import Attempt, Log
+from sagaflow.core.changes.draft import Draft
+from sagaflow.core.errors import RunNotFound
+from sagaflow.core.log.log import Log
+from sagaflow.core.log.rows import Attempt, Report
 from sagaflow.core.log.states import (
     FINAL,
     NO_ANSWER,
@@ -15,93 +17,95 @@ from sagaflow.core.log.states import (
     Role,
     RunState,
 )
-from sagaflow.core.rules.decision import Block
+from sagaflow.core.rules.decision import NewDeadLetter
 from sagaflow.core.rules.evidence import Evidence
-from sagaflow.core.text.printing import ErrorInfo
 
 
-@dataclass(frozen=True, slots=True)
-class Report:
-    outcome: Outcome
-    result: str | None = None
-    error: ErrorInfo | None = None
-    retry_after: float | None = None
-    conclusive: bool = False
-    error_summary: str | None = None
+class LeaseLost(Exception):
+    """An atomic attempt must not commit: the run has gone on without it."""
 
 
-def record(log: Log, catalog: Catalog, attempt: Attempt, report: Report, now: float) -> None:
-    """`attempt` is the log's own, and has no report yet."""
-    if attempt.outcome is not Outcome.LOST or attempt.contract.read_only:
-        _write(log, attempt, report, now)
-        return
-    evidence = Evidence(log, attempt.ref, catalog.action(attempt.ref), now)
-    was_applied = evidence.success() is not None
-    was_in_doubt = evidence.doubts()
-    ruled_out = attempt in evidence.unanswered() and attempt not in was_in_doubt
-    was_done = was_applied and 0 < evidence.quiet_at() <= now
-    _write(log, attempt, report, now)
+class Reported(NamedTuple):
+    """News that an attempt has ended."""
+
+    attempt: Attempt
+    report: Report
+    uncommitted: bool = False  # Its effect commits with this news, and so can still be stopped.
+
+    def is_late(self, log: Log) -> bool:
+        attempt = log.attempts.find(self.attempt)
+        return attempt is None or attempt.lost_at is not None
+
+    def record(self, draft: Draft) -> None:
+        log, attempt = draft.log, draft.log.attempts.find(self.attempt)
+        if log.pruned_at is not None:
+            raise RunNotFound(f"Run {log.id!r} was pruned before this report came.")
+        if self.uncommitted and self.is_late(log):
+            raise LeaseLost("the attempt's lease lapsed before it could commit")
+        if attempt is None:
+            _restore(draft, self.attempt, self.report)
+        elif attempt.outcome is Outcome.LOST and not attempt.contract.read_only:
+            _record_late(draft, attempt, self.report)
+        elif attempt.end_seq is None:
+            _write(draft, attempt, self.report)
+
+
+def _write(draft: Draft, attempt: Attempt, report: Report) -> Attempt:
+    draft.changes.report = ended = attempt.ended(report, draft.next_seq(), draft.now)
+    draft.log.attempts.put(ended)
+    return ended
+
+
+def _restore(draft: Draft, mine: Attempt, report: Report) -> None:
+    """Puts back an attempt whose claim a failover has lost, since its worker knows the outcome."""
+    went_on = draft.log.attempts.of(mine.address) or draft.log.state in FINAL
+    draft.changes.claim = _write(draft, mine._replace(seq=draft.next_seq()), report)
+    had_effect = report.outcome is Outcome.APPLIED or report.outcome in NO_ANSWER
+    if had_effect and mine.contract.leaves_doubt and went_on:
+        detail = f"{mine.action} was called, but the database lost that and went on without it"
+        open_letter(draft, NewDeadLetter(mine.address, mine.action, Reason.LATE_REPORT, detail))
+
+
+def _record_late(draft: Draft, lost: Attempt, report: Report) -> None:
+    log, before = draft.log, draft.evidence(lost.address)
+    was_applied, doubts = before.success() is not None, before.doubts()
+    ruled_out = lost in before.unanswered() and lost not in doubts
+    was_done = was_applied and 0 < before.quiet_at() <= draft.now
+    attempt = _write(draft, lost, report)
+    evidence = draft.evidence(lost.address)
 
     trouble = None
     if report.outcome is Outcome.APPLIED:
-        trouble = _harm_of_late_success(evidence, attempt, was_applied, was_in_doubt, ruled_out)
+        trouble = _harm_of_late_success(evidence, attempt, was_applied, doubts, ruled_out)
         if was_done and attempt.kind is Kind.CALL and not trouble:
             trouble = (
                 "succeeded after it had settled, so it may have landed on top of what followed"
             )
         for letter in log.open_letters():
-            if (letter.ref, letter.reason) == (attempt.ref, Reason.HOOK_FAILED):
-                resolve_letter(log, letter, now)
+            if (letter.address, letter.reason) == (attempt.address, Reason.HOOK_FAILED):
+                resolve_letter(draft, letter)
     elif (
         report.outcome in NO_ANSWER
         and log.state in FINAL
-        and not (was_applied or was_in_doubt or evidence.contract.harmless)
+        and not (was_applied or doubts or evidence.contract.harmless)
         and evidence.doubts()
     ):
         trouble = "was still running when it was ruled not applied, and may have been applied since"
     if trouble:
         detail = f"{evidence.name} (attempt {attempt.number}) {trouble}"
-        block = Block(attempt.ref, evidence.name, Reason.LATE_REPORT, detail)
-        open_letter(log, catalog, block, now, parks=False)
-
-
-def restore(log: Log, catalog: Catalog, mine: Attempt, report: Report, now: float) -> None:
-    """Puts back an attempt whose claim a failover has lost, since its worker knows the outcome."""
-    others = bool(log.attempts_of(mine.ref))
-    attempt = replace(mine, seq=log.next_seq(), outcome=None, end_seq=None)
-    log.index_attempt(attempt)
-    log.changes.claim = attempt
-    _write(log, attempt, report, now)
-    had_effect = report.outcome is Outcome.APPLIED or report.outcome in NO_ANSWER
-    if had_effect and attempt.contract.leaves_doubt and (others or log.state in FINAL):
-        detail = f"{attempt.action} was called, but the database lost that and went on without it"
-        block = Block(attempt.ref, attempt.action, Reason.LATE_REPORT, detail)
-        open_letter(log, catalog, block, now, parks=False)
-
-
-def _write(log: Log, attempt: Attempt, report: Report, now: float) -> None:
-    attempt.outcome = report.outcome
-    attempt.result = report.result
-    attempt.error = report.error
-    attempt.error_summary = report.error_summary
-    attempt.retry_after = report.retry_after
-    attempt.conclusive = report.conclusive
-    attempt.ended_at = now
-    attempt.end_seq = log.next_seq()
-    log.changes.report = attempt
-    log.note_news(attempt)
+        open_letter(draft, NewDeadLetter(lost.address, evidence.name, Reason.LATE_REPORT, detail))
 
 
 def _harm_of_late_success(
     evidence: Evidence, attempt: Attempt, was_applied: bool, doubts: list[Attempt], ruled_out: bool
 ) -> str | None:
-    log, ref = evidence.log, attempt.ref
+    log, address = evidence.log, attempt.address
     if attempt.kind is Kind.VERIFY:
         # It changed nothing itself, but may contradict what the run has acted on.
         if log.state in FINAL and not (was_applied or evidence.doubts()):
             return "was found applied after the run had ended without it"
         return None
-    if ref.role is Role.STEP and ref.undo in log.attempts:
+    if address.role is Role.STEP and log.attempts.of(address.undo):
         return "succeeded after its compensation had begun, so its effect may stand"
     others = [
         call
@@ -115,7 +119,8 @@ def _harm_of_late_success(
             "succeeded after it was ruled not applied and done by hand: it may have applied twice"
         )
     gave_up = log.state in FINAL or (
-        ref.role is Role.STEP and (log.first(EntryType.ROLLBACK) or evidence.last(EntryType.SKIP))
+        address.role is Role.STEP
+        and (log.first(EntryType.ROLLBACK) or evidence.last(EntryType.SKIP))
     )
     if ruled_out and gave_up and not was_applied:
         return "succeeded after it was ruled not applied and the run had moved on"

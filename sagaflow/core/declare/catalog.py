@@ -13,8 +13,8 @@ from sagaflow.core.declare.flows import Wait
 from sagaflow.core.declare.items import Over
 from sagaflow.core.declare.options import Duration, check_name, seconds
 from sagaflow.core.errors import DefinitionError, InvalidValue
-from sagaflow.core.log.log import Ref
-from sagaflow.core.log.plan import Plan, name_of
+from sagaflow.core.log.address import Address
+from sagaflow.core.log.plan import Plan
 from sagaflow.core.log.states import Role
 from sagaflow.core.text.ids import check_id
 from sagaflow.core.values.codec import Codec
@@ -24,6 +24,8 @@ _GIVE_INPUT = "Give the saga input=, with the type of its input."
 
 @dataclass(frozen=True)
 class SagaDefinition:
+    """A declared saga: its plan, and what a start needs to know."""
+
     name: str
     plan: Plan
     codec: Codec
@@ -45,6 +47,8 @@ class SagaDefinition:
 
 
 class Catalog:
+    """The actions, sagas, carried values and subscriptions of one Sagaflow."""
+
     def __init__(self) -> None:
         self.actions: dict[str, Action[Any, Any]] = {}
         self.sagas: dict[str, SagaDefinition] = {}
@@ -107,23 +111,23 @@ class Catalog:
         self.sagas[name] = saga
         return saga
 
-    def step(self, slot: str) -> Step[Any, Any] | None:
-        action = self.actions.get(slot) or self.actions.get(name_of(slot))
+    def step(self, name: str) -> Step[Any, Any] | None:
+        action = self.actions.get(name)
         return action if isinstance(action, Step) else None
 
-    def action(self, ref: Ref) -> Action[Any, Any] | None:
-        if ref.role is Role.ITEMS:
-            return self._overs.get(name_of(ref.step))
-        step = self.step(ref.step)
-        if step is None or ref.role is Role.STEP:
+    def action(self, address: Address) -> Action[Any, Any] | None:
+        if address.role is Role.ITEMS:
+            return self._overs.get(address.name)
+        step = self.step(address.name)
+        if step is None or address.role is Role.STEP:
             return step
-        return step.undo if ref.role is Role.COMPENSATION else step.condition
+        return step.undo if address.role is Role.COMPENSATION else step.condition
 
-    def input_codec(self, saga: str, ref: Ref) -> Codec | None:
+    def input_codec(self, saga: str, address: Address) -> Codec | None:
         """A worker that has the step but not its saga goes by the step's annotation."""
         if saga in self.sagas:
             return self.sagas[saga].codec
-        step = self.step(ref.step)
+        step = self.step(address.name)
         return _inferred_codec([step]) if step else None
 
     def payload_codec(self, saga: str, wait: str) -> Codec:

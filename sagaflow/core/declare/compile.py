@@ -1,12 +1,13 @@
 """Turns what a saga was declared with into its plan, checking it on the way."""
 
+import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from sagaflow.core.declare.definitions import Action, Chain, Flow, Step, require_flow
+from sagaflow.core.declare.definitions import Action, Chain, Flow, Step, parts_of, require_flow
 from sagaflow.core.declare.flows import Each, Parallel, Sleep, Wait
 from sagaflow.core.errors import DefinitionError
-from sagaflow.core.log.plan import EachNode, Node, Nodes, ParallelNode, PauseNode, Plan
+from sagaflow.core.log.plan import Plan
 
 
 def leaves(flow: Flow[Any]) -> Iterator[Flow[Any]]:
@@ -26,6 +27,8 @@ def leaves(flow: Flow[Any]) -> Iterator[Flow[Any]]:
 
 
 class Compiler:
+    """Writes one saga's plan as it is stored, and collects the definitions that it names."""
+
     def __init__(self, saga: str, declared: Mapping[str, Action[Any, Any]]) -> None:
         self._saga = saga
         self._declared = declared
@@ -43,31 +46,34 @@ class Compiler:
                     f"@{step.name}.compensation(...) above the saga, or give the step "
                     "irreversible=True or harmless=True."
                 )
-        hooks = self._hook(on_rollback, "on_rollback"), self._hook(on_compensated, "on_compensated")
+        hooks = {"on_rollback": on_rollback, "on_compensated": on_compensated}
+        hooks = {
+            option: self._hook(hook, option) for option, hook in hooks.items() if hook is not None
+        }
         queues = {step.name: step.queue for step in self.steps}
         queues |= {names[0]: steps[0].queue for _, steps, names in self.eaches}
-        return Plan(nodes, {name: queue for name, queue in queues.items() if queue}, *hooks)
+        queues = {name: queue for name, queue in queues.items() if queue}
+        fields = {"steps": nodes, **({"queues": queues} if queues else {}), **hooks}
+        return Plan(json.dumps(fields, separators=(",", ":")))
 
-    def _hook(self, flow: object, option: str) -> tuple[str, ...]:
-        if flow is None:
-            return ()
+    def _hook(self, flow: object, option: str) -> list[object]:
         nodes = self._nodes(require_flow(flow), depth=0)
         if not all(isinstance(node, str) for node in nodes):
             raise self._wrong(f"{option} takes a step, or steps joined with |.")
-        return tuple(map(str, nodes))
+        return nodes
 
-    def _nodes(self, flow: Flow[Any], depth: int) -> Nodes:
-        parts = flow.parts if isinstance(flow, Chain) else (flow,)
-        return tuple(self._node(part, depth) for part in parts)
+    def _nodes(self, flow: Flow[Any], depth: int) -> list[object]:
+        return [self._node(part, depth) for part in parts_of(flow)]
 
-    def _node(self, flow: Flow[Any], depth: int) -> Node:
+    def _node(self, flow: Flow[Any], depth: int) -> object:
         match flow:
             case Parallel():
-                return ParallelNode(tuple(self._nodes(each, depth) for each in flow.branches))
+                return {"parallel": [self._nodes(branch, depth) for branch in flow.branches]}
             case Each():
                 return self._each(flow, depth)
             case Sleep():
-                return PauseNode(self._unique(flow.name or self._sleep_name()), flow.seconds, False)
+                name = self._unique(flow.name or self._sleep_name())
+                return {"sleep": name, "seconds": flow.seconds}
             case Wait():
                 if depth:
                     raise self._wrong(
@@ -75,21 +81,22 @@ class Compiler:
                         "for every item. Move it out, or start a run for each item."
                     )
                 self.waits[flow.name] = flow
-                return PauseNode(self._unique(flow.name), flow.timeout, True)
+                return {"wait_for": self._unique(flow.name), "seconds": flow.timeout}
         assert isinstance(flow, Step)
         if self._declared.get(flow.name) is not flow:
             raise self._wrong(f"step {flow.name!r} was declared on another Sagaflow.")
         self.steps.append(flow)
         return self._unique(flow.name)
 
-    def _each(self, each: Each[Any, Any], depth: int) -> EachNode:
+    def _each(self, each: Each[Any, Any], depth: int) -> object:
         steps = [leaf for leaf in leaves(each) if isinstance(leaf, Step)]
         if not steps:
             raise self._wrong("each() needs a step to run.")
         # It is stored under its first step, and answers to all, so that steps can be added to it.
         names = [f"{self._saga}.{step.name}.over{depth + 1 if depth else ''}" for step in steps]
         self.eaches.append((each, steps, names))
-        return EachNode(names[0], self._nodes(each.body, depth + 1), each.concurrency)
+        body = self._nodes(each.body, depth + 1)
+        return {"each": names[0], "do": body, "concurrency": each.concurrency}
 
     def _sleep_name(self) -> str:
         names = (f"sleep-{n}" if n > 1 else "sleep" for n in range(1, len(self._names) + 3))

@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import replace
 from typing import (
-    TYPE_CHECKING,
     Any,
     ClassVar,
     Generic,
@@ -16,6 +15,7 @@ from typing import (
 )
 
 from sagaflow.core.declare.annotations import input_type, result_type, signature
+from sagaflow.core.declare.context import Context, HasResult
 from sagaflow.core.declare.options import CompensationOptions, Options, StepOptions, check_name
 from sagaflow.core.declare.outcomes import Applied, NotApplied
 from sagaflow.core.errors import DefinitionError, InvalidValue
@@ -26,15 +26,11 @@ from sagaflow.core.text.printing import describe
 from sagaflow.core.values.codec import Codec
 from sagaflow.core.values.storable import adapter_for, is_for_storage
 
-if TYPE_CHECKING:
-    from sagaflow.core.views.context import Context
-
 In = TypeVar("In")
 Result = TypeVar("Result")
-Result_co = TypeVar("Result_co", covariant=True)
 Function = Callable[..., Any]
 Answer = Applied[Result] | NotApplied
-Verifier: TypeAlias = "Callable[[Context[In]], Answer[Result] | Awaitable[Answer[Result]]]"
+Verifier: TypeAlias = Callable[[Context[In]], Answer[Result] | Awaitable[Answer[Result]]]
 
 
 class Action(Generic[In, Result]):
@@ -65,7 +61,7 @@ class Action(Generic[In, Result]):
         self.verifier: Function | None = None
         self.runs_with: Action[Any, Any] = self  # The action whose queue it takes.
 
-    def verify(self, function: "Verifier[In, Result]") -> "Verifier[In, Result]":
+    def verify(self, function: Verifier[In, Result]) -> Verifier[In, Result]:
         """Declares the function that asks the provider whether this action was applied."""
         if self.contract.atomic:
             raise DefinitionError(
@@ -84,7 +80,7 @@ class Action(Generic[In, Result]):
         """What the function returned, as the log keeps it. Raises `InvalidValue`."""
         return "null"
 
-    def __call__(self, ctx: "Context[In]") -> Any:
+    def __call__(self, ctx: Context[In]) -> Any:
         return self.function(ctx)
 
     def __str__(self) -> str:
@@ -95,6 +91,8 @@ class Action(Generic[In, Result]):
 
 
 class Compensation(Action[In, object]):
+    """The action that undoes a step."""
+
     role = Role.COMPENSATION
     _known_options = CompensationOptions.__optional_keys__
     _default_attempts = 20
@@ -123,6 +121,8 @@ class Query(Action[Any, Any]):
 
 
 class Condition(Query):
+    """A step's `when`."""
+
     role = Role.CONDITION
 
     def store(self, value: object, log: Log) -> str:
@@ -130,10 +130,6 @@ class Condition(Query):
             return "true" if value else "false"
         except Exception as error:
             raise InvalidValue(f"when= gave neither true nor false: {describe(error)}") from error
-
-
-class HasResult(Generic[Result_co]):
-    """Anything that `result()` takes."""
 
 
 class Flow(Generic[In]):
@@ -147,6 +143,8 @@ class Flow(Generic[In]):
 
 
 class Chain(Flow[In]):
+    """Flows joined with `|`."""
+
     def __init__(self, parts: tuple[Flow[In], ...]) -> None:
         self.parts = parts
 
@@ -155,6 +153,8 @@ class Chain(Flow[In]):
 
 
 class Step(Action[In, Result], Flow[In], HasResult[Result]):
+    """An action that takes a saga forward."""
+
     role = Role.STEP
     _known_options = StepOptions.__optional_keys__
     _default_attempts = 10
@@ -186,7 +186,7 @@ class Step(Action[In, Result], Flow[In], HasResult[Result]):
 
     def compensation(
         self, /, *bare: Function, **options: Unpack[CompensationOptions]
-    ) -> Callable[[Callable[["Context[In]"], object]], Compensation[In]]:
+    ) -> Callable[[Callable[[Context[In]], object]], Compensation[In]]:
         """Declares the action that undoes this step."""
 
         def declare(function: Function) -> Compensation[In]:
@@ -212,12 +212,14 @@ class Step(Action[In, Result], Flow[In], HasResult[Result]):
 
 
 class StepDecorator(Protocol):
+    """The type of `@sagas.step(...)`."""
+
     @overload
     def __call__(
-        self, function: Callable[["Context[In]"], Awaitable[Result]], /
+        self, function: Callable[[Context[In]], Awaitable[Result]], /
     ) -> Step[In, Result]: ...
     @overload
-    def __call__(self, function: Callable[["Context[In]"], Result], /) -> Step[In, Result]: ...
+    def __call__(self, function: Callable[[Context[In]], Result], /) -> Step[In, Result]: ...
 
 
 def parts_of(flow: Flow[In]) -> tuple[Flow[In], ...]:

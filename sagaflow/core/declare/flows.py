@@ -2,15 +2,13 @@
 
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import Any, TypeVar, overload
 
-from sagaflow.core.declare.definitions import Flow, Function, HasResult, Step, checked, require_flow
+from sagaflow.core.declare.context import Context, HasResult
+from sagaflow.core.declare.definitions import Flow, Function, Step, checked, require_flow
 from sagaflow.core.declare.options import Duration, check_name, seconds
 from sagaflow.core.errors import DefinitionError
 from sagaflow.core.values.codec import Codec
-
-if TYPE_CHECKING:
-    from sagaflow.core.views.context import Context
 
 In = TypeVar("In")
 Result = TypeVar("Result")
@@ -18,6 +16,8 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True, eq=False)
 class Each(Flow[In], HasResult[Result]):
+    """What `each` declares."""
+
     body: Flow[In]
     over: Function
     concurrency: int
@@ -25,17 +25,23 @@ class Each(Flow[In], HasResult[Result]):
 
 @dataclass(frozen=True, eq=False)
 class Parallel(Flow[In]):
+    """What `parallel` declares."""
+
     branches: tuple[Flow[In], ...]
 
 
 @dataclass(frozen=True, eq=False)
 class Sleep(Flow[Any]):
+    """What `sleep` declares."""
+
     seconds: float
     name: str | None
 
 
 @dataclass(frozen=True, eq=False)
 class Wait(Flow[Any], HasResult[Result]):
+    """What `wait_for` declares."""
+
     name: str
     timeout: float
     codec: Codec
@@ -45,14 +51,14 @@ class Wait(Flow[Any], HasResult[Result]):
 def each(
     step: Step[In, Result],
     *,
-    over: "Callable[[Context[In]], Iterable[object] | Awaitable[Iterable[object]]]",
+    over: Callable[[Context[In]], Iterable[object] | Awaitable[Iterable[object]]],
     concurrency: int = 1,
 ) -> Each[In, list[Result]]: ...
 @overload
 def each(
     step: Flow[In],
     *,
-    over: "Callable[[Context[In]], Iterable[object] | Awaitable[Iterable[object]]]",
+    over: Callable[[Context[In]], Iterable[object] | Awaitable[Iterable[object]]],
     concurrency: int = 1,
 ) -> Each[In, Any]: ...
 def each(step: Flow[Any], *, over: Function, concurrency: int = 1) -> Each[Any, Any]:

@@ -13,8 +13,8 @@ from sagaflow.core.declare.annotations import is_awaitable, result_type
 from sagaflow.core.declare.definitions import Function, Query, Step
 from sagaflow.core.errors import InvalidValue
 from sagaflow.core.log.contract import most_cautious
-from sagaflow.core.log.log import Log, Ref
-from sagaflow.core.log.states import Outcome, Role
+from sagaflow.core.log.log import Log
+from sagaflow.core.log.states import Role
 from sagaflow.core.values import tagged
 from sagaflow.core.values.codec import Codec
 
@@ -61,7 +61,7 @@ class Over(Query):
         if not isinstance(items, list):
             raise InvalidValue(f"over= must return a list of items, not {type(value).__name__}.")
         # An `each` inside another has a list for each outer item, and they share the limit.
-        if len(items) + log.listed[self.name] > MAX_ITEMS:
+        if len(items) + log.attempts.items_listed[self.name] > MAX_ITEMS:
             raise InvalidValue(
                 f"over= gave more than the limit of {MAX_ITEMS:,} items. "
                 "Group them, or start a run for each with start_many."
@@ -76,18 +76,6 @@ class Over(Query):
 
     def item(self, stored: object) -> Any:
         return self._codec.decode(json.dumps(stored))
-
-
-def stored_items(log: Log, ref: Ref) -> list[object] | None:
-    """The first listing that was recorded, if there is one yet. Its items are still encoded."""
-    listed = [a for a in log.attempts_of(ref) if a.outcome is Outcome.APPLIED and a.result]
-    if not listed:
-        return None
-    first = min(listed, key=lambda attempt: attempt.end_seq or 0)
-    if first.id not in log.parsed:
-        log.parsed[first.id] = json.loads(first.result or "")
-        log.listed[first.action] += len(log.parsed[first.id])
-    return log.parsed[first.id]
 
 
 def _bounded(items: object) -> object:

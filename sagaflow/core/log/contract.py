@@ -17,6 +17,8 @@ def most_cautious(choices: Iterable[IfFails]) -> IfFails:
 
 @dataclass(frozen=True)
 class Contract:
+    """What was declared about an action's effect, and how long and how often it may be tried."""
+
     timeout: float
     settle: float
     attempts: int
@@ -40,6 +42,11 @@ class Contract:
     def leaves_doubt(self) -> bool:
         """Whether an attempt that gives no answer may have been applied."""
         return not (self.atomic or self.read_only)
+
+    @property
+    def may_fail_in_doubt(self) -> bool:
+        """Whether doubt that remains counts as a failure, and needs no person (rule 5)."""
+        return self.harmless or self.safe_if_absent
 
     def stricter(self, other: "Contract") -> "Contract":
         """What holds when an attempt was claimed under `other` and the code now says `self`."""

@@ -1,155 +1,139 @@
-"""The shape of a saga, as each run stores it: names, and no code.
-
-Inside `each`, a name takes the item's index, as in `reserve[3]`. That is a slot.
-"""
+"""The shape of a saga, as each run stores it: a tree of names, and no code."""
 
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from sagaflow.core.log.address import Address
+from sagaflow.core.log.states import Role
+
+# The way to a node from the root. A run keeps its plan, so an id holds for as long as the run.
+NodeId = tuple[int, ...]
 
 
-@dataclass(frozen=True)
-class EachNode:
-    over: str  # The name of the function that lists the items.
-    body: "Nodes"
-    concurrency: int
+class StepNode(NamedTuple):
+    """A step, with its `when` and its compensation."""
+
+    id: NodeId
+    name: str
 
 
-@dataclass(frozen=True)
-class ParallelNode:
-    branches: "tuple[Nodes, ...]"
-
-
-@dataclass(frozen=True)
-class PauseNode:
+class PauseNode(NamedTuple):
     """A `sleep`, or with `for_signal` a `wait_for` and its timeout."""
 
+    id: NodeId
     name: str
     seconds: float
     for_signal: bool
 
 
-Node = str | EachNode | ParallelNode | PauseNode  # A step is its name.
-Nodes = tuple[Node, ...]
+class ChainNode(NamedTuple):
+    """Nodes that run one after another."""
+
+    id: NodeId
+    children: "tuple[Node, ...]"
 
 
-def name_of(slot: str) -> str:
-    return slot.partition("[")[0]
+class ParallelNode(NamedTuple):
+    """Branches that run at once."""
+
+    id: NodeId
+    children: tuple[ChainNode, ...]
 
 
-def indexes_of(slot: str) -> list[int]:
-    return [int(part[:-1]) for part in slot.split("[")[1:]]
+class EachNode(NamedTuple):
+    """A chain that runs once for each item. `name` is that of the function that lists them."""
+
+    id: NodeId
+    name: str
+    body: ChainNode
+    concurrency: int
 
 
-def slot_of(name: str, indexes: list[int]) -> str:
-    return name + "".join(f"[{index}]" for index in indexes)
+Node = StepNode | PauseNode | ChainNode | ParallelNode | EachNode
 
 
-@dataclass(frozen=True)
+class Scope(NamedTuple):
+    """A node and all below it, for one item of each `each` around it."""
+
+    node: NodeId
+    indexes: tuple[int, ...]
+
+
+WHOLE_RUN = Scope((), ())
+
+
 class Plan:
-    nodes: Nodes
-    # Lets a worker that lacks a step pass the run on to the right queue.
-    queues: Mapping[str, str] = field(default_factory=dict)
-    on_rollback: tuple[str, ...] = ()
-    on_compensated: tuple[str, ...] = ()
+    """A saga's tree, its hooks, and look-ups into them."""
 
-    @cached_property
-    def steps(self) -> tuple[str, ...]:
-        """Every step, sleep and wait in the order written, without the hooks."""
-        leaves = (node for node, _ in _walk(self.nodes) if not isinstance(node, EachNode))
-        return tuple(node if isinstance(node, str) else node.name for node in leaves)
-
-    @cached_property
-    def hooks(self) -> tuple[str, ...]:
-        return self.on_rollback + self.on_compensated
-
-    @cached_property
-    def pauses(self) -> Mapping[str, PauseNode]:
-        return {node.name: node for node, _ in _walk(self.nodes) if isinstance(node, PauseNode)}
-
-    @cached_property
-    def scopes(self) -> Mapping[str, tuple[str, ...]]:
-        """For each name, the `over` of every `each` around it, outermost first."""
-        return {_name(node): scope for node, scope in _walk(self.nodes)}
-
-    @cached_property
-    def first_step(self) -> str:
-        return next((name for name in self.steps if name not in self.pauses), self.steps[0])
-
-    @cached_property
-    def stored(self) -> str:
-        fields = {
-            "steps": _dump(self.nodes),
-            "queues": self.queues,
-            "on_rollback": self.on_rollback,
-            "on_compensated": self.on_compensated,
-        }
-        return json.dumps({k: v for k, v in fields.items() if v}, separators=(",", ":"))
+    def __init__(self, stored: str) -> None:
+        """Raises `ValueError` for any node or option that this release does not know."""
+        fields = json.loads(stored)
+        self.stored = stored
+        self.root = _chain((), fields.pop("steps"))
+        # Lets a worker that lacks a step pass the run on to the right queue.
+        self.queues: Mapping[str, str] = fields.pop("queues", {})
+        self.on_rollback: tuple[str, ...] = tuple(fields.pop("on_rollback", ()))
+        self.on_compensated: tuple[str, ...] = tuple(fields.pop("on_compensated", ()))
+        if any(fields.values()):
+            raise ValueError("The run's plan has an option that this version does not know.")
+        self.hooks = self.on_rollback + self.on_compensated
+        named = list(_named(self.root, ()))
+        self.nodes = {node.name: node for node, _ in named}
+        # For each name, that of every `each` around it, outermost first.
+        self.eaches_around = {node.name: eaches for node, eaches in named}
+        self.pauses = {node.name: node for node, _ in named if isinstance(node, PauseNode)}
+        # Every step, sleep and wait in the order written, without the hooks.
+        self.steps = tuple(node.name for node, _ in named if not isinstance(node, EachNode))
+        self.first_step = next((n for n in self.steps if n not in self.pauses), self.steps[0])
 
     @staticmethod
     @lru_cache(maxsize=256)
     def parse(stored: str) -> "Plan":
-        """Raises `ValueError` for any part or option that this release does not know."""
-        fields = json.loads(stored)
-        plan = Plan(
-            _load(fields["steps"]),
-            fields.get("queues", {}),
-            tuple(fields.get("on_rollback", ())),
-            tuple(fields.get("on_compensated", ())),
+        return Plan(stored)
+
+    def listing_below(self, address: Address) -> Address | None:
+        """If the address stands for many items, the `each` that lists them."""
+        eaches, depth = self.eaches_around.get(address.name, ()), len(address.indexes)
+        return Address(eaches[depth], address.indexes, Role.ITEMS) if depth < len(eaches) else None
+
+    def is_within(self, address: Address, scope: Scope) -> bool:
+        """A hook is not in the tree, and so is in no scope."""
+        node = self.nodes.get(address.name)
+        return (
+            node is not None
+            and node.id[: len(scope.node)] == scope.node
+            and address.indexes[: len(scope.indexes)] == scope.indexes
         )
-        if json.loads(plan.stored) != {name: value for name, value in fields.items() if value}:
-            raise ValueError("The run's plan has an option that this version does not know.")
-        return plan
 
 
-def _name(node: str | EachNode | PauseNode) -> str:
-    if isinstance(node, str):
-        return node
-    return node.over if isinstance(node, EachNode) else node.name
+def _named(
+    node: Node, eaches: tuple[str, ...]
+) -> Iterator[tuple[StepNode | PauseNode | EachNode, tuple[str, ...]]]:
+    if isinstance(node, ChainNode | ParallelNode):
+        for child in node.children:
+            yield from _named(child, eaches)
+        return
+    yield node, eaches
+    if isinstance(node, EachNode):
+        yield from _named(node.body, (*eaches, node.name))
 
 
-def _walk(
-    nodes: Nodes, scope: tuple[str, ...] = ()
-) -> Iterator[tuple[str | EachNode | PauseNode, tuple[str, ...]]]:
-    for node in nodes:
-        if isinstance(node, ParallelNode):
-            for branch in node.branches:
-                yield from _walk(branch, scope)
-            continue
-        yield node, scope
-        if isinstance(node, EachNode):
-            yield from _walk(node.body, (*scope, node.over))
+def _chain(id: NodeId, stored: list[Any]) -> ChainNode:
+    return ChainNode(id, tuple(_node((*id, n), each) for n, each in enumerate(stored)))
 
 
-def _dump(nodes: Nodes) -> list[object]:
-    def dump(node: Node) -> object:
-        match node:
-            case EachNode(over, body, concurrency):
-                return {"each": over, "do": _dump(body), "concurrency": concurrency}
-            case ParallelNode(branches):
-                return {"parallel": [_dump(branch) for branch in branches]}
-            case PauseNode(name, seconds, for_signal):
-                return {"wait_for" if for_signal else "sleep": name, "seconds": seconds}
-        return node
-
-    return [dump(node) for node in nodes]
-
-
-def _load(stored: list[Any]) -> Nodes:
-    def load(node: Any) -> Node:
-        match node:
-            case {"each": over, "do": body, "concurrency": concurrency}:
-                return EachNode(over, _load(body), concurrency)
-            case {"parallel": branches}:
-                return ParallelNode(tuple(_load(branch) for branch in branches))
-            case {"sleep": name, "seconds": seconds}:
-                return PauseNode(name, seconds, for_signal=False)
-            case {"wait_for": name, "seconds": seconds}:
-                return PauseNode(name, seconds, for_signal=True)
-            case str():
-                return node
-        raise ValueError(f"The run's plan has a part that this version does not know: {node!r}")
-
-    return tuple(load(node) for node in stored)
+def _node(id: NodeId, stored: Any) -> Node:
+    match stored:
+        case str():
+            return StepNode(id, stored)
+        case {"each": name, "do": body, "concurrency": concurrency, **more} if not more:
+            return EachNode(id, name, _chain((*id, 0), body), concurrency)
+        case {"parallel": chains, **more} if not more:
+            return ParallelNode(id, tuple(_chain((*id, n), c) for n, c in enumerate(chains)))
+        case {"sleep": name, "seconds": seconds, **more} if not more:
+            return PauseNode(id, name, seconds, for_signal=False)
+        case {"wait_for": name, "seconds": seconds, **more} if not more:
+            return PauseNode(id, name, seconds, for_signal=True)
+    raise ValueError(f"The run's plan has a part that this version does not know: {stored!r}")

@@ -4,11 +4,15 @@ from enum import StrEnum
 
 
 class _Word(StrEnum):
+    """A word that is shown as the plain text that it equals."""
+
     def __repr__(self) -> str:
         return repr(self.value)
 
 
 class RunState(_Word):
+    """Where a run stands."""
+
     RUNNING = "running"
     COMPENSATING = "compensating"
     PARKED = "parked"
@@ -18,9 +22,19 @@ class RunState(_Word):
 
 
 FINAL = frozenset({RunState.COMPLETED, RunState.COMPENSATED, RunState.CLOSED})
+MOVING = frozenset({RunState.RUNNING, RunState.COMPENSATING})
+# What each state may become. `Draft.set_state` enforces it, and the manual draws it.
+TRANSITIONS: dict[RunState, frozenset[RunState]] = {
+    RunState.RUNNING: FINAL | {RunState.COMPENSATING, RunState.PARKED},
+    RunState.COMPENSATING: frozenset({RunState.PARKED, RunState.COMPENSATED, RunState.CLOSED}),
+    RunState.PARKED: FINAL | MOVING,
+    **dict.fromkeys(FINAL, frozenset()),
+}
 
 
 class StepState(_Word):
+    """Where a step stands. It is worked out from the log, and never stored."""
+
     PENDING = "pending"
     IN_PROGRESS = "in_progress"
     COMPLETED = "completed"
@@ -34,6 +48,8 @@ class StepState(_Word):
 
 
 class Role(_Word):
+    """Which of a step's functions an action is."""
+
     STEP = "step"
     COMPENSATION = "compensation"
     CONDITION = "condition"  # A step's `when`.
@@ -48,6 +64,8 @@ class Kind(_Word):
 
 
 class Outcome(_Word):
+    """How an attempt ended."""
+
     APPLIED = "applied"
     REJECTED = "rejected"
     TRY_AGAIN = "try_again"
@@ -58,6 +76,7 @@ class Outcome(_Word):
     LOST = "lost"  # Written by the sweeper; the only outcome that a report may replace.
 
 
+RETURNED = frozenset({Outcome.APPLIED, Outcome.NOT_APPLIED})
 NO_ANSWER = frozenset({Outcome.ERROR, Outcome.TIMEOUT, Outcome.LOST})
 # The error's type when an atomic attempt could not commit because the run's log had moved on.
 WRITE_CONFLICT = "Outraced"
@@ -90,11 +109,13 @@ class Reason(_Word):
 
 
 def listed_reason(stored: str) -> Reason | str:
-    """A newer release's reason stays text, so that one such letter cannot hide the others."""
+    """A newer release's reason stays text, so that one such dead letter cannot hide the others."""
     return next((reason for reason in Reason if reason == stored), stored)
 
 
 class EntryType(_Word):
+    """What a log entry records."""
+
     ROLLBACK = "rollback"
     PASSED = "passed"  # A harmless step failed and the run went on.
     LEFT_IN_DOUBT = "left_in_doubt"  # For the workers that lack the action, and cannot tell.

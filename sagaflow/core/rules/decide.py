@@ -1,72 +1,97 @@
 """What a run does next: a pure function of its plan and log, the definitions and the time."""
 
-from sagaflow.core.declare.catalog import Catalog
-from sagaflow.core.log.log import Event, Log, Ref
+from collections.abc import Iterable
+
+from sagaflow.core.log.address import Address
+from sagaflow.core.log.log import Log
+from sagaflow.core.log.plan import WHOLE_RUN
+from sagaflow.core.log.rows import Entry
 from sagaflow.core.log.states import FINAL, Cause, EntryType, RunState
 from sagaflow.core.rules.backward import roll_back
-from sagaflow.core.rules.decision import Decision, Situation, rollback
-from sagaflow.core.rules.evidence import Evidence
-from sagaflow.core.rules.forward import Forward
-from sagaflow.core.rules.hooks import hook_work, retried_hooks
-from sagaflow.core.rules.verdict import Work
+from sagaflow.core.rules.decision import Decision, Progress, Situation, rollback
+from sagaflow.core.rules.evidence import TAKEN_UP_AGAIN, Evidence
+from sagaflow.core.rules.forward import Forward, next_action
+from sagaflow.core.rules.verdict import Verdict, Work, judge
 
-ABOUT_THE_LOCK = Work(Ref(""), None)
+_WHILE_ROLLING_BACK = {
+    Progress.DONE: RunState.COMPENSATED,
+    Progress.BUSY: RunState.COMPENSATING,
+    Progress.BLOCKED: RunState.PARKED,
+    Progress.FAILED: RunState.CLOSED,
+}
 
 
-def decide(log: Log, catalog: Catalog, now: float) -> Decision | list[Event]:
-    """Events are turning points: add them to the log, then decide again."""
-    run = Situation(log, catalog, now)
+def decide(run: Situation) -> Decision | list[Entry]:
+    """Entries are turning points: add them to the log, then decide again."""
+    run.findings = []
     decision = _decide(run)
-    if run.findings:
-        return run.findings
-    if isinstance(decision, Event):
-        return [decision]
-    if isinstance(decision, Decision) and (at := lock_due_at(log, decision.state)) is not None:
-        decision.work.append(ABOUT_THE_LOCK._replace(at=at))
-    return decision
+    return run.findings or ([decision] if isinstance(decision, Entry) else decision)
 
 
-def lock_due_at(log: Log, state: RunState) -> float | None:
+def lock_due_at(log: Log) -> float | None:
     """When a worker must ask the store for the run's lock, or hand it back. None if neither."""
     if log.lock is None or log.pruned_at is not None:
         return None
-    if state not in FINAL:
+    if log.state not in FINAL:
         return None if log.first(EntryType.LOCK_TAKEN) or log.first(EntryType.LOCK_WAIT) else 0
     if log.first(EntryType.LOCK_RELEASED):
         return None
     # A run that was closed by hand may have a slow call, to land on top of the next run (rule 3).
-    unanswered = log.troubled if state is RunState.CLOSED else ()
-    return max((Evidence(log, ref, None, 0).quiet_at() for ref in unanswered), default=0)
+    unanswered = log.attempts.unanswered() if log.state is RunState.CLOSED else ()
+    return max((Evidence(log, address, None, 0).quiet_at() for address in unanswered), default=0)
 
 
-def _decide(run: Situation) -> Decision | Event | list[Event]:
+def _decide(run: Situation) -> Decision | Entry | list[Entry]:
     log = run.log
     if log.state in FINAL:
         owed = log.plan.on_rollback if log.first(EntryType.ROLLBACK) else ()  # Even once closed.
-        pending = hook_work(run, [*owed, *retried_hooks(log)])
-        return pending if isinstance(pending, Event) else Decision(log.state, pending or [])
+        pending = _hook_work(run, [*owed, *_retried_hooks(log)])
+        return pending if isinstance(pending, Entry) else Decision(log.state, pending or [])
     if log.first(EntryType.ROLLBACK):
         return _backward(run)
     if log.deadline is not None and run.now >= log.deadline:
         if not run.point_of_no_return():
             return rollback(Cause.DEADLINE, "the saga's deadline passed")
         if not log.first(EntryType.DEADLINE_MISSED):
-            return Event(EntryType.DEADLINE_MISSED)
+            return Entry(EntryType.DEADLINE_MISSED)
     if log.lock is not None and not log.first(EntryType.LOCK_TAKEN):
         return Decision(RunState.RUNNING, waiting=True)
     return Forward(run).decide()
 
 
-def _backward(run: Situation) -> Decision | Event:
+def _backward(run: Situation) -> Decision | Entry:
     """The hooks run beside the compensations, and hold back only the run's end."""
-    decision = roll_back(run)
-    plan = run.log.plan
-    done = decision.state is RunState.COMPENSATED
-    pending = hook_work(run, plan.hooks if done else plan.on_rollback)
-    if isinstance(pending, Event):
+    progress, work, dead_letter = roll_back(run, WHOLE_RUN)
+    state, plan = _WHILE_ROLLING_BACK[progress], run.log.plan
+    pending = _hook_work(run, plan.hooks if progress is Progress.DONE else plan.on_rollback)
+    if isinstance(pending, Entry):
         return pending
-    if pending is not None:
-        decision.work[:0] = pending
-        if decision.state in FINAL:
-            decision.state = RunState.COMPENSATING
-    return decision
+    if pending is not None and state in FINAL:
+        state = RunState.COMPENSATING
+    return Decision(state, [*(pending or ()), *work], dead_letter)
+
+
+def _hook_work(run: Situation, names: Iterable[str]) -> list[Work] | Entry | None:
+    """None once they are all over. One that fails is reported and passed."""
+    for name in names:
+        action = next_action(run, Address(name))
+        if action is None or action.given_up():
+            continue
+        match judge(action):
+            case Work() as work:
+                return [work]
+            case Verdict.RUNNING:
+                return []
+            case Verdict.FAILED | Verdict.IN_DOUBT:
+                return Entry(EntryType.HOOK_FAILED, action.address)
+    return None
+
+
+def _retried_hooks(log: Log) -> list[str]:
+    """Those that an operator has set going again, which they may do after the run has ended."""
+    return [
+        hook.name
+        for hook in map(Address, log.plan.hooks)
+        for entry in (*log.entries.of(hook), *log.entries.of(hook.condition))
+        if entry.type in TAKEN_UP_AGAIN
+    ]

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from sagaflow.core.declare.definitions import Action
+from sagaflow.core.log.address import Address
 from sagaflow.core.log.contract import Contract
-from sagaflow.core.log.log import Attempt, Event, Log, Ref
-from sagaflow.core.log.plan import indexes_of, slot_of
+from sagaflow.core.log.log import Log
+from sagaflow.core.log.rows import Attempt, Entry
 from sagaflow.core.log.states import NO_ANSWER, EntryType, Kind, Outcome
 
 # A stall of the database must not fail an action that was never called; nor may it loop for ever.
@@ -20,30 +21,36 @@ TAKEN_UP_AGAIN = (*_FRESH_ATTEMPTS, EntryType.VERIFY)
 
 
 class Success(NamedTuple):
+    """The record that an action was applied."""
+
     seq: int
     at: float
     result: str | None  # None if it could not be stored.
 
 
 class Evidence:
-    """`action` is today's definition, or None where this program lacks it."""
+    """All that the log holds about one action.
 
-    def __init__(self, log: Log, ref: Ref, action: Action[Any, Any] | None, now: float) -> None:
+    `action` is today's definition, or None where this program lacks it.
+    """
+
+    def __init__(
+        self, log: Log, address: Address, action: Action[Any, Any] | None, now: float
+    ) -> None:
         self.log = log
-        self.ref = ref
+        self.address = address
         self.action = action
         self.now = now
-        self.attempts = log.attempts_of(ref)
-        self.events = log.events_of(ref)
+        self.attempts = log.attempts.of(address)
+        self.entries = log.entries.of(address)
         self.calls = [attempt for attempt in self.attempts if attempt.kind is Kind.CALL]
 
     @property
     def name(self) -> str:
         """With its item's index, if it has one."""
         if self.action is None and not self.calls:
-            return self.ref.step
-        name = self.action.name if self.action else self.calls[-1].action
-        return slot_of(name, indexes_of(self.ref.step))
+            return str(self.address)
+        return self.address.label(self.action.name if self.action else self.calls[-1].action)
 
     @property
     def running(self) -> bool:
@@ -53,8 +60,12 @@ class Evidence:
     def contract(self) -> Contract:
         return self._strictest(self.calls)
 
-    def last(self, *types: EntryType) -> Event | None:
-        return next((event for event in reversed(self.events) if event.type in types), None)
+    @property
+    def has_effect(self) -> bool:
+        return bool(self.calls) and not self.contract.read_only
+
+    def last(self, *types: EntryType) -> Entry | None:
+        return next((entry for entry in reversed(self.entries) if entry.type in types), None)
 
     def success(self) -> Success | None:
         """The first one recorded, so that a late report never changes a result already in use."""
@@ -63,14 +74,18 @@ class Evidence:
             for attempt in self.attempts
             if attempt.outcome is Outcome.APPLIED
         ]
-        for event in self.events:
-            if event.type in (EntryType.RESOLVE_APPLIED, EntryType.SIGNAL):
-                found.append(Success(event.seq, event.at, event.data["result"]))
+        for entry in self.entries:
+            if entry.type in (EntryType.RESOLVE_APPLIED, EntryType.SIGNAL):
+                found.append(Success(entry.seq, entry.at, entry.data["result"]))
         return min(found, key=lambda each: (each.result is None, each.seq)) if found else None
+
+    def lacks_result(self) -> bool:
+        success = self.success()
+        return success is not None and success.result is None
 
     def given_up(self) -> bool:
         """The run has gone on without it. A late report must not bring it back out of turn."""
-        last = self.last(*_GIVEN_UP, *TAKEN_UP_AGAIN) if self.events else None
+        last = self.last(*_GIVEN_UP, *TAKEN_UP_AGAIN) if self.entries else None
         return last is not None and last.type in _GIVEN_UP
 
     def left_in_doubt(self) -> bool:
@@ -101,6 +116,10 @@ class Evidence:
             default=0,
         )
 
+    def is_unsettled(self) -> bool:
+        """Whether it is in doubt, and the provider's "nothing" would not yet prove anything."""
+        return not self.success() and bool(self.doubts()) and self.now < self.settles_at()
+
     def quiet_at(self) -> float:
         """When no slow call can land any more on top of what comes after this action (rule 3)."""
         calls = self.unanswered()
@@ -127,19 +146,19 @@ class Evidence:
                 said_no and attempt.started_at >= self.settles_at(attempt.seq)
             ):
                 yield attempt.seq
-        for event in self.events:
+        for entry in self.entries:
             # `as_of` is the upgrade's time, on a ruling that format 1 took before settling.
-            ruled_at = event.data.get("as_of", event.at)
-            if event.type is EntryType.RESOLVE_NOT_APPLIED and ruled_at >= self.settles_at(
-                event.seq
+            ruled_at = entry.data.get("as_of", entry.at)
+            if entry.type is EntryType.RESOLVE_NOT_APPLIED and ruled_at >= self.settles_at(
+                entry.seq
             ):
-                yield event.seq
+                yield entry.seq
 
     def key(self) -> str:
         """Derived, not drawn, so that it survives even a failover that loses recent commits."""
-        renewals = sum(1 for event in self.events if event.data.get("new_key"))
+        renewals = sum(1 for entry in self.entries if entry.data.get("new_key"))
         digest = blake2b(
-            f"{self.ref.role}:{renewals}:{self.ref.step}".encode(),
+            f"{self.address.role}:{renewals}:{self.address}".encode(),
             key=self.log.secret.encode(),
             digest_size=16,
         )

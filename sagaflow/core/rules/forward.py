@@ -2,29 +2,21 @@
 
 from collections.abc import Callable
 
-from sagaflow.core.declare.items import stored_items
-from sagaflow.core.log.log import Event, Ref
-from sagaflow.core.log.plan import EachNode, Node, Nodes, PauseNode
+from sagaflow.core.log.address import Address
+from sagaflow.core.log.plan import ChainNode, EachNode, Node, PauseNode, Scope, StepNode
+from sagaflow.core.log.rows import Entry
 from sagaflow.core.log.states import EntryType, Reason, Role, RunState
-from sagaflow.core.rules.decision import (
-    Block,
-    Decision,
-    Situation,
-    block,
-    cause_of,
-    lacks_result,
-    rollback,
-)
+from sagaflow.core.rules.decision import Decision, Progress, Situation, dead_letter, rollback_after
 from sagaflow.core.rules.evidence import Evidence
 from sagaflow.core.rules.verdict import Verdict, Work
 
 
-def next_action(run: Situation, slot: str) -> Evidence | None:
+def next_action(run: Situation, address: Address) -> Evidence | None:
     """The step, or its `when` while that is undecided. None if `when` said no."""
-    step = run.evidence(Ref(slot))
+    step = run.evidence(address)
     if step.attempts:
         return step
-    when = run.evidence(Ref(slot, Role.CONDITION))
+    when = run.evidence(address.condition)
     if answer := when.answer():
         return step if answer.result == "true" else None
     if when.calls and step.action is None:
@@ -33,146 +25,153 @@ def next_action(run: Situation, slot: str) -> Evidence | None:
 
 
 class Forward:
-    """Each method says whether its part of the plan is finished, and notes what it waits for."""
+    """One walk down the plan. Each node answers with its progress, and notes what it waits for."""
 
     def __init__(self, run: Situation) -> None:
         self._run = run
         self._work: list[Work] = []
         self._timers: list[Work] = []
-        self._blocks: list[Block] = []
-        self._events: list[Event] = []
+        self._entries: list[Entry] = []
+        # The actions that are blocked, with the reason, and those that have failed, with none.
+        self._stopped: list[tuple[Evidence, Reason | None]] = []
         self._running = False
 
-    def decide(self) -> Decision | list[Event]:
-        if self._chain(self._run.log.plan.nodes, ""):
+    def decide(self) -> Decision | list[Entry]:
+        """The whole run is what catches a failure that no node below it has."""
+        progress = self.walk(self._run.log.plan.root, ())
+        passed = self._run.point_of_no_return() if progress is Progress.FAILED else None
+        if progress is Progress.FAILED and not passed:
+            return [rollback_after(next(action for action, why in self._stopped if why is None))]
+        if progress is Progress.DONE:
             return Decision(RunState.COMPLETED)
-        if self._events:
-            rollbacks = [event for event in self._events if event.type is EntryType.ROLLBACK]
-            return rollbacks[:1] or self._events
-        if not self._blocks:
+        if self._entries:
+            return self._entries
+        if progress is Progress.BUSY:
             idle = not (self._work or self._running)
             return Decision(RunState.RUNNING, self._work + self._timers, waiting=idle)
         # Nothing new starts, and the run parks once what is under way has an answer.
-        resolving = [work for work in self._work if self._run.evidence(work.ref).doubts()]
+        resolving = [work for work in self._work if self._run.evidence(work.address).doubts()]
         if resolving or self._running:
             return Decision(RunState.RUNNING, resolving)
         letter = self._run.log.parking_letter()
-        same = (each for each in self._blocks if letter and each.ref == letter.ref)
-        return Decision(RunState.PARKED, block=next(same, self._blocks[0]))
+        same = (each for each in self._stopped if letter and each[0].address == letter.address)
+        action, reason = next(same, self._stopped[0])
+        more = "" if reason else f"; {passed} cannot be undone"
+        return Decision(
+            RunState.PARKED, (), dead_letter(action, reason or Reason.IRREVERSIBLE, more)
+        )
 
-    def _chain(self, nodes: Nodes, item: str) -> bool:
+    def walk(self, node: Node, indexes: tuple[int, ...]) -> Progress:
+        if isinstance(node, StepNode):
+            action = next_action(self._run, Address(node.name, indexes))
+            return self._action(action) if action else Progress.DONE
+        if isinstance(node, PauseNode):
+            return self._pause(node, Address(node.name, indexes))
+        if isinstance(node, EachNode):
+            return self._each(node, indexes)
+        children = node.children
         return self._in_order(
-            (id(nodes), item), len(nodes), 1, lambda index: self._node(nodes[index], item)
+            Scope(node.id, indexes),
+            len(children),
+            1 if isinstance(node, ChainNode) else len(children),
+            lambda index: self.walk(children[index], indexes),
         )
 
     def _in_order(
         self,
-        key: object,
+        scope: Scope,
         count: int,
         at_once: int,
-        part: Callable[[int], bool],
+        child: Callable[[int], Progress],
         offer_enough: Callable[[list[int]], bool] | None = None,
-    ) -> bool:
-        """Parts start in order, `at_once` at a time, or until those begun offer enough work.
+    ) -> Progress:
+        """Children start in order, `at_once` at a time, or until those begun offer enough work.
 
-        What is finished stays finished, so the place is remembered, and a step costs the same
-        however long the run is.
+        What is done stays done, so a bookmark lets the next walk begin where this one ends.
         """
-        places = self._run.log.memo
-        begun, following = places.get(key, ((), 0))
-        unfinished = [index for index in begun if not part(index)]
+        bookmarks = self._run.bookmarks.forward
+        begun, following = bookmarks.pop(scope, ([], 0))
+        unfinished, worst = [], Progress.DONE
+
+        def visit(index: int) -> None:
+            nonlocal worst
+            if (progress := child(index)) is not Progress.DONE:
+                unfinished.append(index)
+                worst = max(worst, progress)
+
+        for index in begun:
+            visit(index)
         while following < count and len(unfinished) < at_once:
             if offer_enough and offer_enough(unfinished):
                 break
-            if not part(following):
-                unfinished.append(following)
+            visit(following)
             following += 1
         if unfinished:
-            places[key] = unfinished, following
-        else:
-            places.pop(key, None)
-        return not unfinished
+            bookmarks[scope] = unfinished, following
+        return worst
 
-    def _node(self, node: Node, item: str) -> bool:
-        if isinstance(node, str):
-            action = next_action(self._run, node + item)
-            return action is None or self._action(action)
-        if isinstance(node, EachNode):
-            return self._each(node, item)
-        if isinstance(node, PauseNode):
-            return self._pause(node, Ref(node.name + item))
-        branches = node.branches
-        return self._in_order(
-            (id(node), item), len(branches), len(branches), lambda i: self._chain(branches[i], item)
-        )
-
-    def _each(self, node: EachNode, item: str) -> bool:
-        listing = self._run.evidence(Ref(node.over + item, Role.ITEMS))
-        items = stored_items(self._run.log, listing.ref)
+    def _each(self, node: EachNode, indexes: tuple[int, ...]) -> Progress:
+        attempts, first = self._run.log.attempts, node.body.children[0]
+        listing = self._run.evidence(Address(node.name, indexes, Role.ITEMS))
+        items = attempts.items(listing.address)
         if items is None or listing.given_up():
             return self._action(listing)
 
-        def untouched(index: int) -> bool:
-            slot, log = f"{node.body[0]}{item}[{index}]", self._run.log
-            return not (log.attempts_of(Ref(slot)) or log.attempts_of(Ref(slot, Role.CONDITION)))
-
         def two_are_on_offer(begun: list[int]) -> bool:
             # One to claim and one to wake the next worker for. More would only be walked again.
-            return len(begun) >= 2 and all(map(untouched, begun[-2:]))
+            if len(begun) < 2 or not isinstance(first, StepNode):
+                return False
+            steps = (Address(first.name, (*indexes, index)) for index in begun[-2:])
+            return not any(attempts.of(step) or attempts.of(step.condition) for step in steps)
 
         return self._in_order(
-            (id(node), item),
+            Scope(node.id, indexes),
             len(items),
             node.concurrency,
-            lambda index: self._chain(node.body, f"{item}[{index}]"),
-            two_are_on_offer if isinstance(node.body[0], str) else None,
+            lambda index: self.walk(node.body, (*indexes, index)),
+            two_are_on_offer,
         )
 
-    def _action(self, action: Evidence) -> bool:
+    def _action(self, action: Evidence) -> Progress:
         if action.given_up():
-            return True
+            return Progress.DONE
         match self._run.judge(action):
             case Work() as work:
                 self._work.append(work)
             case Verdict.RUNNING:
                 self._running = True
-            case Verdict.APPLIED if lacks_result(action):
-                self._blocks.append(block(action, Reason.UNSTORABLE_RESULT))
+            case Verdict.APPLIED if action.lacks_result():
+                return self._stop(action, Reason.UNSTORABLE_RESULT)
             case Verdict.APPLIED:
-                return True
-            case Verdict.IN_DOUBT if not (
-                action.contract.harmless or action.contract.safe_if_absent
-            ):
-                self._blocks.append(block(action, Reason.INDETERMINATE))
+                return Progress.DONE
+            case Verdict.IN_DOUBT if not action.contract.may_fail_in_doubt:
+                return self._stop(action, Reason.INDETERMINATE)
             case _ if action.contract.if_fails == "continue":
-                self._events.append(Event(EntryType.PASSED, action.ref))
+                self._entries.append(Entry(EntryType.PASSED, action.address))
             case _ if action.contract.if_fails == "park":
                 reason = Reason.INDETERMINATE if action.doubts() else Reason.FAILED
-                self._blocks.append(block(action, reason))
+                return self._stop(action, reason)
             case _:
-                self._fail(action)
-        return False
+                return self._stop(action, None)
+        return Progress.BUSY
 
-    def _pause(self, node: PauseNode, ref: Ref) -> bool:
+    def _pause(self, node: PauseNode, address: Address) -> Progress:
         now = self._run.now
-        pause = Evidence(self._run.log, ref, None, now)
+        pause = Evidence(self._run.log, address, None, now)
         if pause.last(EntryType.SIGNAL, EntryType.WOKE, EntryType.SKIP):
-            return True
+            return Progress.DONE
         last = pause.last(EntryType.WAITING, EntryType.TIMED_OUT, EntryType.RETRY)
         if last is None or last.type is EntryType.RETRY:
-            self._events.append(Event(EntryType.WAITING, ref, {"until": now + node.seconds}))
+            self._entries.append(Entry(EntryType.WAITING, address, {"until": now + node.seconds}))
         elif last.type is EntryType.TIMED_OUT:
-            self._fail(pause)
+            return self._stop(pause, None)
         elif now < last.data["until"]:
-            self._timers.append(Work(ref, None, last.data["until"]))
+            self._timers.append(Work(address, None, last.data["until"]))
         else:
-            self._events.append(
-                Event(EntryType.TIMED_OUT if node.for_signal else EntryType.WOKE, ref)
-            )
-        return False
+            ending = EntryType.TIMED_OUT if node.for_signal else EntryType.WOKE
+            self._entries.append(Entry(ending, address))
+        return Progress.BUSY
 
-    def _fail(self, action: Evidence) -> None:
-        if passed := self._run.point_of_no_return():
-            self._blocks.append(block(action, Reason.IRREVERSIBLE, f"; {passed} cannot be undone"))
-        else:
-            self._events.append(rollback(cause_of(action), action.last_words(), action.ref))
+    def _stop(self, action: Evidence, reason: Reason | None) -> Progress:
+        self._stopped.append((action, reason))
+        return Progress.BLOCKED if reason else Progress.FAILED

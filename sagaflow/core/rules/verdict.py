@@ -5,12 +5,15 @@ from typing import Any, NamedTuple
 from zlib import crc32
 
 from sagaflow.core.declare.definitions import Action
-from sagaflow.core.log.log import Attempt, Ref
+from sagaflow.core.log.address import Address
+from sagaflow.core.log.rows import Attempt
 from sagaflow.core.log.states import EntryType, Kind
 from sagaflow.core.rules.evidence import Evidence
 
 
 class Verdict(Enum):
+    """Where an action stands when there is nothing to do about it."""
+
     RUNNING = auto()
     APPLIED = auto()
     FAILED = auto()  # Nothing was applied, and nothing more will be tried.
@@ -20,19 +23,19 @@ class Verdict(Enum):
 class Work(NamedTuple):
     """An attempt to claim from `at` on. With no `kind`, only to decide again then."""
 
-    ref: Ref
+    address: Address
     kind: Kind | None
     at: float = 0
 
 
 def judge(evidence: Evidence, *, stopping: bool = False) -> Verdict | Work:
     """With `stopping`, the run no longer wants the effect and only needs to know about it."""
-    ref, action = evidence.ref, evidence.action
+    address, action = evidence.address, evidence.action
     if evidence.running:
         return Verdict.RUNNING
     if evidence.success():
         quiet_at = evidence.quiet_at()
-        return Work(ref, None, quiet_at) if evidence.now < quiet_at else Verdict.APPLIED
+        return Work(address, None, quiet_at) if evidence.now < quiet_at else Verdict.APPLIED
     doubts = evidence.doubts()
     if stopping and not doubts:
         return Verdict.FAILED
@@ -41,13 +44,13 @@ def judge(evidence: Evidence, *, stopping: bool = False) -> Verdict | Work:
     if action is None:
         if doubts and evidence.left_in_doubt():
             return Verdict.IN_DOUBT
-        return Work(ref, Kind.CALL)  # For a worker that has it to judge.
+        return Work(address, Kind.CALL)  # For a worker that has it to judge.
     if not doubts:
-        return Work(ref, Kind.CALL, _retry_at(evidence, action))
+        return Work(address, Kind.CALL, _retry_at(evidence, action))
     if evidence.attempts_remain():
         retry_at = _retry_at(evidence, action)
         if max(retry_at, evidence.now) <= evidence.repeat_until():
-            return Work(ref, Kind.CALL, retry_at)
+            return Work(address, Kind.CALL, retry_at)
     return _verification(evidence, action) if action.verifier else Verdict.IN_DOUBT
 
 
@@ -65,7 +68,7 @@ def _verification(evidence: Evidence, action: Action[Any, Any]) -> Verdict | Wor
     since = max(evidence.calls[-1].seq, request.seq if request else 0)
     asks = [attempt for attempt in evidence.attempts if attempt.seq > since]
     if not asks:
-        return Work(evidence.ref, Kind.VERIFY)
+        return Work(evidence.address, Kind.VERIFY)
     settles_at = evidence.settles_at()
     counted = sum(1 for ask in asks if ask.started_at >= settles_at)
     if counted >= evidence.contract.attempts:
@@ -77,7 +80,7 @@ def _verification(evidence: Evidence, action: Action[Any, Any]) -> Verdict | Wor
         # These asks are not counted, so a backoff of zero must not make them a busy loop.
         pause = max(_backoff(action, last, len(asks)), min(0.1 * 2 ** min(len(asks), 10), 60))
         at = min(_noticed_at(last) + pause, settles_at)
-    return Work(evidence.ref, Kind.VERIFY, at)
+    return Work(evidence.address, Kind.VERIFY, at)
 
 
 def _noticed_at(attempt: Attempt) -> float:

@@ -4,16 +4,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from sagaflow.core.declare.items import stored_items
-from sagaflow.core.log.log import Attempt, Event, Log
-from sagaflow.core.log.plan import indexes_of, slot_of
+from sagaflow.core.log.log import Log
+from sagaflow.core.log.rows import Attempt, Entry
 from sagaflow.core.log.states import FINAL, NO_ANSWER, EntryType, Kind, Outcome, Role
 from sagaflow.core.rules.evidence import Evidence
-from sagaflow.core.text.times import moment
+from sagaflow.core.text.times import clock_time, moment
 from sagaflow.core.views.snapshot import failure_of
 
 _UNTOLD = (EntryType.LOCK_RELEASED, EntryType.LEFT_IN_DOUBT)
-_EVENT_TEXTS = {
+_ENTRY_TEXTS = {
     EntryType.PASSED: "failed, but is harmless: the run goes on",
     EntryType.DEADLINE_MISSED: "the deadline passed after the point of no return",
     EntryType.STEP_MISSING: "a worker could not take it",
@@ -36,48 +35,54 @@ _EVENT_TEXTS = {
 
 
 @dataclass(frozen=True)
-class Entry:
+class HistoryLine:
+    """One line of `run.history`."""
+
     at: datetime
     action: str | None
     event: str
     text: str
 
 
-def history_of(log: Log) -> tuple[Entry, ...]:
-    return tuple(entry for _, entry in sorted(_entries(log), key=lambda each: each[0]))
+def history_of(log: Log) -> tuple[HistoryLine, ...]:
+    return tuple(line for _, line in sorted(_lines(log), key=lambda each: each[0]))
 
 
-def _entries(log: Log) -> Iterator[tuple[float, Entry]]:
+def _lines(log: Log) -> Iterator[tuple[float, HistoryLine]]:
     """Each with its place in the log. What has no number of its own is placed by its time."""
-    numbered = [(0.0, Entry(moment(log.created_at), None, "started", f"{log.saga} started"))]
+    numbered = [(0.0, HistoryLine(moment(log.created_at), None, "started", f"{log.saga} started"))]
     timed = []
-    for attempt in (attempt for attempts in log.attempts.values() for attempt in attempts):
-        action = slot_of(attempt.action, indexes_of(attempt.ref.step))
+    for attempt in log.attempts:
+        action = attempt.address.label(attempt.action)
         verb = "attempt" if attempt.kind is Kind.CALL else "verify"
-        started = Entry(moment(attempt.started_at), action, verb, f"{verb} {attempt.number}")
+        started = HistoryLine(moment(attempt.started_at), action, verb, f"{verb} {attempt.number}")
         numbered.append((attempt.seq, started))
         if attempt.lost_at is not None:
-            timed.append(Entry(moment(attempt.lost_at), action, *_loss(attempt)))
+            timed.append(HistoryLine(moment(attempt.lost_at), action, *_loss(attempt)))
         if attempt.end_seq is not None:
-            ended = Entry(moment(attempt.over_at), action, *_ending(log, attempt))
+            ended = HistoryLine(moment(attempt.over_at), action, *_ending(log, attempt))
             numbered.append((attempt.end_seq, ended))
-    told = (event for event in log.events if event.type not in _UNTOLD)
-    numbered += [(event.seq, _event_entry(log, event)) for event in told]
-    for letter in log.letters:
+    told = (entry for entry in log.entries if entry.type not in _UNTOLD)
+    numbered += [(entry.seq, _line_for(log, entry)) for entry in told]
+    for letter in log.dead_letters.values():
         word = "parked" if letter.parks else "dead_letter"
         text = f"dead letter: {letter.detail}"
-        numbered.append((letter.seq, Entry(moment(letter.opened_at), letter.action, word, text)))
+        numbered.append(
+            (letter.seq, HistoryLine(moment(letter.opened_at), letter.action, word, text))
+        )
         if letter.resolved_at is not None:
             at = moment(letter.resolved_at)
-            timed.append(Entry(at, letter.action, "resolved", "dead letter resolved"))
+            timed.append(HistoryLine(at, letter.action, "resolved", "dead letter resolved"))
     if log.state in FINAL:
-        timed.append(Entry(moment(log.updated_at), None, log.state, f"{log.saga} {log.state}"))
+        timed.append(
+            HistoryLine(moment(log.updated_at), None, log.state, f"{log.saga} {log.state}")
+        )
     yield from numbered
     later, before = sorted(numbered, key=lambda each: each[1].at, reverse=True), 0.0
-    for entry in sorted(timed, key=lambda entry: entry.at):
-        while later and later[-1][1].at <= entry.at:
+    for line in sorted(timed, key=lambda line: line.at):
+        while later and later[-1][1].at <= line.at:
             before = max(before, later.pop()[0])
-        yield before + 0.5, entry
+        yield before + 0.5, line
 
 
 def _loss(attempt: Attempt) -> tuple[str, str]:
@@ -99,9 +104,9 @@ def _ending(log: Log, attempt: Attempt) -> tuple[str, str]:
         text += f": {attempt.error.text}"
     elif attempt.error and attempt.error.type not in ("Rejected", "TryAgain"):
         text += f": {attempt.error}"
-    quiet_at = Evidence(log, attempt.ref, None, attempt.over_at).quiet_at()
+    quiet_at = Evidence(log, attempt.address, None, attempt.over_at).quiet_at()
     if attempt.outcome is Outcome.APPLIED and attempt.over_at < quiet_at:
-        text += f", and done once an earlier call has settled, at {_clock_time(quiet_at)}"
+        text += f", and done once an earlier call has settled, at {clock_time(quiet_at)}"
     if attempt.lost_at is not None:
         text = f"late report of attempt {attempt.number}: {text}"
     return event, text
@@ -109,14 +114,14 @@ def _ending(log: Log, attempt: Attempt) -> tuple[str, str]:
 
 def _outcome(log: Log, attempt: Attempt) -> tuple[str, str]:
     outcome = attempt.outcome
-    if outcome is Outcome.APPLIED and attempt.ref.role is Role.CONDITION:
+    if outcome is Outcome.APPLIED and attempt.address.role is Role.CONDITION:
         return "decided", "true" if attempt.result == "true" else "false, so the step is skipped"
-    if outcome is Outcome.APPLIED and attempt.ref.role is Role.ITEMS:
-        return "decided", f"{len(stored_items(log, attempt.ref) or ())} item(s)"
+    if outcome is Outcome.APPLIED and attempt.address.role is Role.ITEMS:
+        return "decided", f"{len(log.attempts.items(attempt.address) or ())} item(s)"
     if outcome is Outcome.APPLIED:
         return "applied", "applied" if attempt.kind is Kind.CALL else "verify found it applied"
     if outcome is Outcome.NOT_APPLIED:
-        settles_at = Evidence(log, attempt.ref, None, attempt.over_at).settles_at(attempt.seq)
+        settles_at = Evidence(log, attempt.address, None, attempt.over_at).settles_at(attempt.seq)
         if attempt.started_at < settles_at:
             return "not_yet", "verify found nothing, but it could still be applied"
         return "not_applied", "verify found it not applied"
@@ -131,20 +136,20 @@ def _outcome(log: Log, attempt: Attempt) -> tuple[str, str]:
     return str(outcome), "not applied, try again" if outcome is Outcome.TRY_AGAIN else "not started"
 
 
-def _clock_time(seconds: float) -> str:
-    return f"{moment(seconds):%Y-%m-%d %H:%M:%S} UTC"
-
-
-def _event_entry(log: Log, event: Event) -> Entry:
-    rollback = event.type is EntryType.ROLLBACK
-    text = f"rolling back: {failure_of(log, event.at)}" if rollback else _EVENT_TEXTS[event.type]
-    if until := event.data.get("until"):
-        text += f" until {_clock_time(until)}"
-    if event.data.get("new_key"):
+def _line_for(log: Log, entry: Entry) -> HistoryLine:
+    rollback = entry.type is EntryType.ROLLBACK
+    text = f"rolling back: {failure_of(log, entry.at)}" if rollback else _ENTRY_TEXTS[entry.type]
+    if until := entry.data.get("until"):
+        text += f" until {clock_time(until)}"
+    if entry.data.get("new_key"):
         text += ", with a new key"
-    if by := event.data.get("by"):
+    if by := entry.data.get("by"):
         text += f" by {by}"
-    if note := event.data.get("note"):
+    if note := entry.data.get("note"):
         text += f": {note}"
-    action = Evidence(log, event.ref, None, event.at).name if event.ref and not rollback else None
-    return Entry(moment(event.at), action, event.type, text)
+    action = (
+        Evidence(log, entry.address, None, entry.at).name
+        if entry.address and not rollback
+        else None
+    )
+    return HistoryLine(moment(entry.at), action, entry.type, text)

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from sagaflow.core.log.log import Log, Ref
-from sagaflow.core.log.plan import EachNode, Nodes, ParallelNode, name_of
+from sagaflow.core.log.address import Address
+from sagaflow.core.log.log import Log
+from sagaflow.core.log.plan import ChainNode, EachNode, Node, ParallelNode
 from sagaflow.core.log.states import EntryType, StepState
-from sagaflow.core.text.times import moment
-from sagaflow.core.views.history import Entry
+from sagaflow.core.text.times import clock_time
+from sagaflow.core.views.history import HistoryLine
 from sagaflow.core.views.statuses import StepStatus
 
 ITEMS_SHOWN = 10
@@ -23,6 +24,8 @@ _UNREMARKABLE = {
 
 
 class Line(NamedTuple):
+    """A step or one of its items, with a remark for the reader."""
+
     step: StepStatus
     remark: str = ""
     is_item: bool = False
@@ -30,27 +33,27 @@ class Line(NamedTuple):
 
 def outline(log: Log, steps: Mapping[str, StepStatus], *, whole: bool = False) -> Iterator[Line]:
     """Each step, then its items. Of many items, only those that need a look."""
-    branches = dict(_branches(log.plan.nodes))
-    for name, group in groupby(steps.values(), key=lambda step: name_of(step.name)):
+    branches = dict(_branches(log.plan.root))
+    for name, group in groupby(steps.values(), key=lambda step: Address.parse(step.name).name):
         step, *inner = group
         items = _innermost(inner)
-        remarks = [branches.get(name), _role(log, step), _tally(items)]
+        remarks = [branches.get(name), _purpose(log, step), _tally(items)]
         yield Line(step, "; ".join(filter(None, remarks)))
         if len(items) > ITEMS_SHOWN and not whole:
             items = [item for item in items if item.state not in _UNREMARKABLE]
             items.sort(key=lambda item: item.state is StepState.IN_PROGRESS)
             del items[ITEMS_SHOWN:]
-        yield from (Line(item, _role(log, item) or "", is_item=True) for item in items)
+        yield from (Line(item, _purpose(log, item) or "", is_item=True) for item in items)
 
 
-def recent(history: Sequence[Entry], *, whole: bool = False) -> Sequence[Entry]:
+def recent(history: Sequence[HistoryLine], *, whole: bool = False) -> Sequence[HistoryLine]:
     return history if whole else history[-ENTRIES_SHOWN:]
 
 
-def _innermost(slots: list[StepStatus]) -> list[StepStatus]:
+def _innermost(items: list[StepStatus]) -> list[StepStatus]:
     """Without the summaries that an `each` inside another has for each outer item."""
-    leaves = [a for a, b in pairwise(slots) if not b.name.startswith(f"{a.name}[")]
-    return leaves + slots[-1:]
+    leaves = [a for a, b in pairwise(items) if not b.name.startswith(f"{a.name}[")]
+    return leaves + items[-1:]
 
 
 def _tally(items: list[StepStatus]) -> str:
@@ -59,27 +62,26 @@ def _tally(items: list[StepStatus]) -> str:
     return counts and f"items: {counts}"
 
 
-def _role(log: Log, step: StepStatus) -> str | None:
+def _purpose(log: Log, step: StepStatus) -> str | None:
     plan = log.plan
     if step.name in plan.hooks:
         return "on rollback" if step.name in plan.on_rollback else "once compensated"
-    pause = plan.pauses.get(name_of(step.name))
+    address = Address.parse(step.name)
+    pause = plan.pauses.get(address.name)
     if pause is None:
         return None
-    role = "waits for a signal" if pause.for_signal else "timer"
-    waits = [event for event in log.events_of(Ref(step.name)) if event.type is EntryType.WAITING]
+    purpose = "waits for a signal" if pause.for_signal else "timer"
+    waits = [entry for entry in log.entries.of(address) if entry.type is EntryType.WAITING]
     if waits and step.state is StepState.IN_PROGRESS:
-        role += f" until {moment(waits[-1].data['until']):%Y-%m-%d %H:%M:%S} UTC"
-    return role
+        purpose += f" until {clock_time(waits[-1].data['until'])}"
+    return purpose
 
 
-def _branches(nodes: Nodes, path: tuple[int, ...] = ()) -> Iterator[tuple[str, str]]:
-    for node in nodes:
-        if isinstance(node, ParallelNode):
-            for number, branch in enumerate(node.branches, 1):
-                yield from _branches(branch, (*path, number))
-        elif isinstance(node, EachNode):
-            yield from _branches(node.body, path)
-        elif path:
-            name = node if isinstance(node, str) else node.name
-            yield name, f"branch {'.'.join(map(str, path))}"
+def _branches(node: Node, path: tuple[int, ...] = ()) -> Iterator[tuple[str, str]]:
+    if isinstance(node, ChainNode | ParallelNode):
+        for number, child in enumerate(node.children, 1):
+            yield from _branches(child, (*path, number) if isinstance(node, ParallelNode) else path)
+    elif isinstance(node, EachNode):
+        yield from _branches(node.body, path)
+    elif path:
+        yield node.name, f"branch {'.'.join(map(str, path))}"

@@ -4,9 +4,12 @@ from typing import NamedTuple
 
 from sagaflow.core.declare.catalog import Catalog
 from sagaflow.core.errors import InvalidValue
-from sagaflow.core.log.log import Log, Ref
-from sagaflow.core.log.plan import Plan, name_of
+from sagaflow.core.log.address import Address
+from sagaflow.core.log.log import Log
+from sagaflow.core.log.plan import Plan
 from sagaflow.core.log.states import Role
+from sagaflow.core.values.codec import Codec
+from sagaflow.core.views.results import item_of
 
 
 class Lack(NamedTuple):
@@ -19,28 +22,51 @@ class Lack(NamedTuple):
         return f"{self.what} ({self.error_text})" if self.error_text else self.what
 
 
-def unreadable(log: Log, catalog: Catalog) -> Lack | None:
-    """An action that met such a value would fail in doubt. Each is read once for a log.
+class Unread:
+    """The values of one run that this program has yet to prove that it can read.
 
-    Only the steps that this program has count, since no other's result can be asked for.
+    Before a claim, one that it cannot read costs no attempt. In the action it would leave doubt.
     """
-    if name := catalog.carriers.lacking(log.carried):
-        return Lack(f"this code does not carry {name!r}")
-    while log.unread:
-        ref, stored = log.unread[-1]
+
+    def __init__(self) -> None:
+        self.results: list[tuple[Address, str]] = []  # Of steps and waits, as they were loaded.
+        self._input_read_by: Codec | None = None
+
+    def lack_for(self, log: Log, catalog: Catalog, address: Address) -> Lack | None:
+        """What one action needs: its code, the input, its item and every result."""
+        if catalog.action(address) is None:
+            what = "step" if address.role is Role.STEP else f"{address.role} for"
+            return Lack(f"this code has no {what} {address.name!r}")
+        if (codec := catalog.input_codec(log.saga, address)) is None:
+            return Lack(f"this code has no saga {log.saga!r}")
         try:
-            read_result(catalog, log.saga, log.plan, ref, stored)
+            if codec is not self._input_read_by:
+                codec.decode(log.input)
+                self._input_read_by = codec
+            if address.indexes:
+                item_of(log, catalog, address)
         except InvalidValue as error:
-            name = name_of(ref.step)
-            return Lack(f"this code cannot read the stored result of {name!r}", str(error))
-        log.unread.pop()
-    return None
+            return Lack("this code cannot read the run's input or item", str(error))
+        return self.lack(log, catalog)
+
+    def lack(self, log: Log, catalog: Catalog) -> Lack | None:
+        """Only the steps that this program has count, since no other's result can be asked for."""
+        if name := catalog.carriers.lacking(log.carried):
+            return Lack(f"this code does not carry {name!r}")
+        while self.results:
+            address, stored = self.results[-1]
+            try:
+                read_result(catalog, log.saga, log.plan, address, stored)
+            except InvalidValue as error:
+                what = f"this code cannot read the stored result of {address.name!r}"
+                return Lack(what, str(error))
+            self.results.pop()
+        return None
 
 
-def read_result(catalog: Catalog, saga: str, plan: Plan, ref: Ref, stored: str) -> None:
+def read_result(catalog: Catalog, saga: str, plan: Plan, address: Address, stored: str) -> None:
     """Of a step or a wait. Raises `InvalidValue`."""
-    name = name_of(ref.step)
-    if name in plan.pauses:
-        catalog.payload_codec(saga, name).decode(stored)
-    elif ref.role is Role.STEP and (step := catalog.step(name)):
+    if address.name in plan.pauses:
+        catalog.payload_codec(saga, address.name).decode(stored)
+    elif address.role is Role.STEP and (step := catalog.step(address.name)):
         step.codec.decode(stored)

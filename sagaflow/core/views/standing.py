@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from sagaflow.core.log.address import Address
 from sagaflow.core.log.log import Log
-from sagaflow.core.log.plan import name_of
-from sagaflow.core.rules.decision import started_steps
 from sagaflow.core.rules.evidence import Evidence
 
 
@@ -21,23 +20,23 @@ class Standing:
         return ", ".join([*condensed(self.applied), *doubtful]) or "nothing"
 
 
-def condensed(slots: Iterable[str]) -> Iterator[str]:
+def condensed(addresses: Iterable[str]) -> Iterator[str]:
     """Many items of one step are counted, so that they cannot hide another step."""
     by_step: dict[str, list[str]] = {}
-    for slot in slots:
-        by_step.setdefault(name_of(slot), []).append(slot)
+    for text in addresses:
+        by_step.setdefault(Address.parse(text).name, []).append(text)
     for name, items in by_step.items():
         yield from items if len(items) <= 3 else [f"{name} ({len(items):,} items)"]
 
 
 def standing(log: Log, now: float) -> Standing:
     applied, in_doubt = [], []
-    for ref in started_steps(log):
-        step, undo = Evidence(log, ref, None, now), Evidence(log, ref.undo, None, now)
+    for address in log.started_steps():
+        step, undo = Evidence(log, address, None, now), Evidence(log, address.undo, None, now)
         if undo.success():
             continue
         if step.success() and not (undo.running or undo.doubts()):
-            applied.append(ref.step)
+            applied.append(str(address))
         elif step.success() or step.doubts() or step.running:
-            in_doubt.append(ref.step)
+            in_doubt.append(str(address))
     return Standing(tuple(applied), tuple(in_doubt))

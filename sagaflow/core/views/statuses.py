@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from sagaflow.core.declare.items import stored_items
-from sagaflow.core.log.log import Log, Ref
-from sagaflow.core.log.plan import name_of, slot_of
-from sagaflow.core.log.states import FINAL, EntryType, Outcome, Role, StepState
+from sagaflow.core.log.address import Address
+from sagaflow.core.log.log import Log
+from sagaflow.core.log.states import FINAL, EntryType, Outcome, StepState
 from sagaflow.core.rules.evidence import Evidence
 from sagaflow.core.text.printing import ErrorInfo
 from sagaflow.core.text.times import moment
@@ -29,6 +28,8 @@ _MOST_TELLING = (
 
 @dataclass(frozen=True)
 class StepStatus:
+    """One step or one item of it, as `run.steps` gives it."""
+
     name: str
     state: StepState
     key: str | None
@@ -42,25 +43,25 @@ class StepStatus:
 
 
 def statuses(log: Log, now: float) -> dict[str, StepStatus]:
-    """By slot. A step inside `each` has one entry for all its items, then one for each."""
+    """By address. A step inside `each` has one entry for all its items, then one for each."""
     found: dict[str, StepStatus] = {}
     for name in (*log.plan.steps, *log.plan.hooks):
-        found |= {status.name: status for status in _expand(log, name, [], now)}
+        found |= {status.name: status for status in _expand(log, Address(name), now)}
     return found
 
 
-def _expand(log: Log, name: str, indexes: list[int], now: float) -> Iterator[StepStatus]:
-    scope, slot = log.plan.scopes.get(name, ()), slot_of(name, indexes)
-    if len(indexes) == len(scope):
-        yield status_of(log, slot, now)
+def _expand(log: Log, address: Address, now: float) -> Iterator[StepStatus]:
+    if (below := log.plan.listing_below(address)) is None:
+        yield status_of(log, address, now)
         return
-    listing = Evidence(log, Ref(slot_of(scope[len(indexes)], indexes), Role.ITEMS), None, now)
-    items = None if listing.given_up() else stored_items(log, listing.ref)
-    blank = _blank(slot, StepState.COMPLETED if items == [] else _unapplied_state(listing))
+    listing = Evidence(log, below, None, now)
+    items = None if listing.given_up() else log.attempts.items(below)
+    blank = _blank(address, StepState.COMPLETED if items == [] else _unapplied_state(listing))
     if not items:
         yield replace(blank, error=listing.calls[-1].error if listing.calls else None)
         return
-    each = [list(_expand(log, name, [*indexes, index], now)) for index in range(len(items))]
+    inner = (Address(address.name, (*address.indexes, index)) for index in range(len(items)))
+    each = [list(_expand(log, item, now)) for item in inner]
     yield _summary(blank, [item[0] for item in each])
     for item in each:
         yield from item
@@ -84,8 +85,8 @@ def _summary(blank: StepStatus, items: list[StepStatus]) -> StepStatus:
     )
 
 
-def _blank(slot: str, state: StepState) -> StepStatus:
-    return StepStatus(slot, state, None, 0, None, None, 0, None, None, None)
+def _blank(address: Address, state: StepState) -> StepStatus:
+    return StepStatus(str(address), state, None, 0, None, None, 0, None, None, None)
 
 
 def _pause_status(pause: Evidence) -> StepStatus:
@@ -102,7 +103,7 @@ def _pause_status(pause: Evidence) -> StepStatus:
     else:
         state = StepState.IN_PROGRESS if _wanted(pause) else StepState.SKIPPED
     return replace(
-        _blank(pause.ref.step, state),
+        _blank(pause.address, state),
         started_at=moment(began.at) if began else None,
         ended_at=moment(ended.at) if ended else None,
         error=error,
@@ -111,21 +112,21 @@ def _pause_status(pause: Evidence) -> StepStatus:
 
 def _wanted(step: Evidence) -> bool:
     log = step.log
-    if step.ref.step in log.plan.hooks:
+    if step.address.name in log.plan.hooks:
         return log.state not in FINAL
     return log.state not in FINAL and not log.first(EntryType.ROLLBACK)
 
 
-def status_of(log: Log, name: str, now: float) -> StepStatus:
-    step = Evidence(log, Ref(name), None, now)
-    if name_of(name) in log.plan.pauses:
+def status_of(log: Log, address: Address, now: float) -> StepStatus:
+    step = Evidence(log, address, None, now)
+    if address.name in log.plan.pauses:
         return _pause_status(step)
-    when = Evidence(log, Ref(name, Role.CONDITION), None, now)
+    when = Evidence(log, address.condition, None, now)
     if when.calls and not step.calls:
         if (answer := when.answer()) is None:
-            return replace(_blank(name, _unapplied_state(when)), error=when.calls[-1].error)
-        return _blank(name, StepState.PENDING if answer.result == "true" else StepState.SKIPPED)
-    undo = Evidence(log, Ref(name).undo, None, now)
+            return replace(_blank(address, _unapplied_state(when)), error=when.calls[-1].error)
+        return _blank(address, StepState.PENDING if answer.result == "true" else StepState.SKIPPED)
+    undo = Evidence(log, address.undo, None, now)
     attempts = sorted([*step.attempts, *undo.attempts], key=lambda attempt: attempt.seq)
     errors = [
         attempt.error or ErrorInfo("WorkerLost", "the attempt's lease lapsed")
@@ -134,7 +135,7 @@ def status_of(log: Log, name: str, now: float) -> StepStatus:
     ]
     ended_at = attempts[-1].ended_at if attempts else None
     return StepStatus(
-        name=name,
+        name=str(address),
         state=_compensation_state(undo) if undo.calls else _step_state(step),
         key=step.calls[-1].key if step.calls else None,
         attempts=len(step.calls),

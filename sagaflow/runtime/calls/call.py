@@ -4,20 +4,19 @@ from functools import partial
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
-from sagaflow.core.changes.reports import Report
+from sagaflow.core.declare.context import Context
 from sagaflow.core.declare.definitions import Action
 from sagaflow.core.declare.outcomes import Applied, NoAnswer, NotApplied, Rejected, TryAgain
 from sagaflow.core.errors import InvalidValue
 from sagaflow.core.log.log import Log
-from sagaflow.core.log.states import NO_ANSWER, Kind, Outcome, Role
+from sagaflow.core.log.rows import Report
+from sagaflow.core.log.states import NO_ANSWER, RETURNED, Kind, Outcome, Role
 from sagaflow.core.text.printing import ErrorInfo, describe
 from sagaflow.core.text.times import span
-from sagaflow.core.views.context import Context
 from sagaflow.runtime.calls.pool_child import Retire
 from sagaflow.runtime.calls.timeouts import TimeLimit
 
 _REFUSALS = (Rejected, TryAgain, NotApplied)
-_RETURNED = (Outcome.APPLIED, Outcome.NOT_APPLIED)
 _LAZY = (GeneratorType, AsyncGeneratorType)
 
 
@@ -30,7 +29,7 @@ def call(
     """
     with limit:
         report, error = _call(action, kind, context, log, limit)
-        if report.outcome not in _RETURNED:
+        if report.outcome not in RETURNED:
             contract = action.contract
             in_doubt = kind is Kind.CALL and report.outcome in NO_ANSWER and contract.leaves_doubt
             if limit.end_offspring(threads_matter=in_doubt and not contract.harmless):

@@ -13,13 +13,13 @@ _GIVE_UP_AFTER = 86400
 
 
 class KeptReports:
-    """A thread tries them again. One that is never written leaves its attempt in doubt."""
+    """Refused reports, which a thread tries again. One never written leaves doubt."""
 
     def __init__(self) -> None:
-        self._since: dict[Callable[[], None], float] = {}
+        self._since: dict[Callable[[], object], float] = {}
         self._lock = threading.Lock()
 
-    def keep(self, write: Callable[[], None]) -> None:
+    def keep(self, write: Callable[[], object]) -> None:
         with self._lock:
             if not self._since:
                 threading.Thread(target=self._retry, name="sagaflow-reports", daemon=True).start()

@@ -16,6 +16,8 @@ _TIME_TO_STOP = 0.5  # An attempt that is being interrupted at its deadline is n
 
 @dataclass(eq=False, slots=True)
 class Lease:
+    """One attempt that this process runs."""
+
     run_id: str
     seq: int
     deadline: float  # Like `renewed`, on the local monotonic clock.
@@ -26,10 +28,10 @@ class Lease:
 class LeaseKeeper:
     """A thread with its own connection, which a quick attempt never needs."""
 
-    def __init__(self, database: Database, duration: float, shared: Database | None = None) -> None:
+    def __init__(self, database: Database, duration: float, shared: Database) -> None:
         """`shared` is the worker's pool, idle during a call, for a server that has no room left."""
         self._database = database
-        self._shared = shared or database
+        self._shared = shared
         self._duration = duration
         self._held: set[Lease] = set()
         self._started = threading.Lock()

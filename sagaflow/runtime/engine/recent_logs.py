@@ -3,20 +3,23 @@
 from time import monotonic
 
 from sagaflow.core.log.states import FINAL
-from sagaflow.store.runs import Loaded
+from sagaflow.store.runs import Lag, Loaded
 
-_LONG = 32  # Actions. A shorter log is as quick to load whole.
+_LONG = 96  # Versions, some three for an action. A shorter log is as quick to load whole.
 _MOST = 4
 _SECONDS = 5  # Less than a failover takes, after which a log in memory could be wrong.
 
 
 class RecentLogs:
+    """The few long runs that this process last worked on."""
+
     def __init__(self) -> None:
         self._kept: dict[str, Loaded] = {}
 
     def keep(self, loaded: Loaded) -> None:
         log = loaded.log
-        if len(log.attempts) >= _LONG and log.state not in FINAL:
+        if log.version >= _LONG and log.state not in FINAL and loaded.lag is Lag.NONE:
+            loaded.lag = Lag.NEWS
             self._kept[log.id] = loaded
             for oldest in list(self._kept)[:-_MOST]:
                 self._kept.pop(oldest, None)

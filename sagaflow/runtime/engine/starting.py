@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
+from sagaflow.core.changes.wakeups import Message
 from sagaflow.core.declare.catalog import SagaDefinition
 from sagaflow.core.errors import RunConflict
-from sagaflow.core.log.log import Log, Ref
+from sagaflow.core.log.address import Address
+from sagaflow.core.log.log import Log
 from sagaflow.core.values.sameness import Sending
 from sagaflow.runtime.engine.engine import Engine
 from sagaflow.runtime.tracing import start_span
-from sagaflow.runtime.wakeups.batches import BACKLOG
-from sagaflow.runtime.wakeups.publisher import COORDINATE, Message
 from sagaflow.store import runs
 from sagaflow.store.db.transactions import CallerTransaction
 from sagaflow.store.runs import Loaded, NewRun
@@ -19,7 +19,7 @@ def start(
     engine: Engine, saga: SagaDefinition, new: NewRun, joined: CallerTransaction | None
 ) -> Loaded:
     engine.routes.check()
-    engine.require_schema(joined)
+    engine.store.require_schema(joined)
     with start_span(saga.name, new.id) as trace:
         started = insert_and_wake(engine, saga, new, joined, trace)
     if started:
@@ -37,15 +37,15 @@ def insert_and_wake(
     trace: str | None,
 ) -> Loaded | None:
     """None if the id is taken."""
-    route = engine.routes.of(saga.plan, Ref(saga.plan.first_step))
-    backlog = (None if engine.eager else BACKLOG) if engine.will_publish(joined) else 0
+    route = engine.routes.of(saga.plan, Address(saga.plan.first_step))
+    backlog = engine.waker.backlog if engine.waker.will_send(joined) else 0
     executor = joined or engine.database
     inserted = runs.insert(executor, saga, new, route.queue, backlog=backlog, trace=trace)
     if inserted is None:
         return None
     loaded, send = inserted
     if send:
-        engine.send_after(joined, [Message(route.task, new.id, route.queue)])
+        engine.waker.send([Message(route.task, new.id, route.queue)], joined)
     return loaded
 
 
@@ -54,9 +54,9 @@ def start_many(
 ) -> list[Loaded]:
     """The sweeper sends the wake-ups, which spares the caller a round trip for each."""
     engine.routes.check()
-    engine.require_schema(joined)
+    engine.store.require_schema(joined)
     executor = joined or engine.database
-    queue = engine.routes.of(saga.plan, Ref(saga.plan.first_step)).queue
+    queue = engine.routes.of(saga.plan, Address(saga.plan.first_step)).queue
     unique: dict[str, NewRun] = {}
     for new in wanted:
         first = unique.setdefault(new.id, new)
@@ -76,8 +76,7 @@ def start_many(
         )
     found |= started
     found |= existing([id for id in unique if id not in found])  # Started by others just now.
-    if engine.eager and engine.will_publish(joined):
-        engine.send_after(joined, [Message(COORDINATE, id, queue) for id in started])
+    engine.waker.leave_to_sweeper(joined, dict.fromkeys(started, queue))
     return [found[new.id] for new in wanted]
 
 

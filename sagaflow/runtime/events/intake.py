@@ -6,17 +6,16 @@ So it is listed, alerted, retried and closed like any other.
 
 import json
 from collections.abc import Callable
-from contextvars import ContextVar
 from time import monotonic
 from typing import Any
 
 from sagaflow.core.declare.catalog import Catalog, SagaDefinition
+from sagaflow.core.declare.context import Context
 from sagaflow.core.declare.definitions import Step
 from sagaflow.core.declare.outcomes import Rejected
 from sagaflow.core.errors import InvalidValue
 from sagaflow.core.values import envelope
 from sagaflow.core.values.envelope import Envelope, Subscription
-from sagaflow.core.views.context import Context
 from sagaflow.runtime.engine import starting
 from sagaflow.runtime.engine.engine import Engine
 from sagaflow.runtime.engine.starting import insert_and_wake
@@ -24,11 +23,9 @@ from sagaflow.store import inbox, outbox
 from sagaflow.store.runs import NewRun
 
 BATCH = 25
-_TURN_SECONDS = 1
+_SECONDS = 1
 # An event taken this often may be what kills its workers. A step's attempts are bounded.
 _MAX_TAKES = 3
-
-_delivering: ContextVar[bool] = ContextVar("sagaflow_delivering", default=False)
 
 
 def subscribe(
@@ -69,7 +66,7 @@ def deliver(engine: Engine, name: str) -> int:
         return 0
     saga, database = engine.catalog.sagas[name], engine.database
     subscription = Subscription(name, engine.catalog.subscriptions[name])
-    count, ends_at = 0, monotonic() + _TURN_SECONDS
+    count, ends_at = 0, monotonic() + _SECONDS
     while batch := inbox.take(database, subscription, BATCH, engine.settings.lease):
         for each in batch:
             _deliver_one(engine, saga, each)
@@ -78,18 +75,6 @@ def deliver(engine: Engine, name: str) -> int:
         if monotonic() > ends_at:
             break
     return count
-
-
-def deliver_all(engine: Engine) -> None:
-    """For eager mode. The runs that it starts publish too, which this loop picks up."""
-    if _delivering.get():
-        return
-    token = _delivering.set(True)
-    try:
-        while sum(deliver(engine, name) for name in engine.catalog.subscriptions):
-            pass
-    finally:
-        _delivering.reset(token)
 
 
 def _deliver_one(engine: Engine, saga: SagaDefinition, incoming: inbox.Incoming) -> None:
@@ -131,7 +116,7 @@ def _new_run(
     carriers = engine.catalog.carriers
     carried = carriers.known(outbox.carried_by(engine.database, event)) if carriers else None
     try:
-        with engine.surround(), carriers.restored(carried):  # For validators and `lock=`.
+        with engine.host.surround(), carriers.restored(carried):  # For validators and `lock=`.
             stored = saga.codec.encode(event.data)
             return NewRun(id, stored, saga.lock_key(stored), carried=carried)
     except InvalidValue as error:

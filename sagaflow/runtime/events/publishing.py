@@ -5,7 +5,8 @@ from datetime import UTC, datetime
 from uuid import UUID, uuid4, uuid5
 
 from sagaflow.core.errors import EventConflict
-from sagaflow.core.log.log import Attempt, Log
+from sagaflow.core.log.log import Log
+from sagaflow.core.log.rows import Attempt
 from sagaflow.core.text.ids import check_id
 from sagaflow.core.values.envelope import Envelope, check_event_name
 from sagaflow.core.values.payloads import dump_payload
@@ -31,15 +32,12 @@ def publish(
     joined: CallerTransaction | None,
 ) -> str:
     id = str(uuid4()) if id is None else id
-    engine.require_schema(joined)
+    engine.store.require_schema(joined)
     executor = joined or engine.database
     source = source_of(engine, executor)
     envelope = _envelope(source, event, payload, id, correlation, current_headers())
     _write(engine, executor, envelope, payload)
-    if engine.eager and joined is None:
-        engine.deliver_eagerly()
-    elif engine.eager and joined and joined.announces_commit:
-        joined.after_commit(engine.deliver_eagerly)
+    engine.waker.leave_to_sweeper(joined)
     return envelope.id
 
 

@@ -2,7 +2,7 @@
 
 import logging
 
-from sagaflow.core.log.log import Ref
+from sagaflow.core.log.address import Address
 from sagaflow.core.values.envelope import Subscription
 from sagaflow.runtime.broker.connection_errors import explain
 from sagaflow.runtime.engine.engine import Engine
@@ -15,7 +15,7 @@ logger = logging.getLogger("sagaflow")
 def queues_of(engine: Engine) -> dict[Subscription, str]:
     """A subscriber's events go to the workers of its first step."""
     return {
-        Subscription(name, event): engine.routes.of(plan, Ref(plan.first_step)).queue
+        Subscription(name, event): engine.routes.of(plan, Address(plan.first_step)).queue
         for name, event in engine.catalog.subscriptions.items()
         for plan in [engine.catalog.sagas[name].plan]
     }
@@ -33,7 +33,7 @@ def register(engine: Engine) -> None:
     """From now on their events are kept, whether or not a worker runs."""
     queues = queues_of(engine)
     inbox.subscribe(engine.database, queues)
-    if not queues or engine.eager or engine.settings.event_url is None:
+    if not queues or engine.host.in_process or engine.settings.event_url is None:
         return
     transport = open_transport(engine.settings)
     try:

@@ -1,12 +1,12 @@
 """Raises `run.stuck`, from the log alone: the sweeper has none of the application's code."""
 
 from sagaflow.core.changes.dead_letters import alert_data
+from sagaflow.core.changes.draft import Alert
 from sagaflow.core.log.formats import RunTooNew
-from sagaflow.core.log.log import Alert, Log
-from sagaflow.core.log.plan import name_of
+from sagaflow.core.log.log import Log
 from sagaflow.core.log.states import Outcome, RunState
 from sagaflow.core.text.times import span
-from sagaflow.runtime.engine.engine import log_alerts
+from sagaflow.runtime.engine.writer import log_alerts
 from sagaflow.runtime.sweeper.periodic import BATCH
 from sagaflow.store import runs, stalls
 from sagaflow.store.db.database import Database
@@ -27,14 +27,14 @@ def alert_stuck_runs(database: Database, after: float) -> int:
 
 
 def _hold_up(log: Log) -> tuple[str | None, str]:
-    latest = max((each[-1] for each in log.attempts.values()), key=lambda a: a.seq, default=None)
+    latest = max(log.attempts, key=lambda a: a.seq, default=None)
     if latest and latest.outcome is None:
         return latest.action, f"attempt {latest.number} of {latest.action} is still running"
     if latest and latest.outcome is not Outcome.APPLIED:
         ended = f"attempt {latest.number} of {latest.action} ended in {latest.outcome}"
         error = latest.error and (latest.error_summary or latest.error.type)
         return latest.action, ended + (f" ({error})" if error else "")
-    behind = {*log.plan.pauses, *(name_of(ref.step) for ref in log.attempts)}
+    behind = {*log.plan.pauses, *(address.name for address in log.attempts.addresses())}
     ahead = (name for name in log.plan.steps if name not in behind)
     action = next(ahead, None) if log.state is RunState.RUNNING else None
     queues = ", ".join(log.wakes) or log.queue

@@ -10,6 +10,7 @@ from time import monotonic
 
 from celery import Celery
 
+from sagaflow.core.changes.wakeups import COORDINATE, DELIVER, PROBE, Message
 from sagaflow.core.errors import DatabaseUnavailable, SchemaError
 from sagaflow.core.values.envelope import Subscription
 from sagaflow.runtime.alerts.alarm import Alarm
@@ -19,7 +20,7 @@ from sagaflow.runtime.sweeper.courier import Courier
 from sagaflow.runtime.sweeper.periodic import BATCH, Duty, run_due
 from sagaflow.runtime.sweeper.stuck import alert_stuck_runs
 from sagaflow.runtime.wakeups.batches import batched
-from sagaflow.runtime.wakeups.publisher import COORDINATE, DELIVER, PROBE, Message, Publisher
+from sagaflow.runtime.wakeups.publisher import Publisher
 from sagaflow.settings import Settings
 from sagaflow.store import counts, health, inbox, leases, pruning, wakes
 from sagaflow.store.db.database import Database

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
-from sagaflow.runtime.wakeups.publisher import COORDINATE, Message
+from sagaflow.core.changes.wakeups import COORDINATE, Message
 
 # With this many wake-ups waiting on a queue, `start` leaves its own to the sweeper.
 BACKLOG = 200

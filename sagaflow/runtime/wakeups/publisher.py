@@ -5,29 +5,18 @@ import threading
 from collections.abc import Callable
 from functools import cached_property
 from time import monotonic
-from typing import NamedTuple
 
 import kombu
 from celery import Celery
 
+from sagaflow.core.changes.wakeups import PROBE, Message
 from sagaflow.runtime.broker import broker_internals, celery_internals
 from sagaflow.runtime.broker.brokers import Brokers
 from sagaflow.runtime.broker.connection_errors import explain
 
 logger = logging.getLogger("sagaflow")
 
-COORDINATE = "sagaflow.coordinate"
-PROBE = "sagaflow.probe"
-DELIVER = "sagaflow.deliver_events"
-
 _LOOK_FOR_WORKERS = 5
-
-
-class Message(NamedTuple):
-    task: str
-    subject: str | float  # A run's id, a subscriber's name, or a probe's sending time.
-    queue: str
-    more: tuple[str, ...] = ()  # Other runs that a coordinator is to look at after it.
 
 
 def serializer_for(celery: Celery) -> str:
@@ -36,6 +25,8 @@ def serializer_for(celery: Celery) -> str:
 
 
 class Publisher:
+    """One process's connection to the broker, for sending."""
+
     def __init__(self, celery: Celery, rest: float = 5) -> None:
         """After every URL has failed, it tries nothing for `rest` seconds."""
         self._celery = celery

@@ -1,29 +1,26 @@
 """Which task and which queue each action goes to."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from celery import Celery
 from celery.exceptions import QueueNotFound
 from celery.utils.time import rate
 
+from sagaflow.core.changes.wakeups import COORDINATE, Route
 from sagaflow.core.declare.catalog import Catalog
 from sagaflow.core.declare.definitions import Action
 from sagaflow.core.errors import ConfigurationError
-from sagaflow.core.log.log import Log, Ref
-from sagaflow.core.log.plan import Plan, name_of
+from sagaflow.core.log.address import Address
+from sagaflow.core.log.log import Log
+from sagaflow.core.log.plan import Plan
 from sagaflow.core.log.states import Role
 from sagaflow.core.rules.verdict import Work
 from sagaflow.runtime.broker import celery_internals
-from sagaflow.runtime.wakeups.publisher import COORDINATE
 from sagaflow.settings import Settings
 
 
-class Route(NamedTuple):
-    queue: str
-    # The coordinator, which runs the action in-process, unless it needs a message of its own.
-    task: str = COORDINATE
-    # How long its message may sit in a worker, behind a rate limit, while probes overtake it.
-    held_for: float = 0
+class AttemptFailed(Exception):
+    """What an action's task raises, to show Celery and Flower a failure that is in the log."""
 
 
 def task_name(role: Role, name: str) -> str:
@@ -31,26 +28,28 @@ def task_name(role: Role, name: str) -> str:
 
 
 class Routes:
+    """The routes of one program's actions, by Celery's own routing."""
+
     def __init__(self, celery: Celery, catalog: Catalog, settings: Settings) -> None:
         self._celery = celery
         self._catalog = catalog
         self._settings = settings
         self._known: dict[str, Route] = {}
 
-    def of(self, plan: Plan, ref: Ref) -> Route:
-        if action := self._catalog.action(ref):
+    def of(self, plan: Plan, address: Address) -> Route:
+        if action := self._catalog.action(address):
             return self._of_action(action)
-        name = name_of(ref.step)
+        name = address.name
         return Route(plan.queues.get(name) or self._queue_of(task_name(Role.STEP, name)))
 
     def of_work(self, log: Log, work: Work) -> Route:
-        tried = log.attempts_of(work.ref)
-        if tried and self._catalog.action(work.ref) is None:
+        tried = log.attempts.of(work.address)
+        if tried and self._catalog.action(work.address) is None:
             return Route(tried[-1].queue)
         if work.kind is not None:
-            return self.of(log.plan, work.ref)
-        # Any worker can end a pause or pass a lock. To go on after settling takes the action.
-        return Route(self.of(log.plan, work.ref).queue if tried else log.queue)
+            return self.of(log.plan, work.address)
+        # Any worker can end a pause. To go on after settling takes the action.
+        return Route(self.of(log.plan, work.address).queue if tried else log.queue)
 
     def check(self) -> None:
         """Finds a routing mistake now, and not between an effect and its report."""

@@ -1,26 +1,26 @@
-"""Attaches an engine to its Celery app."""
+"""Attaches a Sagaflow's engines to their Celery app."""
 
 from typing import Any
 from weakref import WeakMethod
 
 from sagaflow.core.declare.definitions import Action
 from sagaflow.core.errors import ConfigurationError
-from sagaflow.runtime.engine.engine import Engine
+from sagaflow.runtime.engine.engines import Engines
 from sagaflow.runtime.worker.startup import add_worker_step
 from sagaflow.runtime.worker.tasks import Tasks
 
 
-def bind(engine: Engine) -> None:
+def bind(engines: Engines) -> None:
     """The first Sagaflow of a Celery app owns its tasks. Any other can only read and cancel."""
-    if getattr(engine.celery, "_has_sagaflow", False):
-        engine.catalog.subscribe(_refuse)
+    if getattr(engines.celery, "_has_sagaflow", False):
+        engines.catalog.subscribe(_refuse)
         return
-    engine.celery._has_sagaflow = True
+    engines.celery._has_sagaflow = True
     # The Celery app keeps the tasks alive. A catalog may outlive many apps, and must not keep
     # their connections open.
-    add = WeakMethod(Tasks(engine).add)
-    engine.catalog.subscribe(lambda action: alive(action) if (alive := add()) else None)
-    add_worker_step(engine)
+    add = WeakMethod(Tasks(engines).add)
+    engines.catalog.subscribe(lambda action: alive(action) if (alive := add()) else None)
+    add_worker_step(engines)
 
 
 def _refuse(action: Action[Any, Any]) -> None:

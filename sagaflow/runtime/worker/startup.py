@@ -9,6 +9,7 @@ from typing import Any
 from celery import bootsteps, signals
 from celery.utils.nodenames import node_format
 
+from sagaflow.core.changes.wakeups import COORDINATE, DELIVER, PROBE
 from sagaflow.core.errors import (
     ConfigurationError,
     DatabaseRefused,
@@ -18,9 +19,10 @@ from sagaflow.core.errors import (
 from sagaflow.runtime.broker import brokers, celery_internals, consumer_internals
 from sagaflow.runtime.calls import watchdog
 from sagaflow.runtime.engine.engine import Engine
+from sagaflow.runtime.engine.engines import Engines
 from sagaflow.runtime.events import subscriptions
 from sagaflow.runtime.sweeper.supervisor import Brief, Supervisor
-from sagaflow.runtime.wakeups.publisher import COORDINATE, DELIVER, PROBE, serializer_for
+from sagaflow.runtime.wakeups.publisher import serializer_for
 from sagaflow.runtime.wakeups.routes import task_name
 
 logger = logging.getLogger("sagaflow")
@@ -29,20 +31,24 @@ _TIME_TO_REPORT = 300
 _BUILT_IN_SERIALIZERS = ("json", "msgpack", "pickle", "yaml")
 
 
-def add_worker_step(engine: Engine) -> None:
+def add_worker_step(engines: Engines) -> None:
     class SagaflowStep(bootsteps.StartStopStep):  # type: ignore[misc]
+        """The step of a worker's start that prepares our tasks and starts its sweeper."""
+
         supervisor: Supervisor | None = None
 
         def create(self, worker: Any) -> None:
             # Before the pool is forked, so that its children inherit all of this.
             celery_internals.guard_torn_down_redis_channel()
             celery_internals.note_task_events_on(COORDINATE)
+            engine = engines.deployed
             engine.routes.check()
-            engine.on_greenlets = celery_internals.has_green_pool(worker)
+            engine.runner.on_greenlets = celery_internals.has_green_pool(worker)
             _prepare_tasks(engine, worker)
             watchdog.watch(partial(celery_internals.pool_children, worker))
 
         def start(self, worker: Any) -> None:
+            engine = engines.deployed
             _check_schema(engine)
             if engine.settings.sweeper:
                 self.supervisor = _start_sweeper(engine, worker)
@@ -53,8 +59,8 @@ def add_worker_step(engine: Engine) -> None:
 
         terminate = stop
 
-    engine.celery.steps["worker"].add(SagaflowStep)
-    engine.celery.steps["consumer"].add(consumer_internals.ConsumerStep)
+    engines.celery.steps["worker"].add(SagaflowStep)
+    engines.celery.steps["consumer"].add(consumer_internals.ConsumerStep)
     signals.celeryd_init.connect(brokers.refuse_unreadable_url)
 
 
@@ -78,7 +84,7 @@ def _prepare_tasks(engine: Engine, worker: Any) -> None:
 def _check_schema(engine: Engine) -> None:
     """The worker stays up either way: it has the host's tasks to run."""
     try:
-        engine.require_schema()
+        engine.store.require_schema()
         subscriptions.register(engine)
     except (DatabaseRefused, DatabaseUnavailable, SchemaError) as error:
         logger.error("Sagas cannot run yet. %s", error)

@@ -6,7 +6,8 @@ from collections import deque
 
 from celery import Celery
 
-from sagaflow.core.log.log import Attempt, Log
+from sagaflow.core.log.log import Log
+from sagaflow.core.log.rows import Attempt
 from sagaflow.core.log.states import Outcome
 from sagaflow.runtime.broker import celery_internals
 from sagaflow.runtime.broker.celery_internals import TaskEvent
@@ -70,15 +71,15 @@ class TaskEvents:
 
     def lost(self, log: Log, claimed: Attempt | None) -> None:
         """Speaks for workers that died, whose attempts would show as started for ever."""
-        for attempts in log.attempts.values():
-            latest = next((each for each in reversed(attempts) if each is not claimed), None)
+        for attempts in map(log.attempts.of, log.attempts.addresses()):
+            latest = next((each for each in reversed(attempts) if each != claimed), None)
             if latest and latest.outcome is Outcome.LOST:
                 exception = f"WorkerLost({latest.worker!r})"
                 self._add("task-failed", latest, exception=exception, **self._identity(latest))
 
     def _identity(self, attempt: Attempt) -> dict[str, object]:
         return {
-            "name": task_name(attempt.ref.role, attempt.action),
+            "name": task_name(attempt.address.role, attempt.action),
             "args": repr((self._run_id, attempt.queue)),
             "kwargs": repr({"kind": attempt.kind, "attempt": attempt.number}),
             "root_id": self._request.root_id or self._request.id,

@@ -133,7 +133,7 @@ class Committing(TransactionTestCase):
 
     def test_an_atomic_action_refuses_a_transaction_around_it(self):
         with transaction.atomic(), pytest.raises(NotAtomic, match="already open"):
-            sagas._engine.atomic(1).__enter__()
+            sagas._engine.host.atomic(1).__enter__()
 
     def test_an_atomic_action_cannot_write_from_another_thread(self):
         run = local.start("write from another thread").wait(30)

@@ -20,7 +20,7 @@ class Orm(Transaction):
         return conf.alias(), connections[conf.alias()].settings_dict["NAME"]
 
     def scalar(self, sql: str, parameters: Sequence[object] = ()) -> Any:
-        return JoinedConnection(conf.alias(), eager=False).scalar(sql, parameters)
+        return JoinedConnection(conf.alias(), in_process=False).scalar(sql, parameters)
 
     def savepoint(self) -> AbstractContextManager[object]:
         return transaction.atomic(conf.alias())

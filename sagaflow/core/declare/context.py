@@ -1,47 +1,57 @@
 """What an action is given."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, cast
 
 from typing_extensions import TypeVar
 
-from sagaflow.core.declare.catalog import Catalog
-from sagaflow.core.declare.definitions import HasResult
 from sagaflow.core.errors import SagaflowError
-from sagaflow.core.log.log import Attempt, Log, Ref
-from sagaflow.core.rules.evidence import Evidence
+from sagaflow.core.log.log import Log
+from sagaflow.core.log.rows import Attempt
+from sagaflow.core.log.states import Cause
 from sagaflow.core.values.codec import Codec
-from sagaflow.core.views.results import item_of, result_of
-from sagaflow.core.views.snapshot import Failure, failure_of
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
 
 In_co = TypeVar("In_co", covariant=True, default=Any)
 Result = TypeVar("Result")
+Result_co = TypeVar("Result_co", covariant=True)
 
 
-class Context(Generic[In_co]):
-    """One attempt's view of its run."""
+class HasResult(Generic[Result_co]):
+    """Anything that `result()` takes."""
 
-    def __init__(
-        self,
-        log: Log,
-        attempt: Attempt,
-        catalog: Catalog,
-        codec: Codec,
-        now: Callable[[], float],
-        db: "Session | None" = None,
-        publish: Callable[[str, object, str | None], str] | None = None,
-    ) -> None:
-        self._log = log
-        self._attempt = attempt
-        self._catalog = catalog
-        self._codec = codec
-        self._now = now
-        self._db = db
-        self._publish = publish
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a run is rolling back, or is parked on its way forward."""
+
+    cause: Cause
+    step: str | None
+    reason: str
+
+    def __str__(self) -> str:
+        if self.step is None:
+            return self.reason
+        return f"{self.step} {self.cause.replace('_', ' ')}" + (
+            f": {self.reason}" if self.reason else ""
+        )
+
+
+@dataclass(eq=False)
+class Context(ABC, Generic[In_co]):
+    """One attempt's view of its run. `views/attempt_context.py` has the abstract members."""
+
+    _log: Log
+    _attempt: Attempt
+    _codec: Codec
+    _now: Callable[[], float]
+    _db: "Session | None"
+    _publish: Callable[[str, object, str | None], str] | None
 
     @property
     def run_id(self) -> str:
@@ -53,9 +63,9 @@ class Context(Generic[In_co]):
         return self._attempt.key
 
     @property
+    @abstractmethod
     def step_key(self) -> str:
         """In a compensation, the key of its step."""
-        return Evidence(self._log, Ref(self._attempt.ref.step), None, 0).key_in_use()
 
     @property
     def attempt(self) -> int:
@@ -72,15 +82,15 @@ class Context(Generic[In_co]):
         """A copy for this attempt: changing it changes nothing else."""
         return cast(In_co, self._codec.decode(self._log.input))
 
-    @cached_property
+    @property
+    @abstractmethod
     def item(self) -> Any:
         """Inside `each`, this action's item."""
-        return item_of(self._log, self._catalog, self._attempt.ref.step)
 
     @property
+    @abstractmethod
     def failure(self) -> Failure | None:
         """Why the run is rolling back; None while it goes forward."""
-        return failure_of(self._log, self._now())
 
     @property
     def db(self) -> "Session":
@@ -103,9 +113,9 @@ class Context(Generic[In_co]):
             )
         return self._publish(event, payload, id)
 
+    @abstractmethod
     def result(self, step: HasResult[Result]) -> Result:
         """Of a step inside `each`: the list, or from within the same item, that item's own."""
-        return cast(Result, result_of(self._log, step, self._now(), self._attempt.ref.step))
 
     def __repr__(self) -> str:
         return f"<Context {self._attempt.action!r} of run {self.run_id!r}, attempt {self.attempt}>"

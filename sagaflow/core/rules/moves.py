@@ -1,0 +1,160 @@
+"""The move rules: what a person may do with a run. Their wording is in `views/advice.py`."""
+
+from enum import Enum, auto
+
+from sagaflow.core.log.address import Address
+from sagaflow.core.log.log import Log
+from sagaflow.core.log.rows import DeadLetterRow
+from sagaflow.core.log.states import FINAL, EntryType, Reason, Role, RunState
+from sagaflow.core.move import Move
+from sagaflow.core.rules.backward import obstacle_to_rollback
+from sagaflow.core.rules.decision import Situation
+from sagaflow.core.rules.evidence import Evidence
+from sagaflow.core.rules.verdict import Verdict, judge
+
+
+class Objection(Enum):
+    """Why a move is refused."""
+
+    NOT_PARKED = auto()
+    APPLIED = auto()
+    NOT_IN_DOUBT = auto()
+    IN_DOUBT = auto()
+    UNSETTLED = auto()
+    NO_VERIFIER = auto()
+    NO_CONTRACT = auto()  # That would cover a repeat.
+    NO_EFFECT = auto()  # A wait, a `when` or an `over` has nothing to state facts about.
+    NO_RESULT = auto()
+    ROLLING_BACK = auto()
+    ENDED = auto()
+    IRREVERSIBLE = auto()
+
+
+def objection_to(move: Move, run: Situation) -> Objection | None:
+    """None if the move is safe."""
+    log = run.log
+    if move is Move.CANCEL:
+        return _to_cancel(run)
+    if move is Move.CLOSE:
+        closable = log.state is RunState.PARKED or letters_aside(log) or _waits_for_code(log)
+        return None if closable else Objection.NOT_PARKED
+    address = target(log)
+    return _RULES[move](run.evidence(address)) if address else Objection.NOT_PARKED
+
+
+def _to_cancel(run: Situation) -> Objection | None:
+    """Rule 11."""
+    if run.log.state is RunState.COMPENSATED:
+        return Objection.ROLLING_BACK
+    if run.log.state in FINAL:
+        return Objection.ENDED
+    if run.point_of_no_return():
+        return Objection.IRREVERSIBLE
+    return Objection.ROLLING_BACK if run.log.first(EntryType.ROLLBACK) else None
+
+
+def _to_verify(action: Evidence) -> Objection | None:
+    if action.success():
+        return Objection.APPLIED
+    if not action.doubts():
+        return Objection.NOT_IN_DOUBT
+    return None if action.action and action.action.verifier else Objection.NO_VERIFIER
+
+
+def _to_retry(action: Evidence) -> Objection | None:
+    """Rule 3 binds operators too."""
+    if action.success():
+        return Objection.APPLIED
+    return Objection.NO_CONTRACT if action.doubts() and action.now > action.repeat_until() else None
+
+
+def _to_applied(action: Evidence) -> Objection | None:
+    if not action.has_effect:
+        return Objection.NO_EFFECT
+    return Objection.APPLIED if action.success() and not action.lacks_result() else None
+
+
+def _to_not_applied(action: Evidence) -> Objection | None:
+    """Rule 4."""
+    if not action.has_effect:
+        return Objection.NO_EFFECT
+    if action.success():
+        return Objection.APPLIED
+    return Objection.UNSETTLED if action.is_unsettled() else None
+
+
+def _to_skip(action: Evidence) -> Objection | None:
+    if action.address.role is Role.COMPENSATION:
+        return None
+    if action.success():
+        return Objection.APPLIED
+    matters = action.log.state is RunState.PARKED and action.doubts()
+    return Objection.IN_DOUBT if matters and not action.contract.harmless else None
+
+
+def _to_compensate(action: Evidence) -> Objection | None:
+    if action.log.state is not RunState.PARKED:
+        return Objection.NOT_PARKED
+    if action.address.role is Role.COMPENSATION:
+        return Objection.ROLLING_BACK
+    if action.has_effect and (reason := obstacle_to_rollback(action)):
+        return Objection.IN_DOUBT if reason is Reason.INDETERMINATE else Objection.NO_RESULT
+    return None
+
+
+_RULES = {
+    Move.VERIFY: _to_verify,
+    Move.RETRY: _to_retry,
+    Move.APPLIED: _to_applied,
+    Move.NOT_APPLIED: _to_not_applied,
+    Move.SKIP: _to_skip,
+    Move.COMPENSATE: _to_compensate,
+}
+
+
+def target_letter(log: Log) -> DeadLetterRow | None:
+    """The dead letter that a move answers."""
+    hooks = (letter for letter in log.open_letters() if letter.reason is Reason.HOOK_FAILED)
+    return log.parking_letter() or next(hooks, None)
+
+
+def target(log: Log) -> Address | None:
+    """The action that a move is about."""
+    letter = target_letter(log)
+    return letter.address if letter else None
+
+
+def letters_aside(log: Log) -> list[DeadLetterRow]:
+    """The open ones that do not park the run. `close` takes these first, as it cannot be undone."""
+    return [letter for letter in log.open_letters() if not letter.parks]
+
+
+def letters_version(log: Log) -> int:
+    """Rises whenever a dead letter is opened or resolved. A stale page has an older one."""
+    return 2 * len(log.dead_letters) - len(log.open_letters())
+
+
+def stopped_alike(run: Situation, address: Address) -> list[Address]:
+    """The other items on which this action has run out of attempts, where a retry is safe."""
+    others = (
+        run.evidence(other)
+        for other in run.log.attempts.addresses()
+        if other != address and (other.name, other.role) == (address.name, address.role)
+    )
+    rolling_back = run.log.first(EntryType.ROLLBACK)  # Which has no use for a step that failed.
+    stopped = (Verdict.IN_DOUBT,) if rolling_back else (Verdict.IN_DOUBT, Verdict.FAILED)
+    return [
+        each.address
+        for each in others
+        if not each.given_up() and judge(each) in stopped and not _to_retry(each)
+    ]
+
+
+def _waits_for_code(log: Log) -> bool:
+    """No worker can take the run's next action, and nothing has happened since."""
+    alerted = [entry.seq for entry in log.entries if entry.type is EntryType.NO_WORKER]
+    return (
+        log.state not in FINAL
+        and bool(alerted)
+        and all(a.outcome is not None and a.seq < alerted[-1] for a in log.attempts)
+    )

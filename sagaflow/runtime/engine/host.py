@@ -1,0 +1,55 @@
+"""What the engine asks of the application around it. Django and Flask each have their own."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+
+from sagaflow.runtime.engine import open_action
+from sagaflow.settings import Settings
+from sagaflow.store.db.database import Database
+from sagaflow.store.db.transactions import (
+    AtomicTransaction,
+    CallerTransaction,
+    SessionLike,
+    SqlAlchemyTransaction,
+    atomic_transaction,
+)
+
+
+@dataclass
+class Host:
+    """An application with no framework."""
+
+    settings: Settings
+    database: Database
+    # Attempts run in the thread that starts or waits, whose signals and connections are not ours.
+    in_process: bool
+
+    @property
+    def after_return(self) -> Callable[[], None] | None:
+        """What it does, within the time limit, once a call that is not atomic has returned."""
+        return None
+
+    def transaction(self, session: SessionLike | None) -> CallerTransaction | None:
+        """The caller's transaction that a write should join."""
+        if action := open_action.joined(self.settings, session):
+            return action
+        return None if session is None else SqlAlchemyTransaction(session)
+
+    def connection(self) -> CallerTransaction | None:
+        """Where a run is read, if not on our own pool."""
+        return open_action.joined(self.settings)
+
+    def atomic(self, seconds: float) -> AbstractContextManager[AtomicTransaction]:
+        return atomic_transaction(self.database, seconds)
+
+    def surround(self) -> AbstractContextManager[object]:
+        """What it puts around each attempt: its call, and an atomic one's commit."""
+        return nullcontext()
+
+    def before_wait(self, run_id: str) -> None:
+        """Raises if the caller's transaction makes waiting hopeless."""
+
+    def off_event_loop(self, work: Callable[[], None]) -> None:
+        """Does a worker's work in the calling process, in a thread where actions can run."""
+        work()

@@ -1,0 +1,132 @@
+"""How wake-ups reach a worker: through the broker, or by running one in the calling process."""
+
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+
+from celery import Celery
+
+from sagaflow.core.changes.wakeups import COORDINATE, DELIVER, Message
+from sagaflow.core.declare.catalog import Catalog
+from sagaflow.runtime.wakeups.batches import BACKLOG
+from sagaflow.runtime.wakeups.publisher import Publisher
+from sagaflow.runtime.wakeups.routes import AttemptFailed
+from sagaflow.store import runs
+from sagaflow.store.db.database import Database
+from sagaflow.store.db.per_process import PerProcess
+from sagaflow.store.db.transactions import CallerTransaction
+
+# The runs that this thread is at work on, each with the messages that have come for it since.
+_in_hand: ContextVar[Mapping[object, deque[Message]]] = ContextVar("sagaflow_in_hand")
+_DELIVERING = object()  # Among them while it delivers events.
+
+
+class Waker:
+    """Sends wake-ups through the broker. Whatever it does not send, a sweeper will."""
+
+    # With this many waiting on a queue, a start leaves its own to the sweeper. None is never.
+    backlog: int | None = BACKLOG
+
+    def __init__(self, celery: Celery) -> None:
+        self._celery = celery
+        self._publisher = PerProcess(partial(Publisher, celery))
+
+    def will_send(self, joined: CallerTransaction | None) -> bool:
+        return self._publisher.get().available and (joined is None or joined.announces_commit)
+
+    def send(self, messages: Sequence[Message], joined: CallerTransaction | None = None) -> None:
+        """Once `joined` has committed."""
+        if messages and joined:
+            joined.after_commit(partial(self.send, messages))
+        else:
+            for message in messages:
+                self._send(message)
+
+    def leave_to_sweeper(
+        self, joined: CallerTransaction | None, started: Mapping[str, str] = {}
+    ) -> None:
+        """Hears of stored events, and of runs that were started unsent, each with its queue."""
+
+    def hurry(self, run_id: str) -> None:
+        """Hears that the caller is waiting for a run."""
+
+    def close(self) -> None:
+        self._publisher.get().close()
+
+    def _send(self, message: Message) -> None:
+        self._publisher.get().send(message)
+
+
+class EagerWaker(Waker):
+    """What `task_always_eager` means: the calling process is the workers and the sweeper.
+
+    Messages follow the same routes as in production, only at once.
+    """
+
+    backlog = None
+
+    def __init__(
+        self,
+        celery: Celery,
+        catalog: Catalog,
+        database: Database,
+        off_event_loop: Callable[[Callable[[], None]], None],
+    ) -> None:
+        super().__init__(celery)
+        self._catalog = catalog
+        self._database = database
+        self._off_event_loop = off_event_loop
+
+    def leave_to_sweeper(
+        self, joined: CallerTransaction | None, started: Mapping[str, str] = {}
+    ) -> None:
+        if self.will_send(joined):
+            self.send([Message(COORDINATE, *each) for each in started.items()], joined)
+            deliver = partial(deliver_events, self._celery, self._catalog)
+            if joined:
+                joined.after_commit(deliver)
+            else:
+                deliver()
+
+    def hurry(self, run_id: str) -> None:
+        log = runs.load(self._database, run_id).log
+        self.send([Message(COORDINATE, run_id, queue) for queue in log.wakes or [log.queue]])
+
+    def _send(self, message: Message) -> None:
+        # A run's own wake-ups wait, as on a worker: its claim must be called before its lease ends.
+        if (waiting := _in_hand.get({}).get(message.subject)) is not None:
+            waiting.append(message)
+        elif message.task != DELIVER:  # `deliver_events` goes on until there are none.
+            self._off_event_loop(partial(self._work_on, message))
+
+    def _work_on(self, message: Message) -> None:
+        waiting = deque([message])
+        token = _in_hand.set(in_hand := {**_in_hand.get({}), message.subject: waiting})
+        try:
+            while waiting:
+                apply(self._celery, waiting.popleft())
+        finally:
+            del in_hand[message.subject]  # Also for any copy of this context.
+            _in_hand.reset(token)
+        deliver_events(self._celery, self._catalog)
+
+
+def apply(celery: Celery, message: Message) -> Any:
+    """Runs a message's task in this thread."""
+    with suppress(AttemptFailed):
+        arguments = message.subject, message.queue, *([message.more] if message.more else [])
+        return celery.tasks[message.task].apply(arguments, throw=True).result
+
+
+def deliver_events(celery: Celery, catalog: Catalog) -> None:
+    """Starts the runs of all waiting events in this thread, and of those that they publish."""
+    if catalog.subscriptions and _DELIVERING not in _in_hand.get({}):
+        token = _in_hand.set({**_in_hand.get({}), _DELIVERING: deque()})
+        try:
+            while sum(apply(celery, Message(DELIVER, saga, "")) for saga in catalog.subscriptions):
+                pass
+        finally:
+            _in_hand.reset(token)

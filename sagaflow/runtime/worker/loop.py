@@ -1,0 +1,227 @@
+"""The worker's loop: commit, call, commit.
+
+One message sets a coordinator to work on one run. Each commit records the attempt before it and
+claims the next, and a call begins only once its claim is committed. So a worker that dies anywhere
+in here leaves a claim with no report, which the sweeper turns into doubt.
+"""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from sagaflow.core.changes.coordinate import Claimant
+from sagaflow.core.changes.reports import Reported
+from sagaflow.core.changes.wakeups import COORDINATE, Message
+from sagaflow.core.errors import (
+    DatabaseRefused,
+    DatabaseUnavailable,
+    RunNotFound,
+    SagaflowError,
+    SchemaError,
+)
+from sagaflow.core.log.address import Address
+from sagaflow.core.log.formats import RunTooNew
+from sagaflow.core.log.log import Log
+from sagaflow.core.log.rows import Attempt, Report
+from sagaflow.core.log.states import NO_ANSWER, Kind, Outcome
+from sagaflow.core.rules.decide import lock_due_at
+from sagaflow.core.text.printing import ErrorInfo, printable
+from sagaflow.core.views.readability import Lack
+from sagaflow.runtime.calls.error_summaries import frames_of, summary_of
+from sagaflow.runtime.engine.engine import Engine
+from sagaflow.runtime.tracing import in_attempt_span
+from sagaflow.runtime.worker.attempts import TOO_LATE, Caller
+from sagaflow.store import locks, runs, wakes
+from sagaflow.store.db.transactions import AtomicTransaction
+from sagaflow.store.runs import Lag, Loaded
+
+logger = logging.getLogger("sagaflow")
+
+# A report, and what may be said of its error outside the database.
+Told = tuple[Report, str]
+# Runs the function inside the attempt's Celery task. Gives an error if the task never called it.
+AsTask = Callable[[Attempt, Callable[[], Told]], ErrorInfo | None]
+
+_STOPS = (SystemExit, KeyboardInterrupt)
+
+
+class Coordinator:
+    """One message's work on one run."""
+
+    def __init__(self, engine: Engine, message: Message, worker: str) -> None:
+        self._engine = engine
+        self._message = message
+        self._id = str(message.subject)
+        self._worker = worker
+        self._until: float
+        self._run: Loaded
+        self._claimed: Attempt | None = None
+
+    def work(
+        self, tasks_for: Callable[[Log, Attempt | None], AsTask], loaded: Loaded | None = None
+    ) -> None:
+        """Until there is nothing left that this worker can claim."""
+        if not self._claim_the_first(loaded):
+            return
+        as_task = tasks_for(self._run.log, self._claimed)
+        while attempt := self._claimed:
+            self._claimed = None
+            if error := as_task(attempt, partial(self._attempt, attempt)):
+                self._commit(attempt, Report(Outcome.NOT_STARTED, error=error))
+        self._hand_on_the_lock()
+        self._engine.recent_logs.keep(self._run)
+
+    def _claim_the_first(self, loaded: Loaded | None) -> bool:
+        """False if the run cannot be worked on now. It keeps its wake, and so will come again."""
+        engine = self._engine
+        try:
+            engine.store.require_schema()
+            loaded = loaded or engine.recent_logs.take(self._id)
+            self._run = run = loaded or runs.load(engine.database, self._id)
+            if run.lag is not Lag.NONE:
+                runs.refresh(engine.database, run)
+            self._until = run.clock.earliest() + engine.runner.seconds_per_message
+            self._pass_the_lock()
+            claimant = self._claimant(just_woken=True)
+            self._claimed = engine.writer.write_patiently(run, None, claimant).claim
+            return True
+        except RunNotFound:
+            pass  # Its start was rolled back, or is not yet committed.
+        except (DatabaseRefused, RunTooNew) as error:
+            self._leave_for_later(error)
+        except (DatabaseUnavailable, SchemaError) as error:
+            logger.error("Run %s will be woken again. %s", printable(self._id), error)
+        return False
+
+    def _attempt(self, attempt: Attempt) -> Told:
+        stop: BaseException | None = None
+
+        def call_and_commit() -> Told:
+            nonlocal stop
+            with self._engine.runner.holding(self._run, attempt) as lease:
+                caller = Caller(self._engine, self._run, attempt)
+                report, error, committed = caller.call(partial(self._commit_atomically, attempt))
+                lease.calling = False
+                stop = error if isinstance(error, _STOPS) else None
+                goes_on = stop is None and report is not TOO_LATE
+                if report.error:
+                    report = report._replace(error_summary=summary_of(report, error))
+                if not committed:
+                    self._commit(attempt, report, goes_on=goes_on)
+            return self._tell(attempt, report, error)
+
+        told = in_attempt_span(self._run.log, attempt, call_and_commit)
+        if stop and self._engine.host.in_process:
+            raise stop
+        if stop:
+            raise _without_text(stop) from None
+        return told
+
+    def _commit(self, attempt: Attempt, report: Report, *, goes_on: bool = True) -> None:
+        """Records the attempt and claims the next."""
+        engine, run, news = self._engine, self._run, Reported(attempt, report)
+        if report.outcome in NO_ANSWER and run.lag is Lag.NONE:
+            run.lag = Lag.NEWS  # Settling counts from the recorded end, so ask the store's clock.
+        try:
+            answer = engine.writer.write_patiently(run, news, self._claimant(goes_on=goes_on))
+            self._claimed = answer.claim
+        except (DatabaseRefused, SchemaError, RunNotFound) as error:
+            if engine.host.in_process:
+                raise
+            what = f"the report of {attempt.action} ({report.outcome}) cannot be recorded"
+            about = {"run_id": self._id, "saga": run.log.saga, "action": attempt.action}
+            engine.alarm.get().sound(error, what, **about)
+            if not isinstance(error, RunNotFound):
+                later = replace(run), news, self._claimant(goes_on=False)
+                engine.kept_reports.get().keep(partial(engine.writer.write_patiently, *later))
+
+    def _commit_atomically(
+        self, attempt: Attempt, report: Report, transaction: AtomicTransaction
+    ) -> None:
+        """The same, with the action's own writes. If this raises, `_commit` follows."""
+        news = Reported(attempt, report, uncommitted=True)
+        answer = self._engine.writer.write(self._run, news, self._claimant(), atomic=transaction)
+        self._claimed = answer.claim
+
+    def _claimant(self, *, just_woken: bool = False, goes_on: bool = True) -> Claimant:
+        engine = self._engine
+        return Claimant(
+            self._worker,
+            self._message,
+            just_woken=just_woken,
+            until=self._until if goes_on else None,
+            new_id=engine.runner.new_id,
+            lease=engine.settings.lease,
+            lack=self._lack,
+            missing_step_after=engine.settings.missing_step_after,
+        )
+
+    def _lack(self, log: Log, address: Address) -> Lack | None:
+        engine = self._engine
+        action = engine.catalog.action(address) if engine.runner.on_greenlets else None
+        if action and action.is_async:  # They would share one event loop.
+            return Lack(f"{action.name!r} is async, which its gevent or eventlet pool cannot run")
+        read = partial(self._run.unread.lack_for, log, engine.catalog, address)
+        return engine.try_reading(log, read)
+
+    def _pass_the_lock(self) -> bool:
+        """Asks for the run's lock, or gives it up, if it is time to."""
+        run, due_at = self._run, lock_due_at(self._run.log)
+        if run.log.lock is None or due_at is None or due_at > run.clock.earliest():
+            return False
+        run.lag = Lag.NEWS
+        if holder := locks.pass_on(self._engine.database, self._id, run.log.lock):
+            self._engine.waker.send([Message(COORDINATE, *holder)])
+        return True
+
+    def _hand_on_the_lock(self) -> None:
+        """Of a run that has ended. If this fails, its wake is still there."""
+        with suppress(SagaflowError):
+            if self._run.lag is Lag.NONE and self._pass_the_lock():
+                self._engine.writer.write(self._run, None, self._claimant(goes_on=False))
+
+    def _leave_for_later(self, error: DatabaseRefused | RunTooNew) -> None:
+        if self._engine.host.in_process:
+            raise error
+        if isinstance(error, RunTooNew):
+            logger.warning("%s It is left for another worker.", printable(str(error)))
+        else:
+            self._engine.alarm.get().sound(error, "it cannot go on", run_id=self._id)
+        with suppress(DatabaseRefused, DatabaseUnavailable):  # Then a probe will find it.
+            wakes.put_off(self._engine.database, self._id, self._message.queue)
+
+    def _tell(self, attempt: Attempt, report: Report, error: BaseException | None) -> Told:
+        """Logs an attempt that gave no answer, and words its error for task events and spans."""
+        recorded = self._run.log.attempts.find(attempt) if report.error else None
+        if report.outcome in NO_ANSWER and recorded and recorded.outcome is Outcome.APPLIED:
+            return Report(Outcome.APPLIED), ""  # Only the reply to its commit was lost.
+        if report.error is None:
+            return report, ""
+        words = report.error_summary or report.error.type
+        if self._engine.settings.error_text and report.error.text not in words:
+            words += f": {report.error.text}"
+        if report.outcome in NO_ANSWER or (error and report.outcome is Outcome.NOT_STARTED):
+            logger.warning(
+                "Run %s: %s, attempt %d, %s: %s",
+                *(printable(self._id), attempt.action, attempt.number),
+                *(_meaning(attempt, report), words + frames_of(error)),
+            )
+        return report, words
+
+
+def _meaning(attempt: Attempt, report: Report) -> str:
+    if report.outcome is Outcome.NOT_STARTED:
+        return "was not called"
+    if attempt.kind is Kind.VERIFY:
+        return "could not be verified"
+    return "may have been applied" if attempt.contract.leaves_doubt else "failed"
+
+
+def _without_text(stop: BaseException) -> BaseException:
+    """The pool logs what ends its child, and `sys.exit` may have been given a message."""
+    stop.args = ()
+    if isinstance(stop, SystemExit) and not isinstance(stop.code, int | None):
+        stop.code = 1
+    return stop
