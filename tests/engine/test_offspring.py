@@ -237,7 +237,7 @@ def test_a_librarys_endless_thread_wedges_nothing(deploy, pool, daemon):
 def test_a_call_runs_where_processes_cannot_be_marked():
     program = """
 import subprocess, sys
-from sagaflow.runtime import marks
+from sagaflow.runtime.calls import marks
 from sagaflow.runtime.calls.timeouts import TimeLimit
 marks.AVAILABLE = False
 del marks.resource
