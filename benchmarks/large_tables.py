@@ -30,7 +30,6 @@ from sagaflow.store import (
     pruning,
     queries,
     runs,
-    search,
     stalls,
     wakes,
 )
@@ -90,13 +89,13 @@ def sweep(database: Database) -> None:
 
 def overview(database: Database) -> None:
     counts.counts_by_saga_and_state(database)
-    search.letter_groups(database)
-    queries.open_letters(database, limit=10)
+    queries.dead_letter_groups(database)
+    queries.open_dead_letters(database, limit=10)
 
 
 def cases(database: Database, sagas: Sagaflow) -> dict[str, Callable[[], object]]:
     listing = partial(queries.list_runs, database)
-    finding = partial(search.runs_by_prefix, database, saga=None, state=None, after=None, limit=50)
+    finding = partial(queries.runs_by_prefix, database, saga=None, state=None, after=None, limit=50)
     middle = listing(older_than=180 * DAY)[0].id
     return {
         "list": listing,
@@ -109,14 +108,16 @@ def cases(database: Database, sagas: Sagaflow) -> dict[str, Callable[[], object]
         "list --newer-than 1d": partial(listing, newer_than=DAY),
         "list --after (half way)": partial(listing, after=middle),
         "show": partial(runs.load, database, middle),
-        "dlq list (all)": partial(queries.open_letters, database),
+        "dlq list (all)": partial(queries.open_dead_letters, database),
         "console: overview": partial(overview, database),
         "console: search": partial(finding, "order-"),
         "console: search, common saga": partial(finding, "order-", saga="saga_3"),
         "console: search, rare saga": partial(finding, "order-", saga="rare"),
         "console: search, rare state": partial(finding, "order-", state=RunState.CLOSED),
         "console: search, parked": partial(finding, "order-", state=RunState.PARKED),
-        "console: dead letters": partial(queries.open_letters, database, saga="rare", limit=50),
+        "console: dead letters": partial(
+            queries.open_dead_letters, database, saga="rare", limit=50
+        ),
         "metrics": MetricsCollector(database, strict=True).collect,
         "check": partial(
             check, sagas._engine, ("schema", "sweeper", "backlog", "steps", "alerts"), DAY

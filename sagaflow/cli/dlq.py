@@ -42,7 +42,7 @@ def _filters(command: Callable[..., None]) -> Callable[..., None]:
 def _open_letters(filters: dict[str, Any]) -> list[DeadLetter]:
     engine = current_app()._engine
     check_filters(engine, filters["saga"], filters["action"])
-    return queries.open_letters(engine.database, **filters)
+    return queries.open_dead_letters(engine.database, **filters)
 
 
 def _say_none(filters: dict[str, Any]) -> None:

@@ -13,7 +13,7 @@ from sagaflow.core.errors import InvalidValue
 from sagaflow.core.log.states import Reason, RunState
 from sagaflow.core.text.ids import check_id
 from sagaflow.operations.filters import check_filters
-from sagaflow.store import queries, search
+from sagaflow.store import queries
 from sagaflow.store.counts import counts_by_saga_and_state
 from sagaflow.store.db.database import Database
 
@@ -41,8 +41,10 @@ class Lists:
             sagas=sorted({saga for saga, _ in counts}),
             counts=counts,
             totals=totals,
-            open_letters=sum(group.letters for group in search.letter_groups(self._database)),
-            letters=queries.open_letters(self._database, limit=_LETTERS_ON_OVERVIEW),
+            open_letters=sum(
+                group.dead_letters for group in queries.dead_letter_groups(self._database)
+            ),
+            letters=queries.open_dead_letters(self._database, limit=_LETTERS_ON_OVERVIEW),
             now=datetime.now(UTC),
         )
 
@@ -50,7 +52,7 @@ class Lists:
         prefix, saga, state, after = _text("q"), _text("saga"), _word(RunState), _text("after")
         check_filters(self._sagas._engine, saga)
         if prefix:
-            found = search.runs_by_prefix(
+            found = queries.runs_by_prefix(
                 self._database, prefix, saga=saga, state=state, after=after, limit=PAGE_SIZE + 1
             )
             if [run.id for run in found] == [prefix]:
@@ -75,7 +77,7 @@ class Lists:
         page = _text("page") or "1"
         if not (page.isdecimal() and len(page) < 10 and int(page) > 0):
             raise InvalidValue(f"The page must be a number from 1, not {page!r}.")
-        found = queries.open_letters(
+        found = queries.open_dead_letters(
             self._database,
             saga=saga,
             action=action,
@@ -85,7 +87,7 @@ class Lists:
         )
         return render_template(
             "dead_letters.html",
-            groups=search.letter_groups(self._database),
+            groups=queries.dead_letter_groups(self._database),
             letters=found[:PAGE_SIZE],
             chosen={"saga": saga, "action": action, "reason": reason},
             next_page=int(page) + 1 if len(found) > PAGE_SIZE else None,

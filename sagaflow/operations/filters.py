@@ -19,7 +19,7 @@ def check_filters(engine: Engine, saga: str | None, action: str | None = None) -
         pauses = (name for each in catalog.sagas.values() for name in each.plan.pauses)
         known = {*catalog.actions, *pauses}
         if (name := action.partition("[")[0]) not in known:
-            _require(name, "action", known | queries.actions_with_letters(engine.database))
+            _require(name, "action", known | queries.actions_with_dead_letters(engine.database))
 
 
 def _require(name: str, what: str, known: Collection[str]) -> None:

@@ -90,7 +90,7 @@ class MetricsCollector(Collector):
         yield durations
 
     def _health(self) -> Iterator[Metric]:
-        letters = counts.open_letters(self._database)
+        letters = counts.open_dead_letters(self._database)
         yield GaugeMetricFamily(
             "sagaflow_dead_letters_open", "Open dead letters.", sum(n for *_, n in letters)
         )

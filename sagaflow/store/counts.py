@@ -86,7 +86,7 @@ def duration_bounds(database: Database) -> list[float]:
     return list(database.scalar("SELECT sagaflow.duration_bounds()"))
 
 
-def open_letters(database: Database) -> list[tuple[str, str, int]]:
+def open_dead_letters(database: Database) -> list[tuple[str, str, int]]:
     """By saga and reason."""
     return database.rows(_OPEN_DEAD_LETTERS)
 

@@ -1,7 +1,9 @@
-"""What an operator asks about many runs."""
+"""The statements with which an operator lists and searches runs and dead letters."""
 
+import re
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from typing import Any, NamedTuple
 
 from sagaflow.core.errors import RunNotFound
 from sagaflow.core.log.states import Reason, RunState, listed_reason
@@ -36,7 +38,7 @@ AND (%(after)s::text IS NULL OR (created_at, id) < (%(at)s::timestamptz, %(after
 ORDER BY created_at DESC, id DESC LIMIT %(limit)s
 """
 
-_OPEN_LETTERS = """
+_OPEN_DEAD_LETTERS = """
 SELECT d.run_id, r.saga, d.action, d.reason, d.detail, d.opened_at
 FROM sagaflow.dead_letter d JOIN sagaflow.run r ON r.id = d.run_id
 WHERE d.resolved_at IS NULL
@@ -46,6 +48,23 @@ AND (%(reason)s::text IS NULL OR d.reason = %(reason)s)
 AND d.opened_at <= (SELECT coalesce(sagaflow.now() - %(older)s::interval, 'infinity'))
 AND d.opened_at >= (SELECT coalesce(sagaflow.now() - %(newer)s::interval, '-infinity'))
 ORDER BY d.opened_at, d.run_id LIMIT %(limit)s OFFSET %(offset)s
+"""
+
+# Ids are in the C collation, so the primary key serves both the LIKE and the order.
+# Naming the states leaves out pruned runs, and lets a rare saga be found by their index.
+_BY_PREFIX = """
+SELECT id, saga, state, created_at, updated_at FROM sagaflow.run
+WHERE id LIKE %(pattern)s AND id > %(after)s
+AND (%(saga)s::text IS NULL OR saga = %(saga)s)
+AND state = ANY (%(states)s::text[])
+ORDER BY id LIMIT %(limit)s
+"""
+
+_DEAD_LETTER_GROUPS = """
+SELECT r.saga, d.action, d.reason, count(*), min(d.opened_at)
+FROM sagaflow.dead_letter d JOIN sagaflow.run r ON r.id = d.run_id
+WHERE d.resolved_at IS NULL
+GROUP BY r.saga, d.action, d.reason ORDER BY count(*) DESC, min(d.opened_at)
 """
 
 
@@ -58,6 +77,16 @@ class RunSummary:
     state: RunState
     created_at: datetime
     updated_at: datetime
+
+
+class DeadLetterGroup(NamedTuple):
+    """The open dead letters that share a saga, an action and a reason."""
+
+    saga: str
+    action: str
+    reason: Reason | str
+    dead_letters: int
+    oldest: datetime
 
 
 def list_runs(
@@ -85,14 +114,37 @@ def list_runs(
         "limit": limit,
         "correlation": correlation,
     }
-    rows = database.rows(_CORRELATED_RUNS if correlation else _RUNS, parameters)
+    return _summaries(database.rows(_CORRELATED_RUNS if correlation else _RUNS, parameters))
+
+
+def runs_by_prefix(
+    database: Database,
+    prefix: str,
+    *,
+    saga: str | None,
+    state: RunState | None,
+    after: str | None,
+    limit: int,
+) -> list[RunSummary]:
+    """In the order of their ids. `after` is the last id of the page before."""
+    parameters = {
+        "pattern": re.sub(r"[\\%_]", r"\\\g<0>", prefix) + "%",
+        "saga": saga,
+        "states": [each.value for each in RunState if state in (None, each)],
+        "after": after or "",
+        "limit": limit,
+    }
+    return _summaries(database.rows(_BY_PREFIX, parameters))
+
+
+def _summaries(rows: list[tuple[Any, ...]]) -> list[RunSummary]:
     return [
         RunSummary(id, saga, RunState(state), created.astimezone(UTC), updated.astimezone(UTC))
         for id, saga, state, created, updated in rows
     ]
 
 
-def open_letters(
+def open_dead_letters(
     database: Database,
     *,
     saga: str | None = None,
@@ -117,7 +169,17 @@ def open_letters(
         DeadLetter(
             run_id, saga, action, listed_reason(reason), detail, opened.astimezone(UTC), None
         )
-        for run_id, saga, action, reason, detail, opened in database.rows(_OPEN_LETTERS, parameters)
+        for run_id, saga, action, reason, detail, opened in database.rows(
+            _OPEN_DEAD_LETTERS, parameters
+        )
+    ]
+
+
+def dead_letter_groups(database: Database) -> list[DeadLetterGroup]:
+    """The open dead letters, the largest group first."""
+    return [
+        DeadLetterGroup(saga, action, listed_reason(reason), count, oldest.astimezone(UTC))
+        for saga, action, reason, count, oldest in database.rows(_DEAD_LETTER_GROUPS)
     ]
 
 
@@ -128,7 +190,7 @@ def saga_names(database: Database) -> set[str]:
     return {saga for (saga,) in database.rows(sql, (states,))}
 
 
-def actions_with_letters(database: Database) -> set[str]:
-    """Resolved ones too: a name stays good for a filter once its letters have been dealt with."""
+def actions_with_dead_letters(database: Database) -> set[str]:
+    """Resolved ones too: a name stays good for a filter once its dead letters are dealt with."""
     sql = "SELECT DISTINCT split_part(action, '[', 1) FROM sagaflow.dead_letter"
     return {action for (action,) in database.rows(sql)}

@@ -5,7 +5,7 @@ from celery import Celery
 
 from sagaflow import Rejected, Sagaflow, each
 from sagaflow.operations.recovery import retry_all
-from sagaflow.store.queries import open_letters
+from sagaflow.store.queries import open_dead_letters
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def refusing(sagas, name):
 def test_a_run_that_has_parked_elsewhere_is_left(sagas, dry_run):
     saga = sagas.saga("order", refusing(sagas, "charge") | refusing(sagas, "ship"))
     run = saga.start().wait(10)
-    chosen = open_letters(sagas._engine.database, action="charge")
+    chosen = open_dead_letters(sagas._engine.database, action="charge")
     run = run.skip().wait(10)
 
     [outcome] = retry_all(sagas._engine, chosen, dry_run=dry_run)
@@ -42,7 +42,7 @@ def test_the_action_filter_covers_the_items_of_an_each(sagas):
     run = saga.start().wait(10)
 
     def matching(action):
-        return open_letters(sagas._engine.database, action=action)
+        return open_dead_letters(sagas._engine.database, action=action)
 
     counts = [len(matching(name)) for name in ("reserve", "reserve[0]", "reserve[1]", "res")]
     assert counts == [1, 1, 0, 0]

@@ -15,7 +15,7 @@ from sagaflow.core.errors import InvalidValue, RunNotFound
 from sagaflow.core.log.states import Reason, RunState
 from sagaflow.core.views.snapshot import DeadLetter
 from sagaflow.operations.filters import check_filters
-from sagaflow.store import queries, search
+from sagaflow.store import queries
 
 PAGE = 50
 _AGES = {
@@ -51,7 +51,7 @@ def runs(request: HttpRequest) -> HttpResponse:
     filters = [asked.filter("state", RunState), asked.filter("saga", sorted(sagas._catalog.sagas))]
     found = []
     if asked["q"]:
-        found = search.runs_by_prefix(database, asked["q"], **common)
+        found = queries.runs_by_prefix(database, asked["q"], **common)
     else:
         filters.append(asked.filter("started", _AGES))
         with suppress(RunNotFound):  # The page before ended on a run that is not there.
@@ -75,7 +75,7 @@ def dead_letters(request: HttpRequest) -> HttpResponse:
             if asked["saga"] in (None, letter.saga) and reason in (None, letter.reason)
         ][offset:]
     else:
-        found = queries.open_letters(
+        found = queries.open_dead_letters(
             sagas._engine.database, saga=asked["saga"], reason=reason, limit=PAGE + 1, offset=offset
         )
     context = {

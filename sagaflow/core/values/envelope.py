@@ -120,7 +120,7 @@ def run_id(saga: str, source: str, event_id: str) -> str:
     return f"{saga}:{_hash(source, event_id)}"
 
 
-def letter_id(saga: str, event: Envelope | bytes) -> str:
+def dead_letter_id(saga: str, event: Envelope | bytes) -> str:
     """The run that holds an unusable event: one for each content, however often it comes."""
     if isinstance(event, bytes):
         return f"{saga}:bad:{_hash(hashlib.sha256(event).hexdigest())}"

@@ -81,11 +81,11 @@ def _deliver_one(engine: Engine, saga: SagaDefinition, incoming: inbox.Incoming)
     letter = None
     try:
         event = envelope.parse(incoming.body)
-        letter = envelope.letter_id(saga.name, event)
+        letter = envelope.dead_letter_id(saga.name, event)
         if incoming.takes <= _MAX_TAKES and _accept(engine, saga, event, unless=letter):
             return
     except InvalidValue:
-        letter = letter or envelope.letter_id(saga.name, incoming.body)
+        letter = letter or envelope.dead_letter_id(saga.name, incoming.body)
     inbox.keep_bad(engine.database, letter, incoming.body)
     starting.start(engine, engine.catalog.sagas[_holder(saga)], NewRun(letter, "null", None), None)
 
