@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session, scoped_session
 from sagaflow.core.errors import ConfigurationError, SchemaError
 from sagaflow.store.db.commit_listeners import savepoints_unheard
 from sagaflow.store.db.schema import require_schema
-from sagaflow.store.db.transactions import SessionLike, SqlAlchemyTransaction
+from sagaflow.store.db.transactions import SqlAlchemyTransaction
 
 _migrated: set[object] = set()
 
@@ -32,33 +32,22 @@ class Transaction(ABC):
         """Rolls back to here if its block raises."""
 
 
-class _SqlAlchemy(Transaction):
+class _SqlAlchemy(SqlAlchemyTransaction, Transaction):
     """The transaction of a SQLAlchemy session or connection."""
-
-    def __init__(self, db: SessionLike) -> None:
-        self._db = db() if isinstance(db, scoped_session) else db
-        self._joined = SqlAlchemyTransaction(db)
-
-    @property
-    def database(self) -> object:
-        return self._joined.database
-
-    def scalar(self, sql: str, parameters: Sequence[object] = ()) -> Any:
-        return self._joined.scalar(sql, parameters)
 
     @contextmanager
     def savepoint(self) -> Iterator[None]:
-        if self._joined.autocommits:
+        if self.autocommits:
             raise ConfigurationError(
                 "The guard needs a transaction, and this connection is in AUTOCOMMIT mode, where "
                 "a key and its handler's writes would commit apart. Use another isolation_level."
             )
-        if isinstance(self._db, Connection):
-            with self._db.begin_nested():
+        if isinstance(self._owner, Connection):
+            with self._owner.begin_nested():
                 yield
             return
-        with savepoints_unheard(self._db), self._db.begin_nested():
-            self._db.connection()  # A session sends SAVEPOINT only once it is asked for this.
+        with savepoints_unheard(self._owner), self._owner.begin_nested():
+            self._owner.connection()  # A session sends SAVEPOINT only once it is asked for this.
             yield
 
 

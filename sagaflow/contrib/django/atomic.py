@@ -15,7 +15,7 @@ from sagaflow.contrib.django.attempt_connections import Loans, current_loans
 from sagaflow.contrib.django.connection_state import Connection, first_row
 from sagaflow.core.declare.definitions import Action
 from sagaflow.core.errors import DefinitionError, NotAtomic
-from sagaflow.store.db.replication import Replicated
+from sagaflow.store.db.faults import Replicated
 from sagaflow.store.db.session_state import Baseline
 from sagaflow.store.db.transactions import AtomicTransaction, allow_commit, forbid_commit
 

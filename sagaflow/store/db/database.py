@@ -10,11 +10,10 @@ import sqlalchemy
 from psycopg.conninfo import conninfo_to_dict
 
 from sagaflow.core.text.database_url import place_of
-from sagaflow.store.db.faults import is_write_conflict, on_read_only_node, translate
+from sagaflow.store.db.faults import Replicated, is_write_conflict, on_read_only_node, translate
 from sagaflow.store.db.hot import Hot, HotConnection
 from sagaflow.store.db.per_process import PerProcess
 from sagaflow.store.db.pool import create_pool
-from sagaflow.store.db.replication import Replicated
 
 T = TypeVar("T")
 Parameters = Sequence[object] | Mapping[str, object]

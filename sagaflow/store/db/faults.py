@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import psycopg
 from psycopg import errors
 
 from sagaflow.core.errors import DatabaseRefused, DatabaseUnavailable, SagaflowError, SchemaError
@@ -92,3 +93,32 @@ def _condition(sqlstate: str) -> str:
         return f"{errors.lookup(sqlstate).__name__}, SQLSTATE {sqlstate}"
     except KeyError:
         return f"SQLSTATE {sqlstate}"
+
+
+class Replicated:
+    """A block around a commit, which raises if its wait for a synchronous standby was cancelled.
+
+    PostgreSQL only warns of that, yet a failover could still take the commit back.
+    """
+
+    def __init__(self, connection: Any) -> None:
+        self._connection = connection if isinstance(connection, psycopg.Connection) else None
+        self._cancelled = False
+        self._notices = getattr(connection, "notices", None)  # psycopg2 keeps only their text.
+
+    def __enter__(self) -> None:
+        if self._connection:
+            self._connection.add_notice_handler(self._note)
+        elif self._notices:
+            self._notices.clear()
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        if self._connection:
+            self._connection.remove_notice_handler(self._note)
+        elif self._notices:  # In any language: a commit has hardly anything else to say.
+            self._cancelled = True
+        if self._cancelled and not failure:
+            raise psycopg.OperationalError("the commit's wait for a standby was cancelled")
+
+    def _note(self, notice: errors.Diagnostic) -> None:
+        self._cancelled |= notice.source_function == "SyncRepWaitForLSN"

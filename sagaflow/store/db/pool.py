@@ -11,8 +11,7 @@ from psycopg.pq import TransactionStatus
 from sqlalchemy import event
 from sqlalchemy.engine import ExceptionContext
 
-from sagaflow.store.db.faults import on_read_only_node
-from sagaflow.store.db.replication import Replicated
+from sagaflow.store.db.faults import Replicated, on_read_only_node
 from sagaflow.store.db.silence import watch
 
 

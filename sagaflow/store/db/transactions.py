@@ -14,7 +14,7 @@ from sagaflow.core.errors import ConfigurationError
 from sagaflow.store.db import lending
 from sagaflow.store.db.commit_listeners import HeldListeners
 from sagaflow.store.db.database import Database, Executor
-from sagaflow.store.db.replication import Replicated
+from sagaflow.store.db.faults import Replicated
 from sagaflow.store.db.session_state import Baseline, baseline_of, unprepared
 from sagaflow.store.db.silence import watched
 
@@ -124,7 +124,6 @@ class SqlAlchemyTransaction(OnConnection):
         super().__init__(connection)
         self._owner = owner
         self._transaction = connection.get_transaction()
-        self.database = connection.engine.url
         # A connection has no event after its commit, and a session on one does not own it.
         self.announces_commit = isinstance(owner, Session) and not isinstance(
             owner.bind, Connection
@@ -143,6 +142,10 @@ class SqlAlchemyTransaction(OnConnection):
 
     def may_go_uncommitted(self) -> None:
         pass
+
+    @property
+    def database(self) -> object:
+        return self.connection.engine.url
 
     @property
     def autocommits(self) -> bool:
