@@ -21,11 +21,10 @@ from sagaflow.core.values import tagged
 from sagaflow.core.views import snapshot
 from sagaflow.core.views.history import HistoryLine, history_of
 from sagaflow.core.views.results import result_of
-from sagaflow.core.views.snapshot import DeadLetter
-from sagaflow.core.views.standing import Standing, standing
+from sagaflow.core.views.snapshot import DeadLetter, Standing, standing
 from sagaflow.core.views.statuses import StepStatus, statuses
 from sagaflow.operations.recovery import signed
-from sagaflow.runtime.engine.engines import Engines
+from sagaflow.runtime.engine.engine import Engines
 from sagaflow.store import locks, runs
 from sagaflow.store.db.transactions import CallerTransaction, SessionLike
 from sagaflow.store.runs import Loaded

@@ -12,7 +12,7 @@ from sagaflow.core.text.ids import check_id
 from sagaflow.core.values import envelope
 from sagaflow.core.values.sameness import Sending
 from sagaflow.runtime.engine import starting
-from sagaflow.runtime.engine.engines import Engines
+from sagaflow.runtime.engine.engine import Engines
 from sagaflow.runtime.events.publishing import source_of
 from sagaflow.store.db.transactions import SessionLike
 from sagaflow.store.runs import NewRun

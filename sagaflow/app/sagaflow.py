@@ -17,10 +17,9 @@ from sagaflow.core.declare.options import StepOptions
 from sagaflow.core.errors import ConfigurationError, DefinitionError, InvalidValue, RunNotFound
 from sagaflow.core.text.ids import check_id
 from sagaflow.core.values.envelope import check_event_name
-from sagaflow.runtime.engine.engine import Engine
-from sagaflow.runtime.engine.engines import Engines
+from sagaflow.runtime.engine.engine import Engine, Engines
 from sagaflow.runtime.events import intake, publishing, subscriptions
-from sagaflow.runtime.worker.binding import bind
+from sagaflow.runtime.worker.startup import bind
 from sagaflow.settings import SettingArguments, load_settings
 from sagaflow.store.db import schema
 from sagaflow.store.db.transactions import SessionLike

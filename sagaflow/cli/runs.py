@@ -9,8 +9,7 @@ from sagaflow.cli import render
 from sagaflow.cli.parameters import duration, name, parse_json
 from sagaflow.cli.root import current_app, json_option, saga_named
 from sagaflow.core.log.states import RunState
-from sagaflow.core.text.printing import printable
-from sagaflow.core.text.shell import quote
+from sagaflow.core.text.printing import printable, quote
 from sagaflow.operations.filters import check_filters
 from sagaflow.store import queries
 

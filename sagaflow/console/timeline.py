@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from sagaflow.app.run import Run
 from sagaflow.core.log.address import Address
-from sagaflow.core.log.log import Log
-from sagaflow.core.log.rows import Attempt
+from sagaflow.core.log.log import Attempt, Log
 from sagaflow.core.log.states import FINAL, NO_ANSWER, EntryType, Kind, Outcome, Role
 from sagaflow.core.text.times import span
 from sagaflow.core.views.outline import Line, outline

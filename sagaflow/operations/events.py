@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 from sagaflow.core.errors import Refused, SagaflowError
-from sagaflow.core.text.shell import quote
+from sagaflow.core.text.printing import quote
 from sagaflow.core.text.times import span
 from sagaflow.core.values.envelope import Subscription
 from sagaflow.runtime.broker.connection_errors import explain

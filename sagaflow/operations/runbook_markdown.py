@@ -6,8 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from sagaflow.core.log.states import Reason
 from sagaflow.core.text.times import span
 from sagaflow.operations.runbook import Contract, Runbook
-from sagaflow.operations.runbook_play import ITEMS
-from sagaflow.operations.runbook_states import DeadEnd, Option
+from sagaflow.operations.runbook_states import ITEMS, DeadEnd, Option
 
 # Names hold no square brackets, and an underscore inside a word means nothing.
 _MARKUP = re.compile(r"[\\`*<>|&~#$]|(?<![^\W_])_|_(?![^\W_])")

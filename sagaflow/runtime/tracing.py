@@ -10,8 +10,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING
 
-from sagaflow.core.log.log import Log
-from sagaflow.core.log.rows import Attempt, Report
+from sagaflow.core.log.log import Attempt, Log, Report
 from sagaflow.core.log.states import Kind
 
 if TYPE_CHECKING:

@@ -15,9 +15,8 @@ from sagaflow.core.errors import RunNotFound
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.contract import Contract
 from sagaflow.core.log.formats import FORMAT, UNKNOWN_FORMAT, RunTooNew
-from sagaflow.core.log.log import Log
+from sagaflow.core.log.log import Attempt, DeadLetterRow, Entry, Log, Report, Wake
 from sagaflow.core.log.plan import Plan
-from sagaflow.core.log.rows import Attempt, DeadLetterRow, Entry, Report, Wake
 from sagaflow.core.log.states import FINAL, EntryType, Kind, Outcome, Reason, RunState
 from sagaflow.core.rules.decision import Bookmarks
 from sagaflow.core.text.printing import ErrorInfo

@@ -1,15 +1,20 @@
-"""The store that an engine is given: a database that has the schema, and that tells the time."""
+"""The store that an engine is given, and how a writer gets its turn at a busy run."""
 
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import NamedTuple
+
+import psycopg
+import sqlalchemy
 
 from sagaflow.core.changes.draft import Changes
 from sagaflow.core.errors import SchemaError
 from sagaflow.store import runs
 from sagaflow.store.db.clock import Clock
 from sagaflow.store.db.database import Database, Executor
-from sagaflow.store.db.faults import MIGRATE
+from sagaflow.store.db.faults import MIGRATE, translate
 from sagaflow.store.db.schema import require_schema
-from sagaflow.store.db.transactions import AtomicTransaction, CallerTransaction
+from sagaflow.store.db.transactions import AtomicTransaction, CallerTransaction, OnConnection
 
 
 class Held(NamedTuple):
@@ -41,3 +46,45 @@ class Store:
 
     def commit(self, transaction: AtomicTransaction) -> None:
         transaction.commit()
+
+
+_TRIES_WITHOUT_THE_LOCK = 3
+_LOCK = "SELECT 1 FROM sagaflow.run WHERE id = %s FOR UPDATE"
+_LOCK_IF_STRICT = """
+SELECT 1 FROM sagaflow.run
+WHERE id = %s AND current_setting('transaction_isolation') <> 'read committed' FOR UPDATE
+"""
+# Frees the run if this process freezes.
+_TIMEOUT = "SELECT set_config('idle_in_transaction_session_timeout', '5s', true)"
+
+
+def for_one_try(executor: Executor, run_id: str, lost: int) -> AbstractContextManager[Executor]:
+    """For one load, decide and save, after `lost` saves in a row that came too late.
+
+    Each loss leaves more news to read, so without the lock a slow writer might never catch up.
+    """
+    return nullcontext(executor) if lost < _TRIES_WITHOUT_THE_LOCK else _locking(executor, run_id)
+
+
+def keep_writable(transaction: Executor, run_id: str) -> None:
+    """Above READ COMMITTED, a transaction cannot save a run that another has saved meanwhile."""
+    transaction.scalar(_LOCK_IF_STRICT, (run_id,))
+
+
+@contextmanager
+def _locking(executor: Executor, run_id: str) -> Iterator[Executor]:
+    if not isinstance(executor, Database):  # It is a transaction already.
+        executor.scalar(_LOCK, (run_id,))
+        yield executor
+        return
+    try:
+        with executor.connect() as connection:
+            # Above this level, waiting for the lock would end in a serialization failure.
+            connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+            transaction = OnConnection(connection)
+            transaction.scalar(_TIMEOUT)
+            transaction.scalar(_LOCK, (run_id,))
+            yield transaction
+            connection.commit()
+    except (psycopg.Error, sqlalchemy.exc.SQLAlchemyError) as error:
+        raise translate(error) from None

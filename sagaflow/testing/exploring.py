@@ -3,7 +3,7 @@
 import logging
 import re
 import sys
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
@@ -14,6 +14,7 @@ from sagaflow.app.saga import Saga
 from sagaflow.core.declare.annotations import signature
 from sagaflow.core.declare.definitions import Action
 from sagaflow.core.errors import ConfigurationError
+from sagaflow.core.log.states import Kind, Role
 from sagaflow.testing import fakes_context, faults
 from sagaflow.testing.failures import (
     ExplorationFailed,
@@ -22,10 +23,9 @@ from sagaflow.testing.failures import (
     failed_check,
     own_failure,
 )
-from sagaflow.testing.faults import Schedule
+from sagaflow.testing.faults import Fault, Schedule, Strike
 from sagaflow.testing.injecting import Injector, Visit
 from sagaflow.testing.kit import Kit
-from sagaflow.testing.search import search
 
 if TYPE_CHECKING:
     from pytest_sagaflow import RunningTest
@@ -253,3 +253,38 @@ def _quiet() -> Iterator[None]:
 
 def _drop(record: logging.LogRecord) -> bool:
     return False
+
+
+def search(play: Callable[[Schedule], list[Visit]], depth: int) -> None:
+    """Breadth first, so the first schedule that fails is a shortest one.
+
+    A compensation, a hook or a verify runs only after some fault. The first way found to each of
+    its cases is free, or depth 1 would never test a refund, or only one with nothing to pay back.
+    """
+    waiting: deque[tuple[Schedule, int]] = deque([((), 0)])
+    reached: set[object] = set()
+    while waiting:
+        schedule, cost = waiting.popleft()
+        visits = play(schedule)
+        sites = dict(schedule)
+        last = max((index for index, each in enumerate(visits) if each.site in sites), default=-1)
+        for visit in visits[last + 1 :]:
+            if visit.fault:  # One that lasts.
+                continue
+            case = visit.site.name, visit.after_effect, frozenset(visit.operations)
+            free: list[Fault] = []
+            if visit.site.number == 1 and case not in reached:
+                reached.add(case)
+                free = [Fault.LOST_REPLY] if _is_idle(visit) else visit.possible
+            for fault in visit.possible:
+                further = 1 if fault in free else cost + 1
+                if further <= depth:
+                    waiting.append(((*schedule, Strike(visit.site, fault)), further))
+
+
+def _is_idle(visit: Visit) -> bool:
+    """A compensation or verify that finds nothing. It is slow to reach, so it is only repeated."""
+    attempt = visit.attempt
+    if attempt is None or visit.after_effect or visit.operations:
+        return False
+    return attempt.kind is Kind.VERIFY or attempt.address.role is Role.COMPENSATION

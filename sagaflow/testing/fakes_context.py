@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
+from sagaflow.core.errors import ConfigurationError
 from sagaflow.testing.clock import MovableClock
 
 if TYPE_CHECKING:
@@ -71,3 +73,10 @@ def playing(clock: MovableClock) -> Iterator[Scene]:
         clock.shift = shift
         for restore in scene.providers.values():
             restore()
+
+
+def in_seconds(value: float | timedelta, what: str) -> float:
+    number = value.total_seconds() if isinstance(value, timedelta) else value
+    if isinstance(number, bool) or not isinstance(number, int | float) or not number >= 0:
+        raise ConfigurationError(f"{what} must be 0 or more seconds or a timedelta, not {value!r}.")
+    return float(number)

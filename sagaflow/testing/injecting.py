@@ -16,8 +16,7 @@ from sagaflow.core.declare.definitions import Action
 from sagaflow.core.declare.outcomes import Rejected
 from sagaflow.core.errors import CannotCancel, DatabaseUnavailable, SignalRefused
 from sagaflow.core.log.address import Address
-from sagaflow.core.log.log import Log
-from sagaflow.core.log.rows import Attempt, Report
+from sagaflow.core.log.log import Attempt, Log, Report
 from sagaflow.core.log.states import EntryType, Kind, Outcome, Role, StepState
 from sagaflow.core.rules.decision import Situation
 from sagaflow.core.rules.evidence import Evidence

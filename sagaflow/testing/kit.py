@@ -12,11 +12,11 @@ from sagaflow.core.declare.context import Context
 from sagaflow.core.declare.definitions import Action, checked
 from sagaflow.core.errors import ConfigurationError
 from sagaflow.core.text.times import MAX_DURATION
-from sagaflow.runtime.engine.engines import supplied_by
+from sagaflow.runtime.engine.engine import supplied_by
 from sagaflow.testing import fakes_context
 from sagaflow.testing.clock import MovableClock
 from sagaflow.testing.databases import KitDatabase, new_database
-from sagaflow.testing.durations import in_seconds
+from sagaflow.testing.fakes_context import in_seconds
 from sagaflow.testing.frameworks import uses_django
 from sagaflow.testing.worker import Worker
 

@@ -11,8 +11,7 @@ from typing import Any
 from sagaflow.core.declare.outcomes import Rejected
 from sagaflow.core.errors import ConfigurationError
 from sagaflow.testing import fakes_context
-from sagaflow.testing.durations import in_seconds
-from sagaflow.testing.fakes_context import Mishap, ReplyLost
+from sagaflow.testing.fakes_context import Mishap, ReplyLost, in_seconds
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,10 @@ from typing import Any
 from sagaflow.core.changes.draft import Changes
 from sagaflow.core.changes.wakeups import COORDINATE, Message
 from sagaflow.core.errors import ConfigurationError, SagaflowError
-from sagaflow.core.log.rows import Attempt
+from sagaflow.core.log.log import Attempt
 from sagaflow.core.log.states import MOVING
-from sagaflow.runtime.engine.engine import Engine
-from sagaflow.runtime.engine.engines import Engines
-from sagaflow.runtime.engine.leases import Lease
-from sagaflow.runtime.engine.runner import Runner
+from sagaflow.runtime.engine.engine import Engine, Engines
+from sagaflow.runtime.engine.runner import Lease, Runner
 from sagaflow.runtime.sweeper.periodic import BATCH
 from sagaflow.runtime.wakeups.wakers import Waker, apply, deliver_events
 from sagaflow.store import leases, runs, wakes

@@ -10,15 +10,14 @@ from sagaflow.core.changes.moves import Request, explain
 from sagaflow.core.changes.signals import Signalled
 from sagaflow.core.declare.catalog import Catalog
 from sagaflow.core.log.address import Address
+from sagaflow.core.log.log import Report
 from sagaflow.core.log.plan import ChainNode
-from sagaflow.core.log.rows import Report
 from sagaflow.core.log.states import Outcome
 from sagaflow.core.move import Move
 from sagaflow.core.rules.forward import Forward
 from sagaflow.core.text.printing import ErrorInfo
 from sagaflow.core.views.advice import advise
-from sagaflow.core.views.attempt_context import AttemptContext
-from sagaflow.core.views.results import item_of
+from sagaflow.core.views.results import AttemptContext, item_of
 from sagaflow.core.views.snapshot import failure_of
 from tests.core.play import Play
 from tests.core.shapes import nothing

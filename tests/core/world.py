@@ -17,7 +17,7 @@ from sagaflow.core.changes.reports import Reported
 from sagaflow.core.changes.signals import Signalled
 from sagaflow.core.changes.simulation import LEASE, Simulation
 from sagaflow.core.declare.catalog import Catalog
-from sagaflow.core.log.rows import Report
+from sagaflow.core.log.log import Report
 from sagaflow.core.log.states import FINAL, EntryType, Kind, Outcome, Role
 from sagaflow.core.move import Move
 from sagaflow.core.rules.decide import decide

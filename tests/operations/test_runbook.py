@@ -14,7 +14,7 @@ from sagaflow.core.declare.definitions import Step
 from sagaflow.core.log.plan import StepNode
 from sagaflow.core.rules.evidence import Evidence
 from sagaflow.core.rules.moves import target
-from sagaflow.core.views.standing import standing
+from sagaflow.core.views.snapshot import standing
 from sagaflow.operations.runbook import runbook_of
 from sagaflow.operations.runbook_markdown import markdown
 from tests.core.shapes import random_saga

@@ -17,8 +17,7 @@ from sagaflow.contrib.django.connection_state import in_transaction, on_event_lo
 from sagaflow.contrib.django.joining import ProjectDatabase, joined_connection
 from sagaflow.core.declare.catalog import Catalog
 from sagaflow.core.errors import SagaflowError
-from sagaflow.runtime.engine.engine import Engine
-from sagaflow.runtime.engine.engines import Engines
+from sagaflow.runtime.engine.engine import Engine, Engines
 from sagaflow.runtime.engine.host import Host
 from sagaflow.settings import load_settings
 from sagaflow.store.db.transactions import AtomicTransaction, CallerTransaction, SessionLike

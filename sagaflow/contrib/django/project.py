@@ -10,7 +10,7 @@ from sagaflow.contrib.django.atomic import refuse_async
 from sagaflow.contrib.django.connection_state import Connection
 from sagaflow.contrib.django.engine import DjangoEngines
 from sagaflow.core.declare.catalog import Catalog
-from sagaflow.runtime.worker.binding import bind
+from sagaflow.runtime.worker.startup import bind
 
 
 class DjangoSagaflow(Sagaflow):

@@ -17,9 +17,9 @@ from sagaflow.contrib.flask.attempt_connections import cleaned_afterwards
 from sagaflow.contrib.flask.config import refuse_later_options
 from sagaflow.contrib.flask.host_database import HostDatabase
 from sagaflow.core.declare.catalog import Catalog
-from sagaflow.runtime.engine.engines import Engines
+from sagaflow.runtime.engine.engine import Engines
 from sagaflow.runtime.engine.host import Host
-from sagaflow.runtime.worker.binding import bind
+from sagaflow.runtime.worker.startup import bind
 from sagaflow.settings import Settings
 from sagaflow.store.db.transactions import AtomicTransaction, CallerTransaction, SessionLike
 

@@ -12,7 +12,7 @@ from sagaflow.contrib.flask.config import celery_of, settings_of
 from sagaflow.contrib.flask.console import console_blueprint
 from sagaflow.core.declare.catalog import Catalog
 from sagaflow.core.errors import ConfigurationError
-from sagaflow.runtime.engine.engines import Engines
+from sagaflow.runtime.engine.engine import Engines
 
 
 class Sagaflow(base.Sagaflow):

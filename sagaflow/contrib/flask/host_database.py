@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 from sagaflow.contrib.flask import attempt_connections, other_databases
 from sagaflow.contrib.flask.uncommitted import NotCommitted, WatchedTransaction
 from sagaflow.runtime.engine import open_action
-from sagaflow.runtime.engine.engines import Engines
+from sagaflow.runtime.engine.engine import Engines
 from sagaflow.store.db.identity import is_same_database
 from sagaflow.store.db.transactions import (
     AtomicTransaction,

@@ -2,7 +2,7 @@
 
 from sagaflow.core.changes.dead_letters import add_alert, open_letter, resolve_letter
 from sagaflow.core.changes.draft import Draft
-from sagaflow.core.log.rows import Entry
+from sagaflow.core.log.log import Entry
 from sagaflow.core.log.states import EntryType, Reason
 from sagaflow.core.rules.decide import decide
 from sagaflow.core.rules.decision import Decision, dead_letter

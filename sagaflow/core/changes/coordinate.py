@@ -6,22 +6,20 @@ It does no I/O and changes nothing that it is given. The writer commits its answ
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, Protocol
 
-from sagaflow.core.changes import missing
 from sagaflow.core.changes.advance import advance
+from sagaflow.core.changes.claims import Claimant, hand_out
 from sagaflow.core.changes.draft import Changes, Draft
 from sagaflow.core.changes.idleness import idleness
 from sagaflow.core.changes.reports import Reported
-from sagaflow.core.changes.wakeups import COORDINATE, Message, Route, schedule
+from sagaflow.core.changes.wakeups import Message, Route, schedule
 from sagaflow.core.declare.catalog import Catalog
 from sagaflow.core.errors import Refused
 from sagaflow.core.log.address import Address
-from sagaflow.core.log.log import Log
-from sagaflow.core.log.rows import Attempt
+from sagaflow.core.log.log import Attempt, Log
 from sagaflow.core.log.states import RunState
 from sagaflow.core.rules.decide import lock_due_at
 from sagaflow.core.rules.decision import Bookmarks, Decision
 from sagaflow.core.rules.verdict import Work
-from sagaflow.core.views.readability import Lack
 
 
 class News(Protocol):
@@ -37,25 +35,6 @@ class Program(NamedTuple):
     catalog: Catalog
     route_of: Callable[[Log, Work], Route]
     can_publish: bool = True  # If not, wake-ups are left to the sweeper.
-
-
-class Claimant(NamedTuple):
-    """The worker that asks, and would make the next call."""
-
-    name: str
-    message: Message
-    just_woken: bool  # It has saved nothing since the message came.
-    until: float | None  # When it stops taking more for this message. None if it has.
-    new_id: Callable[[], str]
-    lease: float
-    lack: Callable[[Log, Address], Lack | None]  # Why it could not run an action.
-    missing_step_after: float
-
-    def takes(self, route: Route, now: float) -> bool:
-        if self.message.task != COORDINATE:
-            return self.just_woken and route.task == self.message.task
-        willing = self.just_woken or (self.until is not None and now < self.until)
-        return willing and route.task == COORDINATE and route.queue == self.message.queue
 
 
 class Answer(NamedTuple):
@@ -92,7 +71,7 @@ def coordinate(
     work = list(decision.work)
     if held:
         work = [each._replace(at=max(each.at, held.get(each.address, 0))) for each in work]
-    claim, left = _hand_out(draft, work, program, claimant)
+    claim, left = hand_out(draft, work, program.route_of, claimant)
     if (lock_at := lock_due_at(draft.log)) is not None:
         left.append((lock_at, Route(log.queue)))
     consumed = claimant.message.queue if claimant and claimant.just_woken else None
@@ -104,45 +83,6 @@ def coordinate(
     return Answer(changes, claim, tuple(messages), refusal, decision, draft.bookmarks)
 
 
-def claim(draft: Draft, work: Work, id: str, lease: float, queue: str, worker: str) -> Attempt:
-    """The draft must be the one that `work` was decided on: rule 3 was checked at its time."""
-    evidence, now = draft.evidence(work.address), draft.now
-    action, kind = evidence.action, work.kind
-    assert action is not None
-    assert kind is not None
-    number = 1 + sum(1 for earlier in evidence.attempts if earlier.kind is kind)
-    draft.changes.claim = attempt = Attempt(
-        *(draft.next_seq(), id, work.address, kind, action.name, number, evidence.key()),
-        *(action.contract, queue, worker, now, now + lease),
-    )
-    draft.log.attempts.put(attempt)
-    return attempt
-
-
 def _is_stray(log: Log, now: float) -> bool:
     """A message that nothing asked for must not move a run that a person may be looking at."""
     return log.state is RunState.PARKED and all(wake.due_at > now for wake in log.wakes.values())
-
-
-def _hand_out(
-    draft: Draft, due: list[Work], program: Program, claimant: Claimant | None
-) -> tuple[Attempt | None, list[tuple[float, Route]]]:
-    """The first work that the claimant can take, and when and where the rest is to be done."""
-    log, claimed, left = draft.log, None, []
-    no_news = not draft.changes
-    for work in due:
-        at, routes = work.at, [program.route_of(log, work)]
-        if claimant and claimed is None and work.kind is not None and at <= draft.now:
-            here = claimant.message.queue
-            if claimant.just_woken and no_news and draft.catalog.action(work.address) is None:
-                at, routes = missing.offer(log, work.address, routes[0], here)
-                left += missing.others_wakes(log, here)
-            if claimant.takes(routes[0], draft.now):
-                if not (lack := claimant.lack(log, work.address)):
-                    claimed = claim(
-                        draft, work, claimant.new_id(), claimant.lease, here, claimant.name
-                    )
-                    continue
-                at = missing.postpone(draft, work.address, lack, claimant.missing_step_after)
-        left += [(at, route) for route in routes]
-    return claimed, left

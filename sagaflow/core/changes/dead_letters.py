@@ -3,9 +3,9 @@
 from typing import Any, NamedTuple
 
 from sagaflow.core.changes.draft import Alert, Draft
-from sagaflow.core.log.rows import DeadLetterRow
+from sagaflow.core.log.log import DeadLetterRow
 from sagaflow.core.rules.decision import NewDeadLetter
-from sagaflow.core.text.shell import command
+from sagaflow.core.text.printing import command
 from sagaflow.core.views.advice import safe_commands, until_settled
 
 

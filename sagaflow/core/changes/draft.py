@@ -4,8 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from sagaflow.core.declare.catalog import Catalog
-from sagaflow.core.log.log import Log
-from sagaflow.core.log.rows import Attempt, DeadLetterRow, Entry, Wake
+from sagaflow.core.log.log import Attempt, DeadLetterRow, Entry, Log, Wake
 from sagaflow.core.log.states import TRANSITIONS, RunState
 from sagaflow.core.rules.decision import Bookmarks, Situation
 

@@ -8,7 +8,7 @@ from sagaflow.core.changes.advance import advance
 from sagaflow.core.changes.dead_letters import resolve_letter
 from sagaflow.core.changes.draft import Draft
 from sagaflow.core.errors import CannotCancel, InvalidValue, Refused
-from sagaflow.core.log.rows import Entry
+from sagaflow.core.log.log import Entry
 from sagaflow.core.log.states import Cause, EntryType, Reason, Role, RunState
 from sagaflow.core.move import RECOVERY, Advice, Move
 from sagaflow.core.rules.decision import Situation, rollback, rollback_after

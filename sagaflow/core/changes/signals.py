@@ -6,7 +6,7 @@ from sagaflow.core.changes.advance import advance
 from sagaflow.core.changes.draft import Draft
 from sagaflow.core.errors import RunNotFound, SignalRefused
 from sagaflow.core.log.address import Address
-from sagaflow.core.log.rows import Entry
+from sagaflow.core.log.log import Entry
 from sagaflow.core.log.states import FINAL, EntryType
 from sagaflow.core.rules.evidence import Evidence
 from sagaflow.core.values.sameness import Sending

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from sagaflow.core.changes.coordinate import News, Program, claim, coordinate
+from sagaflow.core.changes.claims import claim
+from sagaflow.core.changes.coordinate import News, Program, coordinate
 from sagaflow.core.changes.draft import Draft
 from sagaflow.core.changes.wakeups import Route
 from sagaflow.core.declare.catalog import Catalog, SagaDefinition
-from sagaflow.core.log.log import Log
-from sagaflow.core.log.rows import Attempt
+from sagaflow.core.log.log import Attempt, Entry, Log
 from sagaflow.core.rules.decision import Decision, Situation
 from sagaflow.core.rules.verdict import Work
 
@@ -37,6 +37,10 @@ class Simulation(Situation):
         attempt = claim(draft, work, f"attempt-{self.log.version}", LEASE, "queue", "worker")
         draft.changes.apply_to(self.log)
         return attempt
+
+    def add(self, entry: Entry) -> None:
+        self.log.version += 1
+        self.log.entries.add(entry._replace(seq=self.log.version, at=self.now))
 
     def amend(self, attempt: Attempt, **fields: Any) -> None:
         """Changes an attempt's row behind the coordinator's back, as the sweeper does."""

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from sagaflow.core.changes.draft import Draft
-from sagaflow.core.log.rows import Wake
+from sagaflow.core.log.log import Wake
 from sagaflow.core.log.states import FINAL, EntryType
 
 COORDINATE = "sagaflow.coordinate"

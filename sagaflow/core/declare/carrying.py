@@ -14,6 +14,8 @@ from sagaflow.core.values.tagged import fingerprint
 
 
 class _Carrier(NamedTuple):
+    """What one `sagas.carry` declares."""
+
     capture: Callable[[], object]
     restore: Callable[[Any], AbstractContextManager[object]]
     codec: Codec
@@ -21,7 +23,7 @@ class _Carrier(NamedTuple):
 
 
 class Carriers:
-    """A run stores their values as one JSON object, by name, or None if there were none."""
+    """A program's carried values. A run stores them as one JSON object, or None for none."""
 
     def __init__(self) -> None:
         self._by_name: dict[str, _Carrier] = {}

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, cast
 from typing_extensions import TypeVar
 
 from sagaflow.core.errors import SagaflowError
-from sagaflow.core.log.log import Log
-from sagaflow.core.log.rows import Attempt
+from sagaflow.core.log.log import Attempt, Log
 from sagaflow.core.log.states import Cause
 from sagaflow.core.values.codec import Codec
 
@@ -44,7 +43,7 @@ class Failure:
 
 @dataclass(eq=False)
 class Context(ABC, Generic[In_co]):
-    """One attempt's view of its run. `views/attempt_context.py` has the abstract members."""
+    """One attempt's view of its run. `views/results.py` has the abstract members."""
 
     _log: Log
     _attempt: Attempt

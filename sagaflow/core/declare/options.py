@@ -16,6 +16,8 @@ MAX_TIMEOUT = 7 * 86400.0
 
 
 class ActionOptions(TypedDict, total=False):
+    """The options that steps and compensations share."""
+
     atomic: bool
     idempotent: bool | timedelta
     timeout: Duration
@@ -29,6 +31,8 @@ class ActionOptions(TypedDict, total=False):
 
 
 class StepOptions(ActionOptions, total=False):
+    """The options of `step`."""
+
     irreversible: bool
     harmless: bool
     if_fails: IfFails
@@ -36,6 +40,8 @@ class StepOptions(ActionOptions, total=False):
 
 
 class CompensationOptions(ActionOptions, total=False):
+    """The options of `compensation`."""
+
     safe_if_absent: bool
 
 

@@ -3,9 +3,8 @@
 from collections.abc import Iterable
 
 from sagaflow.core.log.address import Address
-from sagaflow.core.log.log import Log
+from sagaflow.core.log.log import Entry, Log
 from sagaflow.core.log.plan import WHOLE_RUN
-from sagaflow.core.log.rows import Entry
 from sagaflow.core.log.states import FINAL, Cause, EntryType, RunState
 from sagaflow.core.rules.backward import roll_back
 from sagaflow.core.rules.decision import Decision, Progress, Situation, rollback

@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 from sagaflow.core.declare.catalog import Catalog
 from sagaflow.core.log.address import Address
-from sagaflow.core.log.log import Log
+from sagaflow.core.log.log import Entry, Log
 from sagaflow.core.log.plan import WHOLE_RUN, Scope
-from sagaflow.core.log.rows import Entry
 from sagaflow.core.log.states import Cause, EntryType, Outcome, Reason, RunState
 from sagaflow.core.rules.evidence import Evidence
 from sagaflow.core.rules.verdict import Verdict, Work, judge

@@ -9,8 +9,7 @@ from uuid import UUID
 from sagaflow.core.declare.definitions import Action
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.contract import Contract
-from sagaflow.core.log.log import Log
-from sagaflow.core.log.rows import Attempt, Entry
+from sagaflow.core.log.log import Attempt, Entry, Log
 from sagaflow.core.log.states import NO_ANSWER, EntryType, Kind, Outcome
 
 # A stall of the database must not fail an action that was never called; nor may it loop for ever.

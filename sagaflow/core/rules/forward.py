@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from sagaflow.core.log.address import Address
+from sagaflow.core.log.log import Entry
 from sagaflow.core.log.plan import ChainNode, EachNode, Node, PauseNode, Scope, StepNode
-from sagaflow.core.log.rows import Entry
 from sagaflow.core.log.states import EntryType, Reason, Role, RunState
 from sagaflow.core.rules.decision import Decision, Progress, Situation, dead_letter, rollback_after
 from sagaflow.core.rules.evidence import Evidence

@@ -3,8 +3,7 @@
 from enum import Enum, auto
 
 from sagaflow.core.log.address import Address
-from sagaflow.core.log.log import Log
-from sagaflow.core.log.rows import DeadLetterRow
+from sagaflow.core.log.log import DeadLetterRow, Log
 from sagaflow.core.log.states import FINAL, EntryType, Reason, Role, RunState
 from sagaflow.core.move import Move
 from sagaflow.core.rules.backward import obstacle_to_rollback

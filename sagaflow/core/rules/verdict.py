@@ -6,7 +6,7 @@ from zlib import crc32
 
 from sagaflow.core.declare.definitions import Action
 from sagaflow.core.log.address import Address
-from sagaflow.core.log.rows import Attempt
+from sagaflow.core.log.log import Attempt
 from sagaflow.core.log.states import EntryType, Kind
 from sagaflow.core.rules.evidence import Evidence
 

@@ -1,6 +1,7 @@
-"""Other people's text, made safe to store and to print."""
+"""Other people's text, made safe to store, to print, and to suggest as part of a command."""
 
 import re
+import shlex
 from typing import NamedTuple
 
 MAX_ERROR_LENGTH = 2000
@@ -35,3 +36,21 @@ def describe(error: BaseException) -> ErrorInfo:
     except BaseException:  # A broken __str__ must not cost us the report.
         text = "(the exception could not be turned into text)"
     return ErrorInfo(brief(type(error).__name__), brief(_URL_PASSWORD.sub(r"\1***@", text)))
+
+
+def quote(text: str) -> str:
+    """One harmless shell argument, on one line, whatever the text holds."""
+    if text.isprintable():
+        return shlex.quote(text)
+    return "$'" + "".join(_shell_escape(byte) for byte in text.encode()) + "'"
+
+
+def command(words: str, run_id: str) -> str:
+    quoted = quote(run_id)
+    verb, _, options = words.partition(" ")
+    parts = (verb, options, "--", quoted) if run_id.startswith("-") else (verb, quoted, options)
+    return " ".join(["sagaflow", *filter(None, parts)])
+
+
+def _shell_escape(byte: int) -> str:
+    return chr(byte) if byte < 128 and chr(byte).isalnum() else f"\\x{byte:02x}"

@@ -16,9 +16,9 @@ from sagaflow.core.rules.moves import (
     objection_to,
     target,
 )
-from sagaflow.core.text.shell import command
+from sagaflow.core.text.printing import command
 from sagaflow.core.text.times import clock_time, span
-from sagaflow.core.views.standing import Standing, condensed, standing
+from sagaflow.core.views.snapshot import Standing, condensed, standing
 
 
 def advise(move: Move, run: Situation, rollback: str | None = None) -> Advice:

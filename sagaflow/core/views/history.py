@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from sagaflow.core.log.log import Log
-from sagaflow.core.log.rows import Attempt, Entry
+from sagaflow.core.log.log import Attempt, Entry, Log
 from sagaflow.core.log.states import FINAL, NO_ANSWER, EntryType, Kind, Outcome, Role
 from sagaflow.core.rules.evidence import Evidence
 from sagaflow.core.text.times import clock_time, moment

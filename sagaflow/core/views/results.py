@@ -1,9 +1,11 @@
-"""Reads results, payloads and items out of a run's log."""
+"""What an action or a caller reads out of a run's log: results, payloads and items."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from sagaflow.core.declare.catalog import Catalog
-from sagaflow.core.declare.context import HasResult
+from sagaflow.core.declare.context import Context, Failure, HasResult
 from sagaflow.core.declare.definitions import Step
 from sagaflow.core.declare.flows import Each, Wait
 from sagaflow.core.declare.items import Over
@@ -12,6 +14,7 @@ from sagaflow.core.log.address import Address
 from sagaflow.core.log.log import Log
 from sagaflow.core.log.states import Role, StepState
 from sagaflow.core.rules.evidence import Evidence
+from sagaflow.core.views.snapshot import failure_of
 from sagaflow.core.views.statuses import status_of
 
 
@@ -67,3 +70,25 @@ def _collect(
 
 def _no_result(log: Log, step: Address | str, why: str) -> NoResult:
     return NoResult(f"Step {str(step)!r} has no result in run {log.id!r}: {why}.")
+
+
+@dataclass(eq=False, repr=False)
+class AttemptContext(Context[Any]):
+    """The context that a worker gives an action."""
+
+    _catalog: Catalog
+
+    @property
+    def step_key(self) -> str:
+        return Evidence(self._log, self._attempt.address.step, None, 0).key_in_use()
+
+    @cached_property
+    def item(self) -> Any:
+        return item_of(self._log, self._catalog, self._attempt.address)
+
+    @property
+    def failure(self) -> Failure | None:
+        return failure_of(self._log, self._now())
+
+    def result(self, step: HasResult[Any]) -> Any:
+        return result_of(self._log, step, self._now(), self._attempt.address)

@@ -14,8 +14,7 @@ from uuid import NAMESPACE_URL, uuid5
 from celery import Celery
 
 from sagaflow.core.errors import DatabaseRefused, SagaflowError, SchemaError
-from sagaflow.core.text.printing import printable
-from sagaflow.core.text.shell import command
+from sagaflow.core.text.printing import command, printable
 from sagaflow.core.text.times import span
 from sagaflow.runtime.alerts.notice import LONGEST_PAUSE, Notice, Sink, Undelivered, hold_for
 from sagaflow.runtime.alerts.sinks import configured_sinks

@@ -8,8 +8,7 @@ from sagaflow.core.declare.context import Context
 from sagaflow.core.declare.definitions import Action
 from sagaflow.core.declare.outcomes import Applied, NoAnswer, NotApplied, Rejected, TryAgain
 from sagaflow.core.errors import InvalidValue
-from sagaflow.core.log.log import Log
-from sagaflow.core.log.rows import Report
+from sagaflow.core.log.log import Log, Report
 from sagaflow.core.log.states import NO_ANSWER, RETURNED, Kind, Outcome, Role
 from sagaflow.core.text.printing import ErrorInfo, describe
 from sagaflow.core.text.times import span

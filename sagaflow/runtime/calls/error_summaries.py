@@ -8,7 +8,7 @@ from contextlib import suppress
 from operator import attrgetter
 from pathlib import PurePath
 
-from sagaflow.core.log.rows import Report
+from sagaflow.core.log.log import Report
 from sagaflow.core.log.states import Outcome
 from sagaflow.core.text.printing import brief
 

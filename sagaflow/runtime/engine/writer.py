@@ -5,7 +5,8 @@ import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from sagaflow.core.changes.coordinate import Answer, Claimant, News, Program, coordinate
+from sagaflow.core.changes.claims import Claimant
+from sagaflow.core.changes.coordinate import Answer, News, Program, coordinate
 from sagaflow.core.changes.draft import Alert, Changes
 from sagaflow.core.changes.reports import Reported
 from sagaflow.core.errors import DatabaseRefused, DatabaseUnavailable, SagaflowError
@@ -13,12 +14,12 @@ from sagaflow.core.log.address import Address
 from sagaflow.core.log.formats import RunTooNew
 from sagaflow.core.text.printing import printable
 from sagaflow.runtime.wakeups.wakers import Waker
-from sagaflow.store import runs, write_conflicts
+from sagaflow.store import runs
 from sagaflow.store.db.clock import Clock
 from sagaflow.store.db.database import Executor
 from sagaflow.store.db.transactions import AtomicTransaction, CallerTransaction
 from sagaflow.store.runs import Lag, Loaded
-from sagaflow.store.store import Held, Store
+from sagaflow.store.store import Held, Store, for_one_try
 
 logger = logging.getLogger("sagaflow")
 
@@ -119,7 +120,7 @@ class Writer:
         held: dict[Address, float] = {}
         conflicts = 0
         while True:
-            with write_conflicts.for_one_try(executor, run.log.id, conflicts) as connection:
+            with for_one_try(executor, run.log.id, conflicts) as connection:
                 if run.lag is not Lag.NONE:
                     runs.refresh(connection, run)
                 if own := _own_save(run):

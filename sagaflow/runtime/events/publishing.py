@@ -5,8 +5,7 @@ from datetime import UTC, datetime
 from uuid import UUID, uuid4, uuid5
 
 from sagaflow.core.errors import EventConflict
-from sagaflow.core.log.log import Log
-from sagaflow.core.log.rows import Attempt
+from sagaflow.core.log.log import Attempt, Log
 from sagaflow.core.text.ids import check_id
 from sagaflow.core.values.envelope import Envelope, check_event_name
 from sagaflow.core.values.payloads import dump_payload

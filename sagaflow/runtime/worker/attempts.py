@@ -7,21 +7,22 @@ from typing import NamedTuple
 
 from sagaflow.core.changes.dead_letters import Noticed
 from sagaflow.core.errors import SagaflowError
-from sagaflow.core.log.rows import Attempt, Report
+from sagaflow.core.log.log import Attempt, Report
 from sagaflow.core.log.states import RETURNED, WRITE_CONFLICT, Outcome, Reason
 from sagaflow.core.rules.decision import NewDeadLetter
 from sagaflow.core.text.printing import ErrorInfo, describe, printable
-from sagaflow.core.views.attempt_context import AttemptContext
+from sagaflow.core.views.results import AttemptContext
 from sagaflow.runtime.calls.call import timed_out
 from sagaflow.runtime.calls.error_summaries import frames_of, summary_of
 from sagaflow.runtime.calls.timeouts import TimeLimit
 from sagaflow.runtime.engine import open_action
 from sagaflow.runtime.engine.engine import Engine
 from sagaflow.runtime.events.publishing import AttemptPublisher
-from sagaflow.store import leases, write_conflicts
+from sagaflow.store import leases
 from sagaflow.store.db.faults import is_write_conflict
 from sagaflow.store.db.transactions import AtomicTransaction
 from sagaflow.store.runs import Loaded
+from sagaflow.store.store import keep_writable
 
 logger = logging.getLogger("sagaflow")
 
@@ -134,7 +135,7 @@ class Caller:
             with self._engine.host.atomic(max(deadline - clock.latest(), 0)) as transaction:
                 try:
                     if log.attempts.met_write_conflict:
-                        write_conflicts.keep_writable(transaction, log.id)
+                        keep_writable(transaction, log.id)
                 except Exception as error:
                     if is_write_conflict(error) and clock.latest() < deadline:
                         continue

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from sagaflow.core.changes.coordinate import Claimant
+from sagaflow.core.changes.claims import Claimant
 from sagaflow.core.changes.reports import Reported
 from sagaflow.core.changes.wakeups import COORDINATE, Message
 from sagaflow.core.errors import (
@@ -23,8 +23,7 @@ from sagaflow.core.errors import (
 )
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.formats import RunTooNew
-from sagaflow.core.log.log import Log
-from sagaflow.core.log.rows import Attempt, Report
+from sagaflow.core.log.log import Attempt, Log, Report
 from sagaflow.core.log.states import NO_ANSWER, Kind, Outcome
 from sagaflow.core.rules.decide import lock_due_at
 from sagaflow.core.text.printing import ErrorInfo, printable

@@ -1,15 +1,17 @@
-"""What sagaflow adds to a starting `celery worker`."""
+"""Attaches a Sagaflow to its Celery app: its tasks, and a step of each worker's start."""
 
 import logging
 import os
 import pickle
 from functools import partial
 from typing import Any
+from weakref import WeakMethod
 
 from celery import bootsteps, signals
 from celery.utils.nodenames import node_format
 
 from sagaflow.core.changes.wakeups import COORDINATE, DELIVER, PROBE
+from sagaflow.core.declare.definitions import Action
 from sagaflow.core.errors import (
     ConfigurationError,
     DatabaseRefused,
@@ -18,12 +20,33 @@ from sagaflow.core.errors import (
 )
 from sagaflow.runtime.broker import brokers, celery_internals, consumer_internals
 from sagaflow.runtime.calls import watchdog
-from sagaflow.runtime.engine.engine import Engine
-from sagaflow.runtime.engine.engines import Engines
+from sagaflow.runtime.engine.engine import Engine, Engines
 from sagaflow.runtime.events import subscriptions
 from sagaflow.runtime.sweeper.supervisor import Brief, Supervisor
 from sagaflow.runtime.wakeups.publisher import serializer_for
 from sagaflow.runtime.wakeups.routes import task_name
+from sagaflow.runtime.worker.tasks import Tasks
+
+
+def bind(engines: Engines) -> None:
+    """The first Sagaflow of a Celery app owns its tasks. Any other can only read and cancel."""
+    if getattr(engines.celery, "_has_sagaflow", False):
+        engines.catalog.subscribe(_refuse)
+        return
+    engines.celery._has_sagaflow = True
+    # The Celery app keeps the tasks alive. A catalog may outlive many apps, and must not keep
+    # their connections open.
+    add = WeakMethod(Tasks(engines).add)
+    engines.catalog.subscribe(lambda action: alive(action) if (alive := add()) else None)
+    add_worker_step(engines)
+
+
+def _refuse(action: Action[Any, Any]) -> None:
+    raise ConfigurationError(
+        f"{action} is declared on a second Sagaflow of the same Celery app. "
+        "Create one Sagaflow, and import it wherever steps are declared."
+    )
+
 
 logger = logging.getLogger("sagaflow")
 

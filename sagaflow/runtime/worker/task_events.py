@@ -6,8 +6,7 @@ from collections import deque
 
 from celery import Celery
 
-from sagaflow.core.log.log import Log
-from sagaflow.core.log.rows import Attempt
+from sagaflow.core.log.log import Attempt, Log
 from sagaflow.core.log.states import Outcome
 from sagaflow.runtime.broker import celery_internals
 from sagaflow.runtime.broker.celery_internals import TaskEvent

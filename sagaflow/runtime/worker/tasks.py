@@ -15,14 +15,12 @@ from sagaflow.core.changes.wakeups import COORDINATE, DELIVER, PROBE, Message
 from sagaflow.core.declare.definitions import Action
 from sagaflow.core.errors import DatabaseRefused, DatabaseUnavailable, SchemaError
 from sagaflow.core.log.formats import RunTooNew
-from sagaflow.core.log.log import Log
-from sagaflow.core.log.rows import Attempt
+from sagaflow.core.log.log import Attempt, Log
 from sagaflow.core.text.printing import ErrorInfo, describe, printable
 from sagaflow.runtime.broker import celery_internals
 from sagaflow.runtime.calls.error_summaries import frames_of
 from sagaflow.runtime.calls.pool_child import shielded
-from sagaflow.runtime.engine.engine import Engine
-from sagaflow.runtime.engine.engines import Engines
+from sagaflow.runtime.engine.engine import Engine, Engines
 from sagaflow.runtime.events import intake
 from sagaflow.runtime.wakeups.batches import in_groups
 from sagaflow.runtime.wakeups.routes import AttemptFailed, task_name
