@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session, scoped_session
 from sagaflow.core.errors import ConfigurationError, SchemaError
 from sagaflow.store.db.commit_listeners import savepoints_unheard
 from sagaflow.store.db.schema import require_schema
-from sagaflow.store.db.transactions import SqlAlchemyTransaction
+from sagaflow.store.db.transactions import SqlAlchemyTransaction, autocommits
 
 _migrated: set[object] = set()
 
@@ -37,7 +37,7 @@ class _SqlAlchemy(SqlAlchemyTransaction, Transaction):
 
     @contextmanager
     def savepoint(self) -> Iterator[None]:
-        if self.autocommits:
+        if autocommits(self.connection):
             raise ConfigurationError(
                 "The guard needs a transaction, and this connection is in AUTOCOMMIT mode, where "
                 "a key and its handler's writes would commit apart. Use another isolation_level."

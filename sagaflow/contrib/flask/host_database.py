@@ -20,6 +20,7 @@ from sagaflow.store.db.transactions import (
     SessionLike,
     SqlAlchemyTransaction,
     atomic_transaction,
+    autocommits,
 )
 
 if TYPE_CHECKING:
@@ -103,7 +104,7 @@ class HostDatabase:
         """The host's engine and not ours, for its search path, types and isolation level."""
         assert self._shared is not None
         with self._shared.connect() as connection:
-            if getattr(connection.connection.dbapi_connection, "autocommit", False):
+            if autocommits(connection):
                 return self._shared.execution_options(isolation_level="READ COMMITTED")
         return self._shared
 

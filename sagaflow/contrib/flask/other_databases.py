@@ -8,6 +8,7 @@ from sqlalchemy import Connection, Engine, RootTransaction, event, inspect
 from sqlalchemy.orm import Session, SessionTransaction
 
 from sagaflow.core.errors import NotAtomic
+from sagaflow.store.db.transactions import autocommits
 
 _KEY = "sagaflow.writers"
 
@@ -68,6 +69,6 @@ def _note_write(
         or (cursor.description is None and cursor.rowcount > 0)
         or str(getattr(cursor, "statusmessage", "")).startswith(("INSERT", "UPDATE", "DELETE"))
     )
-    if changes_rows and has_app_context() and not connection._is_autocommit_isolation():
+    if changes_rows and has_app_context() and not autocommits(connection):
         written = {each: g.get(_KEY)[each] for each in _writers()}
         setattr(g, _KEY, {**written, connection: connection.get_transaction()})

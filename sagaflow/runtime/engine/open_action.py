@@ -23,6 +23,7 @@ from sagaflow.store.db.transactions import (
     CallerTransaction,
     SessionLike,
     SqlAlchemyTransaction,
+    autocommits,
 )
 
 Callbacks = list[Callable[[], object]]
@@ -126,7 +127,7 @@ def _restrict(connection: Connection) -> None:
     if action is None or OWN_POOL in connection.get_execution_options():
         return
     driver, vendor = connection.connection.dbapi_connection, connection.dialect.name
-    autocommit = _autocommits(connection)
+    autocommit = autocommits(connection)
     if autocommit or between_transactions(driver):
         _release(connection)
     if _UNDO not in connection.info:
@@ -140,16 +141,11 @@ def _release(connection: Connection, *, left_open: bool = False) -> None:
         return
     undo = connection.info.pop(_UNDO, None)
     # Otherwise the end of the transaction undoes it.
-    if undo and (left_open or _autocommits(connection) or connection.dialect.name == "sqlite"):
+    if undo and (left_open or autocommits(connection) or connection.dialect.name == "sqlite"):
         try:
             undo()
         except Exception:
             connection.invalidate()
-
-
-def _autocommits(connection: Connection) -> bool:
-    driver = connection.connection.dbapi_connection
-    return getattr(driver, "autocommit", None) is True or connection._is_autocommit_isolation()
 
 
 def _on_error(context: ExceptionContext) -> None:

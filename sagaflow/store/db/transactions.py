@@ -43,6 +43,11 @@ def _timeouts(statement: float, idle: float) -> str:
     return _TIMEOUTS.format(*(math.ceil(seconds * 1000) + 1000 for seconds in (statement, idle)))
 
 
+def autocommits(connection: Connection) -> bool:
+    driver = connection.connection.dbapi_connection
+    return getattr(driver, "autocommit", None) is True or connection._is_autocommit_isolation()
+
+
 class CallerTransaction(Executor, Protocol):
     """A caller's open transaction. We write in it, and never end it."""
 
@@ -136,9 +141,8 @@ class SqlAlchemyTransaction(OnConnection):
         return value
 
     def is_open(self) -> bool:
-        if self._transaction is None or not self._transaction.is_active:
-            return False
-        return not self.autocommits
+        begun = self._transaction is not None and self._transaction.is_active
+        return begun and not autocommits(self.connection)
 
     def may_go_uncommitted(self) -> None:
         pass
@@ -146,10 +150,6 @@ class SqlAlchemyTransaction(OnConnection):
     @property
     def database(self) -> object:
         return self.connection.engine.url
-
-    @property
-    def autocommits(self) -> bool:
-        return getattr(self.connection.connection.dbapi_connection, "autocommit", False)
 
     def after_commit(self, callback: Callable[[], object]) -> None:
         session = self._owner
