@@ -87,16 +87,17 @@ def insert(
     relay: bool,
     known: Mapping[str, str],
     carried: str | None = None,
-) -> bool:
-    """False if the id belongs to a different event. `known` has each subscriber's queue."""
+) -> str:
+    """Says "new", "repeat" or "conflict". `known` has each subscriber's queue."""
     digests = sent.digests if sent else event.digest
     answer: str = executor.scalar(
         _PUBLISH,
         (event.id, event.type, digests, text, relay, json.dumps(known), event.source, carried),
     )
-    if answer == "conflict" and sent:  # Their digests are not all the same, but one may be.
-        return sent.repeats(executor.scalar(_DIGESTS, (event.id,)))
-    return answer != "conflict"
+    # Their digests are not all the same, but one may be.
+    if answer == "conflict" and sent and sent.repeats(executor.scalar(_DIGESTS, (event.id,))):
+        return "repeat"
+    return answer
 
 
 def carried_by(executor: Executor, event: Envelope) -> str | None:
@@ -106,11 +107,6 @@ def carried_by(executor: Executor, event: Envelope) -> str | None:
         (event.id, event.source),
     )
     return carried
-
-
-def wrote(sql: str, answer: object) -> bool:
-    """Whether this statement, which gave this answer, published an event."""
-    return sql == _PUBLISH and answer == "new"
 
 
 def note_transport(database: Database, source: str) -> None:

@@ -129,12 +129,6 @@ def insert_many(
     }
 
 
-def wrote(sql: str, answer: object) -> bool:
-    """Whether a statement of this module, which gave this answer, changed a run."""
-    writes = sql.startswith(("SELECT sagaflow.start", "SELECT sagaflow.save"))
-    return writes and answer not in (None, False, "{}")
-
-
 def _fresh(saga: SagaDefinition, new: NewRun, queue: str, clock: Clock) -> Loaded:
     """A new run, for its starter to read."""
     now = clock.reading

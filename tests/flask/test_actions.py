@@ -114,6 +114,15 @@ def test_a_change_left_in_db_session_on_another_database_is_not_dropped_in_silen
     assert query(database_url, "SELECT * FROM journal") == []
 
 
+def test_a_start_joins_the_atomic_action_when_db_session_is_on_another_database(
+    make_app, other_database_url
+):
+    with make_app(eager=True, SAGAFLOW_DATABASE_URL=other_database_url).app_context():
+        flask_shop.parent.start(id="parent").wait(PATIENCE)
+    ids = query(other_database_url, "SELECT id FROM sagaflow.run ORDER BY id")
+    assert ids == [("parent",), ("parent-2",)]
+
+
 def test_db_session_on_another_database_is_refused_in_an_atomic_action(
     make_app, database_url, other_database_url
 ):

@@ -48,7 +48,7 @@ class JoinedConnection:
         else:
             callback()
 
-    def may_go_uncommitted(self) -> None:
+    def note_write(self) -> None:
         pass
 
     def scalar(self, sql: str, parameters: Sequence[object] = ()) -> Any:

@@ -4,15 +4,13 @@ A mere read opens a transaction, and Flask-SQLAlchemy discards it without a word
 """
 
 import logging
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
 
 from flask import Flask, Response, appcontext_tearing_down, g, request_finished
 from sqlalchemy import event
 from sqlalchemy.orm import Session, SessionTransaction
 
 from sagaflow.core.errors import SagaflowError
-from sagaflow.store import outbox, runs
 from sagaflow.store.db.transactions import SqlAlchemyTransaction
 
 logger = logging.getLogger("sagaflow")
@@ -30,25 +28,17 @@ class NotCommitted(SagaflowError):
 
 
 class WatchedTransaction(SqlAlchemyTransaction):
-    def __init__(self, session: Session) -> None:
-        super().__init__(session)
-        self._session = session
+    """`db.session`'s transaction, which is reported if a write is left in it."""
 
-    def scalar(self, sql: str, parameters: Sequence[object] = ()) -> Any:
-        answer = super().scalar(sql, parameters)
-        # A repeated start or a refused cancel has nothing to lose, nor has an autocommit session.
-        if (runs.wrote(sql, answer) or outbox.wrote(sql, answer)) and self.is_open():
-            session = self._session
+    def note_write(self) -> None:
+        session = self._owner
+        if isinstance(session, Session) and self.is_open():  # Not in autocommit.
             if _KEY not in session.info:
-                session.info[_KEY] = {}
+                session.info[_KEY] = set()  # The transactions and savepoints that hold writes.
                 g.setdefault(_KEY, []).append(session.info[_KEY])
                 event.listen(session, "after_commit", _committed)
                 event.listen(session, "after_soft_rollback", _ended)
-            session.info[_KEY][self] = session.get_nested_transaction() or session.get_transaction()
-        return answer
-
-    def may_go_uncommitted(self) -> None:
-        self._session.info.get(_KEY, {}).pop(self, None)
+            session.info[_KEY].add(session.get_nested_transaction() or session.get_transaction())
 
 
 def report_in(app: Flask) -> None:
@@ -65,9 +55,7 @@ def _committed(session: Session) -> None:
 
 
 def _ended(session: Session, ended: SessionTransaction) -> None:
-    waiting = session.info[_KEY]
-    for write in [write for write, each in waiting.items() if ended in _with_parents(each)]:
-        del waiting[write]
+    session.info[_KEY] -= {each for each in session.info[_KEY] if ended in _with_parents(each)}
 
 
 def _with_parents(transaction: SessionTransaction | None) -> Iterator[SessionTransaction]:
@@ -77,7 +65,7 @@ def _with_parents(transaction: SessionTransaction | None) -> Iterator[SessionTra
 
 
 def _take_uncommitted() -> bool:
-    sessions: list[dict[WatchedTransaction, SessionTransaction]] = g.get(_KEY, [])
+    sessions: list[set[SessionTransaction]] = g.get(_KEY, [])
     found = any(sessions)
     for waiting in sessions:
         waiting.clear()

@@ -59,8 +59,6 @@ class Engine:
         joined = joined or self.host.connection()
         run = self.load(id, joined)
         if refusal := self.writer.write(run, news, joined=joined).refusal:
-            if joined:
-                joined.may_go_uncommitted()
             raise refusal
         return run
 

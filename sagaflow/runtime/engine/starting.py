@@ -43,6 +43,8 @@ def insert_and_wake(
     inserted = runs.insert(executor, saga, new, route.queue, backlog=backlog, trace=trace)
     if inserted is None:
         return None
+    if joined:
+        joined.note_write()
     loaded, send = inserted
     if send:
         engine.waker.send([Message(route.task, new.id, route.queue)], joined)
@@ -74,6 +76,8 @@ def start_many(
         started = runs.insert_many(
             executor, saga, [n for n in unique.values() if n.id not in found], queue, trace=trace
         )
+    if joined and started:
+        joined.note_write()
     found |= started
     found |= existing([id for id in unique if id not in found])  # Started by others just now.
     engine.waker.leave_to_sweeper(joined, dict.fromkeys(started, queue))

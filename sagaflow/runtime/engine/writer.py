@@ -174,6 +174,8 @@ class Writer:
         if saved:
             saved.apply_to(run.log)
             run.clock, run.log.updated_at = clock, clock.reading
+            if joined and not answer.refusal:  # A caller that is refused has nothing to lose.
+                joined.note_write()
         run.bookmarks, run.unconfirmed = answer.bookmarks, ()
         log_alerts(answer.changes.alerts)
         self._waker.send(answer.messages, joined)

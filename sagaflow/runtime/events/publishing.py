@@ -35,7 +35,8 @@ def publish(
     executor = joined or engine.database
     source = source_of(engine, executor)
     envelope = _envelope(source, event, payload, id, correlation, current_headers())
-    _write(engine, executor, envelope, payload)
+    if _write(engine, executor, envelope, payload) and joined:
+        joined.note_write()
     engine.waker.leave_to_sweeper(joined)
     return envelope.id
 
@@ -88,10 +89,11 @@ def _envelope(
     )
 
 
-def _write(engine: Engine, executor: Executor, envelope: Envelope, payload: object) -> None:
+def _write(engine: Engine, executor: Executor, envelope: Envelope, payload: object) -> bool:
+    """False for a repeat."""
     carriers = engine.catalog.carriers
     carried = carriers.capture()
-    if not outbox.insert(
+    answer = outbox.insert(
         executor,
         envelope,
         envelope.dump(datetime.now(UTC)),
@@ -99,7 +101,8 @@ def _write(engine: Engine, executor: Executor, envelope: Envelope, payload: obje
         relay=engine.settings.event_url is not None,
         known=subscribers(engine).get(envelope.type, {}),
         carried=carried,
-    ):
+    )
+    if answer == "conflict":
         raise EventConflict(
             f"Event {envelope.id!r} was published with another name or payload. An id is unique "
             "across all of a service's events: use another, such as one with a prefix."
@@ -109,3 +112,4 @@ def _write(engine: Engine, executor: Executor, envelope: Envelope, payload: obje
             f"Event {envelope.id!r} was published for another {name}. An id is unique across the "
             f"whole database: put the {name} in this one."
         )
+    return answer == "new"

@@ -63,8 +63,8 @@ class CallerTransaction(Executor, Protocol):
 
     def is_open(self) -> bool: ...
 
-    def may_go_uncommitted(self) -> None:
-        """The call was refused, so the caller loses nothing by not committing what it wrote."""
+    def note_write(self) -> None:
+        """Something was written in it that the caller would lose by not committing."""
 
 
 class AtomicTransaction(Executor, Protocol):
@@ -144,7 +144,7 @@ class SqlAlchemyTransaction(OnConnection):
         begun = self._transaction is not None and self._transaction.is_active
         return begun and not autocommits(self.connection)
 
-    def may_go_uncommitted(self) -> None:
+    def note_write(self) -> None:
         pass
 
     @property
