@@ -1,0 +1,46 @@
+"""The kit and eager mode take each action by the route that a worker would."""
+
+import pytest
+from celery import Celery
+
+from sagaflow import Rejected, Sagaflow, parallel
+from sagaflow.testing import Kit
+
+ROUTES = "SELECT action, queue FROM sagaflow.attempt ORDER BY action"
+EXPECTED = [("limited", "celery"), ("named", "far"), ("plain", "celery"), ("routed", "by_rule")]
+
+
+@pytest.fixture(params=[True, False], ids=["inline", "a message each"])
+def routed(request, database_url):
+    """A saga with every kind of route."""
+    celery = Celery(broker="memory://", set_as_current=False)
+    celery.conf.task_routes = {"sagaflow.step.routed": {"queue": "by_rule"}}
+    celery.conf.task_annotations = {"sagaflow.step.limited": {"rate_limit": "100/s"}}
+    sagas = Sagaflow(celery, database_url, inline=request.param)
+
+    def step(name, **options):
+        def act(ctx):
+            if name == "limited":
+                raise Rejected("which its task raises too")
+
+        options |= {"idempotent": True, "harmless": True, "if_fails": "continue", "name": name}
+        return sagas.step(**options)(act)
+
+    flow = step("plain") | parallel(step("named", queue="far"), step("routed")) | step("limited")
+    yield sagas, sagas.saga("routes", flow)
+    sagas.close()
+
+
+def test_the_kit_follows_the_routes(routed):
+    _, saga = routed
+    with Kit() as kit:
+        assert saga.start().wait().state == "completed"
+        assert kit.sql(ROUTES) == EXPECTED
+
+
+def test_eager_mode_follows_the_routes(routed):
+    sagas, saga = routed
+    sagas._engine.celery.conf.task_always_eager = True
+
+    assert sagas.get(saga.start().id).state == "completed"
+    assert sagas._engine.database.rows(ROUTES) == EXPECTED
