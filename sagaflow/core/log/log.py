@@ -7,7 +7,7 @@ the order it was recorded, and the latest number is the run's version.
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -118,33 +118,30 @@ class Attempts:
     """A run's attempts by address. With a `base`, it lies over that one and leaves it as it is."""
 
     def __init__(self, base: "Attempts | None" = None) -> None:
-        self._base = base
-        self._by_address: dict[Address, list[Attempt]] = {}
-        self._unanswered: set[Address] = set()
-        self._parsed: dict[str, list[object]] = base._parsed if base is not None else {}
-        self.items_listed: Counter[str] = base.items_listed if base is not None else Counter()
+        self._own: dict[Address, list[Attempt]] = {}
+        self._under: Mapping[Address, list[Attempt]] = base._all() if base else {}
+        self._unanswered: tuple[set[Address], ...] = (set(), *(base._unanswered if base else ()))
+        self._parsed: dict[str, list[object]] = base._parsed if base else {}
+        self.items_listed: Counter[str] = base.items_listed if base else Counter()
         # Rises with any news that could change what a rollback owes.
-        self.step_news: int = base.step_news if base is not None else 0
+        self.step_news: int = base.step_news if base else 0
         # These two leave the base out.
         self.unreported: dict[int, str] = {}  # The id of each that can still change, by `seq`.
         self.met_write_conflict = False
 
     def __iter__(self) -> Iterator[Attempt]:
-        return chain.from_iterable(map(self.of, self.addresses()))
+        return chain.from_iterable(self._all().values())
 
     def of(self, address: Address) -> Sequence[Attempt]:
-        found = self._by_address.get(address)
-        return found or (self._base.of(address) if self._base is not None else ())
+        return self._own.get(address) or self._under.get(address, ())
 
     def addresses(self) -> Iterable[Address]:
         """In the order of their first attempts."""
-        if self._base is None:
-            return self._by_address
-        return dict.fromkeys(chain(self._base.addresses(), self._by_address))
+        return self._all()
 
     def unanswered(self) -> set[Address]:
         """Those with an attempt that has been without an answer."""
-        return self._unanswered | (self._base.unanswered() if self._base is not None else set())
+        return set().union(*self._unanswered)
 
     def find(self, attempt: Attempt) -> Attempt | None:
         """The same attempt, as it stands here."""
@@ -164,8 +161,7 @@ class Attempts:
     def put(self, attempt: Attempt) -> None:
         """Adds it, or replaces an older reading of it."""
         address = attempt.address
-        attempts = self._by_address.get(address) or list(self.of(address))
-        self._by_address[address] = attempts
+        attempts = self._own[address] = self._own.get(address) or [*self._under.get(address, ())]
         if not attempts or attempts[-1].seq < attempt.seq:
             attempts.append(attempt)
         elif attempt in attempts:
@@ -177,37 +173,40 @@ class Attempts:
         else:
             self.unreported.pop(attempt.seq, None)
         if attempt.outcome in NO_ANSWER:
-            self._unanswered.add(address)
-        self.met_write_conflict |= attempt.met_write_conflict
+            self._unanswered[0].add(address)
+        elif attempt.error and attempt.met_write_conflict:
+            self.met_write_conflict = True
         self.step_news += address.role is Role.STEP or attempt.lost_at is not None
+
+    def _all(self) -> Mapping[Address, list[Attempt]]:
+        return {**self._under, **self._own} if self._under else self._own
 
 
 class Entries:
-    """A run's entries, in order and by address. It lies over a `base` as `Attempts` does."""
+    """A run's entries by address. It lies over a `base` as `Attempts` does."""
 
     def __init__(self, base: "Entries | None" = None) -> None:
-        self._base = base
-        self._added: list[Entry] = []
-        self._by_address: dict[Address | None, tuple[Entry, ...]] = {}
-        self.first: dict[EntryType, Entry] = dict(base.first) if base else {}
+        self._own: dict[Address | None, tuple[Entry, ...]] = {}
+        self._under: Mapping[Address | None, tuple[Entry, ...]] = base._all() if base else {}
+        self.first: dict[EntryType, Entry] = base.first.copy() if base else {}
+        self.count: int = base.count if base else 0
 
     def __iter__(self) -> Iterator[Entry]:
-        return chain(self._base or (), self._added)
-
-    def __len__(self) -> int:
-        return len(self._base or ()) + len(self._added)
+        return iter(sorted(chain.from_iterable(self._all().values()), key=lambda entry: entry.seq))
 
     def of(self, address: Address | None) -> Sequence[Entry]:
-        found = self._by_address.get(address)
-        return found or (self._base.of(address) if self._base is not None else ())
+        return self._own.get(address) or self._under.get(address, ())
 
     def add(self, entry: Entry) -> None:
-        self._added.append(entry)
-        self._by_address[entry.address] = (*self.of(entry.address), entry)
+        self.count += 1
+        self._own[entry.address] = (*self.of(entry.address), entry)
         self.first.setdefault(entry.type, entry)
 
+    def _all(self) -> Mapping[Address | None, tuple[Entry, ...]]:
+        return {**self._under, **self._own} if self._under else self._own
 
-@dataclass(slots=True)
+
+@dataclass
 class Log:
     """One run's rows. Only the store changes a log, to what it has read or saved."""
 
@@ -238,7 +237,11 @@ class Log:
 
     def overlay(self) -> "Log":
         """A copy to add to, which costs the same however long the run is."""
-        return replace(self, attempts=Attempts(self.attempts), entries=Entries(self.entries))
+        copy = object.__new__(Log)  # `dataclasses.replace` would cost each step more.
+        vars(copy).update(
+            vars(self), attempts=Attempts(self.attempts), entries=Entries(self.entries)
+        )
+        return copy
 
     def first(self, type: EntryType) -> Entry | None:
         return self.entries.first.get(type)

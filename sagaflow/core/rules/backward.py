@@ -20,7 +20,7 @@ class Undoing(NamedTuple):
 
 
 def roll_back(run: Situation, scope: Scope) -> Undoing:
-    news, hold_up = run.log.attempts.step_news + len(run.log.entries), None
+    news, hold_up = run.log.attempts.step_news + run.log.entries.count, None
     owed = run.bookmarks.backward.get(scope)
     if owed is None or owed.news != news:
         owed, hold_up = _survey(run, scope)
