@@ -3,14 +3,15 @@
 import os
 
 from sagaflow.runtime.broker import brokers
-from sagaflow.runtime.worker import task_events, turn
+from sagaflow.runtime.engine.runner import Runner
+from sagaflow.runtime.worker import task_events
 from tests.apps.shop.app import celery, provider, sagas
 
 __all__ = ["celery", "sagas"]
 
 # However long the test takes over the first step, the second needs no message.
 if "TEST_WORKER" in os.environ:
-    turn.TURN_SECONDS = 600
+    Runner.seconds_per_message = 600
     brokers.TIMEOUT = 5
 if "TEST_EVENTS_LINGER" in os.environ:
     task_events._LINGER = float(os.environ["TEST_EVENTS_LINGER"])

@@ -1,9 +1,10 @@
 """Failover lists of Redis servers and of Sentinels."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
 import pytest
+import redis
 
 from sagaflow.runtime.broker import celery_internals
 from sagaflow.runtime.wakeups import publisher
@@ -184,6 +185,11 @@ def test_runs_finish_when_nothing_shows_which_url_a_worker_reads(deploy, run):
     assert waiting(first)
 
 
+def is_master(server):
+    with suppress(redis.ConnectionError):  # A Sentinel ends every connection as it promotes one.
+        return command(server, "INFO")["role"] == "master"
+
+
 def test_runs_finish_across_a_sentinel_failover(deploy, run):
     old, new = run(Node()), run(Node())
     new.follow(old)
@@ -195,7 +201,7 @@ def test_runs_finish_across_a_sentinel_failover(deploy, run):
 
     sentinel.fail_over()
     shop.start("orders.checkout", ledgers[1])
-    wait_until(lambda: command(new, "INFO")["role"] == "master", PATIENCE, "the new master")
+    wait_until(lambda: is_master(new), PATIENCE, "the new master")
     old.stop()
     shop.start("orders.checkout", ledgers[2])
 

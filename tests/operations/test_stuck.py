@@ -1,5 +1,7 @@
 """`run.stuck`. Time passes by moving the runs' records into the past."""
 
+from sagaflow.core.changes.draft import Draft
+from sagaflow.core.changes.idleness import idleness
 from sagaflow.runtime.sweeper.stuck import alert_stuck_runs
 from sagaflow.store import runs
 from tests.operations.upkeep import EAGER, park, sweeping, webhook
@@ -89,9 +91,9 @@ def test_a_waiting_run_is_stuck_only_if_nobody_wakes_it(deploy):
     shop = deploy(SLOW_SHOP, celery=EAGER)
     run = shop.start("restocking", shop.ledger())
     database = shop.app.sagas._engine.database
-    loaded = runs.load(database, run.id)
-    loaded.log.waiting = True
-    assert runs.save(database, loaded)
+    draft = Draft(runs.load(database, run.id).log, None, 0)
+    draft.changes.idle_since, draft.changes.same_stall = idleness(draft, waiting=True)
+    assert runs.save(database, run.id, draft.changes)
 
     assert shop.query("SELECT idle_since FROM sagaflow.run") == [(None,)]
     assert stuck_after_another(shop, "2 hours 44 min") == 0

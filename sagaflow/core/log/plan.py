@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from sagaflow.core.log.address import Address
@@ -86,12 +86,15 @@ class Plan:
         self.pauses = {node.name: node for node, _ in named if isinstance(node, PauseNode)}
         # Every step, sleep and wait in the order written, without the hooks.
         self.steps = tuple(node.name for node, _ in named if not isinstance(node, EachNode))
-        self.first_step = next((n for n in self.steps if n not in self.pauses), self.steps[0])
 
     @staticmethod
     @lru_cache(maxsize=256)
     def parse(stored: str) -> "Plan":
         return Plan(stored)
+
+    @cached_property
+    def first_step(self) -> str:
+        return next((name for name in self.steps if name not in self.pauses), self.steps[0])
 
     def listing_below(self, address: Address) -> Address | None:
         """If the address stands for many items, the `each` that lists them."""
