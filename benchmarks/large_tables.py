@@ -17,10 +17,9 @@ import psycopg
 from celery import Celery
 
 from sagaflow import Sagaflow
+from sagaflow.app.operator import Operator
 from sagaflow.core.log.contract import Contract
 from sagaflow.core.log.states import RunState
-from sagaflow.operations.check import check
-from sagaflow.operations.metrics import MetricsCollector
 from sagaflow.runtime.sweeper.periodic import BATCH
 from sagaflow.store import (
     counts,
@@ -95,7 +94,9 @@ def overview(database: Database) -> None:
 
 def cases(database: Database, sagas: Sagaflow) -> dict[str, Callable[[], object]]:
     listing = partial(queries.list_runs, database)
-    finding = partial(queries.runs_by_prefix, database, saga=None, state=None, after=None, limit=50)
+    finding = partial(listing, prefix="order-")
+    collector = sagas.collector()
+    collector.strict = True
     middle = listing(older_than=180 * DAY)[0].id
     return {
         "list": listing,
@@ -110,17 +111,17 @@ def cases(database: Database, sagas: Sagaflow) -> dict[str, Callable[[], object]
         "show": partial(runs.load, database, middle),
         "dlq list (all)": partial(queries.open_dead_letters, database),
         "console: overview": partial(overview, database),
-        "console: search": partial(finding, "order-"),
-        "console: search, common saga": partial(finding, "order-", saga="saga_3"),
-        "console: search, rare saga": partial(finding, "order-", saga="rare"),
-        "console: search, rare state": partial(finding, "order-", state=RunState.CLOSED),
-        "console: search, parked": partial(finding, "order-", state=RunState.PARKED),
+        "console: search": finding,
+        "console: search, common saga": partial(finding, saga="saga_3"),
+        "console: search, rare saga": partial(finding, saga="rare"),
+        "console: search, rare state": partial(finding, state=RunState.CLOSED),
+        "console: search, parked": partial(finding, state=RunState.PARKED),
         "console: dead letters": partial(
             queries.open_dead_letters, database, saga="rare", limit=50
         ),
-        "metrics": MetricsCollector(database, strict=True).collect,
+        "metrics": collector.collect,
         "check": partial(
-            check, sagas._engine, ("schema", "sweeper", "backlog", "steps", "alerts"), DAY
+            Operator(sagas).check, ("schema", "sweeper", "backlog", "steps", "alerts"), DAY
         ),
         "a sweep": partial(sweep, database),
         f"prune, a batch of {BATCH}": partial(pruning.prune_batch, database, 86400, BATCH),

@@ -1,1 +1,1 @@
-"""The objects that a program holds: Sagaflow, Saga and Run."""
+"""The objects that a program holds: Sagaflow, Saga and Run. And the operator's interface."""

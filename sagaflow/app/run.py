@@ -1,5 +1,7 @@
 """A snapshot of one run."""
 
+import getpass
+import socket
 import time
 from collections.abc import Mapping
 from dataclasses import replace
@@ -23,7 +25,6 @@ from sagaflow.core.views.history import HistoryLine, history_of
 from sagaflow.core.views.results import result_of
 from sagaflow.core.views.snapshot import DeadLetter, Standing, standing
 from sagaflow.core.views.statuses import StepStatus, statuses
-from sagaflow.operations.recovery import signed
 from sagaflow.runtime.engine.engine import Engines
 from sagaflow.store import locks, runs
 from sagaflow.store.db.transactions import CallerTransaction, SessionLike
@@ -120,7 +121,7 @@ class Run:
     @cached_property
     def moves(self) -> tuple[Advice, ...]:
         """Each recovery move, whether it is safe now, and why."""
-        return tuple(explain(Situation(self._log, self._engines.catalog, self._now)))
+        return tuple(explain(self._situation()))
 
     def result(self, step: HasResult[Result]) -> Result:
         """What the step returned. Raises `NoResult` if it has not been applied."""
@@ -165,8 +166,7 @@ class Run:
         self, *, session: SessionLike | None = None, by: str | None = None, note: str | None = None
     ) -> "Run":
         """Rolls the run back. Raises `CannotCancel` if it has completed or cannot be undone."""
-        # Not judged by this snapshot: a program cancels an order, whatever has become of it.
-        return self._tell(signed(Request(Move.CANCEL, by, note)), session)
+        return self._move(Request(Move.CANCEL, by, note), session)
 
     def retry(self, *, by: str | None = None, note: str | None = None) -> "Run":
         """Gives the parked action fresh attempts. Like every move, it may raise `Refused`."""
@@ -203,10 +203,14 @@ class Run:
         """Ends a parked run that was settled by hand, or resolves another run's dead letters."""
         return self._move(Request(Move.CLOSE, by, note))
 
-    def _move(self, request: Request) -> "Run":
-        if request.seen is None:
+    def _situation(self) -> Situation:
+        return Situation(self._log, self._engines.catalog, self._now)
+
+    def _move(self, request: Request, session: SessionLike | None = None) -> "Run":
+        # A cancel is not tied to this snapshot: a program cancels whatever has become of the run.
+        if request.seen is None and request.move is not Move.CANCEL:
             request = replace(request, seen=letters_version(self._log))
-        return self._tell(signed(request))
+        return self._tell(signed(request), session)
 
     def _tell(self, news: News, session: SessionLike | None = None) -> "Run":
         # Outside a framework's open transaction, it might wait for a lock that its caller holds.
@@ -216,3 +220,14 @@ class Run:
 
     def __repr__(self) -> str:
         return f"<Run {self.id!r} of {self.saga!r}: {self.state}>"
+
+
+def signed(request: Request) -> Request:
+    """A move that does not say who makes it is the local user's."""
+    if request.by:
+        return request
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):  # A container's user often has no name.
+        user = "unknown"
+    return replace(request, by=f"{user}@{socket.gethostname()}")

@@ -23,7 +23,7 @@ MAX_BYTES = 64 << 20
 
 
 class Saga(Generic[In]):
-    """What `sagas.saga(...)` returns."""
+    """A declared saga, as `sagas.saga(...)` returns it."""
 
     def __init__(self, engines: Callable[[], Engines], definition: SagaDefinition) -> None:
         """`engines` is asked at each use, since a framework binds them later, or for each app."""

@@ -32,7 +32,7 @@ Value = TypeVar("Value")
 
 
 class Sagaflow:
-    """Declares steps and sagas, and runs them on a Celery app's workers.
+    """The object on which steps and sagas are declared, to run on a Celery app's workers.
 
     A setting that is not passed comes from its `SAGAFLOW_*` variable. Nothing connects until
     it is needed.
@@ -148,7 +148,7 @@ class Sagaflow:
         """A Prometheus collector to register. It needs the `metrics` extra."""
         from sagaflow.operations.metrics import MetricsCollector
 
-        return MetricsCollector(self._engine.database)
+        return MetricsCollector(lambda: self._engine.database)
 
     def close(self) -> None:
         """Closes this process's idle connections. They open again when needed."""

@@ -1,27 +1,24 @@
 """Commands about published and received events."""
 
 import sys
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import click
 
 from sagaflow.cli import render
-from sagaflow.cli.parameters import click_type, duration, name
-from sagaflow.cli.root import current_app, json_option
+from sagaflow.cli.parameters import click_type, duration, json_option, name
+from sagaflow.cli.root import main, operator
 from sagaflow.core.errors import InvalidValue
 from sagaflow.core.text.printing import printable
 from sagaflow.core.text.times import read_duration
-from sagaflow.core.values.envelope import Subscription, check_event_name
-from sagaflow.operations import events as operations
-from sagaflow.store import inbox, outbox
+from sagaflow.core.values.envelope import check_event_name
 
 
 @click_type
 def moment(text: str) -> datetime | timedelta:
-    try:
+    with suppress(InvalidValue):
         return read_duration(text)
-    except InvalidValue:
-        pass
     try:
         at = datetime.fromisoformat(text.strip())
     except ValueError:
@@ -34,7 +31,7 @@ def event(text: str) -> str:
     return check_event_name(text.strip())
 
 
-@click.group()
+@main.group()
 def events() -> None:
     """Published events, and subscriptions to them."""
 
@@ -46,24 +43,17 @@ def events() -> None:
 @json_option
 def replay(since: datetime | timedelta, only: str | None, dry_run: bool, as_json: bool) -> None:
     """Send published events again. A subscriber that has had one ignores it."""
-    count = operations.replay(current_app()._engine, since, only, dry_run=dry_run)
-    if as_json:
-        render.print_json({"dry_run": dry_run, "replayed": count})
-    elif dry_run:
-        click.echo(f"Would send {count} event(s) again.")
-    else:
-        click.echo(f"Queued {count} event(s). This service's workers will send them again.")
+    count = operator().events.replay(since, only, dry_run=dry_run)
+    done = f"Queued {count} event(s). This service's workers will send them again."
+    words = f"Would send {count} event(s) again." if dry_run else done
+    render.report(words, as_json, dry_run=dry_run, replayed=count)
 
 
 @events.command()
 @click.argument("run_id", metavar="RUN", type=name)
 def body(run_id: str) -> None:
     """Write the bytes of a dead letter's event, as they came."""
-    found = inbox.bad_body(current_app()._engine.database, run_id)
-    if found is None:
-        raise click.ClickException(
-            f"Run {run_id!r} holds no event. Take the id from `sagaflow dlq list`."
-        )
+    found = operator().events.body(run_id)
     if sys.stdout.isatty():  # A stranger's bytes must not drive the terminal.
         click.echo(printable(found.decode(errors="backslashreplace")))
     else:
@@ -76,7 +66,7 @@ def body(run_id: str) -> None:
 @click.confirmation_option(prompt="Drop the subscription and the events that wait for it?")
 def unsubscribe(saga: str, subscribed_to: str) -> None:
     """Stop keeping EVENT for a SAGA that no longer subscribes to it."""
-    dropped = operations.unsubscribe(current_app()._engine, Subscription(saga, subscribed_to))
+    dropped = operator().events.unsubscribe(saga, subscribed_to)
     click.echo(f"Unsubscribed. Dropped {dropped} waiting event(s).")
 
 
@@ -84,14 +74,11 @@ def unsubscribe(saga: str, subscribed_to: str) -> None:
 @click.confirmation_option(prompt="Stop keeping events for other services?")
 def detach() -> None:
     """Stop queueing events for a transport that was removed."""
-    engine = current_app()._engine
-    if engine.settings.event_url is not None:
-        raise click.ClickException("event_url is still set. Deploy its removal first.")
-    click.echo(f"Detached. {outbox.forget_transport(engine.database)} event(s) were not relayed.")
+    click.echo(f"Detached. {operator().events.detach()} event(s) were not relayed.")
 
 
 @events.command()
 @click.option("--older-than", type=duration, required=True, help="Published this long ago: 90d.")
 def prune(older_than: timedelta) -> None:
     """Delete the payloads of old events. Their ids stay taken."""
-    click.echo(f"Pruned {operations.prune(current_app()._engine, older_than)} event(s).")
+    click.echo(f"Pruned {operator().events.prune(older_than)} event(s).")

@@ -1,23 +1,25 @@
-"""Commands that watch and tidy the system: check, metrics, prune."""
+"""Commands that watch and tidy the system: check, metrics, prune, alerts."""
 
 import math
-import signal
 from datetime import timedelta
+from importlib import import_module
 
 import click
 from rich.console import Console
 
+from sagaflow.app.operator import Operator
 from sagaflow.cli import render
-from sagaflow.cli.parameters import duration, listening_on
-from sagaflow.cli.root import current_app, json_option
-from sagaflow.operations import check as checks
-from sagaflow.operations.prune import prune as prune_runs
-from sagaflow.store import pruning
+from sagaflow.cli.parameters import duration, json_option
+from sagaflow.cli.root import main, operator
+from sagaflow.cli.services import listening_on, until_stopped
 
 
-@click.command()
+@main.command()
 @click.argument(
-    "names", metavar="[CHECK]...", nargs=-1, type=click.Choice(checks.CHECKS, case_sensitive=False)
+    "names",
+    metavar="[CHECK]...",
+    nargs=-1,
+    type=click.Choice(Operator.CHECKS, case_sensitive=False),
 )
 @click.option(
     "--max-wait",
@@ -32,7 +34,7 @@ def check(names: tuple[str, ...], max_wait: timedelta, as_json: bool) -> None:
 
     Makes every CHECK, or those named: schema, broker, sweeper, backlog, steps, alerts, events.
     """
-    findings = checks.check(current_app()._engine, names or tuple(checks.CHECKS), max_wait)
+    findings = operator().check(names or Operator.CHECKS, max_wait)
     ok = all(finding.ok for finding in findings)
     if as_json:
         render.print_json({"ok": ok, "checks": findings})
@@ -44,7 +46,7 @@ def check(names: tuple[str, ...], max_wait: timedelta, as_json: bool) -> None:
         raise click.exceptions.Exit(1)
 
 
-@click.command()
+@main.command()
 @click.option("--port", type=click.IntRange(0, 65535), help="Serve them on this port.")
 @click.option(
     "--host", type=str.strip, default="127.0.0.1", show_default=True, help="With --port: where."
@@ -56,23 +58,18 @@ def metrics(port: int | None, host: str, as_json: bool) -> None:
         raise click.UsageError("--json prints once, so it does not go with --port.")
     if not host:
         raise click.UsageError("--host is empty. Give an address, such as 127.0.0.1.")
-    # Ours first, for its error if the extra is missing.
-    from sagaflow.operations.metrics import MetricsCollector
-
-    # isort: split
+    import_module("sagaflow.operations.metrics")  # First, for its error if the extra is missing.
     from prometheus_client import CollectorRegistry, generate_latest, start_http_server
 
-    registry = CollectorRegistry()
-    registry.register(MetricsCollector(current_app()._engine.database, strict=port is None))
+    collector, registry = operator().sagas.collector(), CollectorRegistry()
+    collector.strict = port is None
+    registry.register(collector)
     if port is not None:
         with listening_on(host, port):
             server, thread = start_http_server(port, host, registry)
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
-        try:
+        with until_stopped():
             click.echo(f"Serving metrics on {host} port {server.server_port}.", err=True)
             thread.join()
-        except KeyboardInterrupt:
-            click.echo("Stopped.", err=True)
     elif as_json:
         render.print_json(
             [
@@ -85,7 +82,7 @@ def metrics(port: int | None, host: str, as_json: bool) -> None:
         click.echo(generate_latest(registry), nl=False)
 
 
-@click.command()
+@main.command()
 @click.option(
     "--older-than", type=duration, required=True, help="Ended more than this long ago: 90d."
 )
@@ -93,19 +90,39 @@ def metrics(port: int | None, host: str, as_json: bool) -> None:
 @json_option
 def prune(older_than: timedelta, dry_run: bool, as_json: bool) -> None:
     """Delete the input, results and history of old runs. Their ids stay taken."""
-    database = current_app()._engine.database
-    if dry_run:
-        count = pruning.count_prunable(database, older_than.total_seconds())
-    else:
-        count = 0
-        with Console(stderr=True).status("Pruning") as status:
-            for batch in prune_runs(database, older_than):
-                count += batch
-                status.update(f"Pruned {count:,}")
+    count = 0
+    with Console(stderr=True, quiet=dry_run).status("Pruning") as status:
+        for batch in operator().prune(older_than, dry_run=dry_run):
+            count += batch
+            status.update(f"Pruned {count:,}")
+    words = f"{'Would prune' if dry_run else 'Pruned'} {count} run(s)."
+    render.report(words, as_json, dry_run=dry_run, pruned=count)
+
+
+@main.group()
+def alerts() -> None:
+    """Alerts: how people learn that a run needs them."""
+
+
+@alerts.command()
+@json_option
+def test(as_json: bool) -> None:
+    """Send a test alert to each sink. Exits 1 if one does not take it."""
+    errors = operator().test_alerts()
     if as_json:
-        render.print_json({"dry_run": dry_run, "pruned": count})
+        render.print_json(
+            [{"sink": sink, "ok": error is None, "error": error} for sink, error in errors.items()]
+        )
     else:
-        click.echo(f"{'Would prune' if dry_run else 'Pruned'} {count} run(s).")
+        for sink, error in errors.items():
+            click.echo(f"{sink}: " + (f"FAILED: {error}" if error else "delivered"))
+    if any(errors.values()):
+        raise click.exceptions.Exit(1)
 
 
-COMMANDS = (check, metrics, prune)
+@alerts.command()
+@click.argument("sink", type=click.Choice(Operator.SINKS, case_sensitive=False))
+@click.confirmation_option(prompt="Its undelivered alerts will never be sent. Go on?")
+def discard(sink: str) -> None:
+    """Drop a sink's undelivered alerts, as after removing it."""
+    click.echo(f"Discarded {operator().discard_alerts(sink)} alert(s) for {sink}.")

@@ -2,8 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from datetime import timedelta
 from functools import wraps
 from typing import Any, TypeVar
@@ -17,6 +16,9 @@ from sagaflow.core.values.json_input import read_typed_json
 
 T = TypeVar("T")
 _MAX_JSON_BYTES = 16 << 20  # Room for a value of 1 MiB, however it is indented and escaped.
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+run_argument = click.argument("run_id", metavar="RUN")
 
 
 def parse_json(text: str, option: str) -> Any:
@@ -44,18 +46,6 @@ def _read(path: str) -> str:
         raise InvalidValue(f"{name} cannot be read: {error.strerror}.") from None
     except UnicodeError:
         raise InvalidValue(f"{name} is not text in UTF-8. Save it with that encoding.") from None
-
-
-@contextmanager
-def listening_on(host: str, port: int) -> Iterator[None]:
-    """Blames --host and --port if the socket cannot be bound."""
-    try:
-        yield
-    except (OSError, UnicodeError) as error:
-        reason = getattr(error, "strerror", "that is no host name")
-        raise click.ClickException(
-            f"Cannot listen on {host!r}, port {port}: {reason}. Choose another --host or --port."
-        ) from None
 
 
 def click_type(read: Callable[[str], T]) -> Callable[[str], T]:

@@ -1,17 +1,25 @@
-"""The guarded moves on one run."""
+"""Commands that make moves: on one run, or with `dlq` on those that have dead letters."""
 
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 import click
+from rich.console import Console
+from rich.padding import Padding
+from rich.progress import track
 
-from sagaflow.app.run import Run
+from sagaflow.app.run_view import RunView
 from sagaflow.cli import render
-from sagaflow.cli.parameters import parse_json
-from sagaflow.cli.root import current_app
+from sagaflow.cli.parameters import duration, json_option, name, parse_json, run_argument
+from sagaflow.cli.root import main, operator
 from sagaflow.core.changes.moves import Request
+from sagaflow.core.log.states import Reason
 from sagaflow.core.move import Move
 from sagaflow.core.text.printing import printable
+
+_REFUSALS_SHOWN = 10
+_WIDE_ENOUGH_FOR_A_TABLE = 150
 
 _seen_option = click.option(
     "--seen",
@@ -23,23 +31,25 @@ _seen_option = click.option(
 
 def _move(function: Callable[..., None]) -> click.Command:
     function = click.option("--note", help="Why, for the run's history.")(function)
-    return click.command()(click.argument("run_id", metavar="RUN")(function))
+    return main.command()(run_argument(function))
 
 
-def _say(done: str, run: Run) -> None:
+def _make(move: Move, done: str, run_id: str, **details: Any) -> None:
+    run = operator().move(run_id, Request(move, **details))
     click.echo(printable(f"{done} {run.id} is {run.state}. Standing now: {run.standing}."))
 
 
 @_move
-def cancel(run_id: str, note: str | None) -> None:
+@_seen_option
+def cancel(**given: Any) -> None:
     """Roll a run back."""
-    _say("Cancelled.", current_app().get(run_id).cancel(note=note))
+    _make(Move.CANCEL, "Cancelled.", **given)
 
 
 @_move
-def retry(run_id: str, note: str | None) -> None:
+def retry(**given: Any) -> None:
     """Give a parked action fresh attempts, with the same key."""
-    _say("Retrying.", current_app().get(run_id).retry(note=note))
+    _make(Move.RETRY, "Retrying.", **given)
 
 
 @_move
@@ -52,10 +62,9 @@ def retry(run_id: str, note: str | None) -> None:
 )
 def verify(run_id: str, note: str | None, wait: float) -> None:
     """Have a worker ask the provider what happened."""
-    app = current_app()
     with suppress(TimeoutError):
-        app.get(run_id).verify(note=note).wait(wait)
-    render.print_run(render.console(), app.get(run_id))
+        operator().move(run_id, Request(Move.VERIFY, note=note)).wait(wait)
+    render.print_run(operator().sagas.get(run_id))
 
 
 @_move
@@ -66,46 +75,105 @@ def verify(run_id: str, note: str | None, wait: float) -> None:
 @click.option("--not-applied", is_flag=True, help="The provider has nothing for the key.")
 @click.option("--new-key", is_flag=True, help="With --not-applied: try again under a new key.")
 @_seen_option
-def resolve(
-    run_id: str,
-    note: str | None,
-    seen: int | None,
-    applied: bool,
-    result: str | None,
-    not_applied: bool,
-    new_key: bool,
-) -> None:
+def resolve(applied: bool, not_applied: bool, result: str | None, **given: Any) -> None:
     """State what happened to a parked action. The run then goes on."""
     if applied == not_applied:
         raise click.UsageError("Say what you found: either --applied or --not-applied.")
     value = None if result is None else parse_json(result, "--result")
-    move = Move.APPLIED if applied else Move.NOT_APPLIED
-    request = Request(move, note=note, result=value, new_key=new_key, seen=seen)
-    _say("Resolved.", current_app().get(run_id)._move(request))
+    _make(Move.APPLIED if applied else Move.NOT_APPLIED, "Resolved.", result=value, **given)
 
 
 @_move
 @_seen_option
-def skip(run_id: str, note: str | None, seen: int | None) -> None:
+def skip(**given: Any) -> None:
     """Go on without a parked action."""
-    _say("Skipped.", current_app().get(run_id)._move(Request(Move.SKIP, note=note, seen=seen)))
+    _make(Move.SKIP, "Skipped.", **given)
 
 
 @_move
 @_seen_option
 def compensate(run_id: str, note: str | None, seen: int | None) -> None:
     """Roll back what can be, past the point of no return too."""
-    run = current_app().get(run_id)
-    outlook = next(advice.reason for advice in run.moves if advice.move == "compensate")
-    run = run._move(Request(Move.COMPENSATE, note=note, seen=seen))
+    view = RunView(operator().sagas.get(run_id))
+    outlook = next(each.reason for each in view.run.moves if each.move is Move.COMPENSATE)
+    seen = view.seen if seen is None else seen  # The outlook holds for this dead letter only.
+    run = operator().move(run_id, Request(Move.COMPENSATE, note=note, seen=seen))
     click.echo(printable(f"{run.id} is {run.state}. {outlook}"))
 
 
 @_move
 @_seen_option
-def close(run_id: str, note: str | None, seen: int | None) -> None:
+def close(**given: Any) -> None:
     """End a parked run that was settled by hand, or resolve a late dead letter."""
-    _say("Done.", current_app().get(run_id)._move(Request(Move.CLOSE, note=note, seen=seen)))
+    _make(Move.CLOSE, "Done.", **given)
 
 
-COMMANDS = (cancel, retry, verify, resolve, skip, compensate, close)
+@main.group()
+def dlq() -> None:
+    """Dead letters: what needs a person."""
+
+
+def _filters(command: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        click.option("--newer-than", type=duration, help="Opened less than this long ago."),
+        click.option("--older-than", type=duration, help="Opened more than this long ago: 2h, 7d."),
+        click.option("--reason", type=click.Choice(Reason, case_sensitive=False)),
+        click.option("--action", type=name, metavar="NAME", help="Only of this action."),
+        click.option("--saga", type=name, metavar="NAME", help="Only of this saga."),
+    ):
+        command = option(command)
+    return command
+
+
+def _none_found(filters: dict[str, Any]) -> str:
+    return "No open dead letters" + (" match." if any(filters.values()) else ".")
+
+
+@dlq.command("list")
+@_filters
+@json_option
+def list_dead_letters(as_json: bool, **filters: Any) -> None:
+    """List the open dead letters, oldest first."""
+    letters = operator().dead_letters(**filters).rows
+    if as_json:
+        render.print_json(letters)
+    elif not letters:
+        click.echo(_none_found(filters))
+    elif (console := render.console()).width < _WIDE_ENOUGH_FOR_A_TABLE:
+        for d in letters:
+            console.print(render.text(d.run_id), style="bold", soft_wrap=True)
+            about = f"{d.action}, {d.reason}, opened {d.opened_at:%Y-%m-%d %H:%M:%S} UTC"
+            for line in (about, d.detail):
+                console.print(Padding.indent(render.text(line), 2))
+    else:
+        rows = ((d.run_id, d.action, d.reason, d.opened_at, d.detail) for d in letters)
+        headers = ("Run", "Action", "Reason", "Opened (UTC)", "Detail")
+        console.print(render.table(headers, rows))
+
+
+@dlq.command("retry")
+@_filters
+@click.option("--dry-run", is_flag=True, help="Only say what would be retried.")
+@click.option("--note", help="Why, for each run's history.")
+@json_option
+def retry_all(dry_run: bool, note: str | None, as_json: bool, **filters: Any) -> None:
+    """Retry every parked run where that is safe, and leave the others."""
+    letters, stderr = operator().dead_letters(**filters).rows, Console(stderr=True)
+    outcomes = dict(
+        track(
+            operator().retry_all(letters, dry_run=dry_run, note=note),
+            "Checking" if dry_run else "Retrying",
+            total=len({letter.run_id for letter in letters}),
+            console=stderr,
+            disable=not stderr.is_terminal,
+        )
+    )
+    retried = [id for id, refusal in outcomes.items() if refusal is None]
+    left = [{"run_id": id, "reason": refusal} for id, refusal in outcomes.items() if refusal]
+    verb = "Would retry" if dry_run else "Retried"
+    lines = [f"{verb} {len(retried)}. Left {len(left)}, where a retry is not safe."]
+    lines += [printable(f"  {each['reason']}") for each in left[:_REFUSALS_SHOWN]]
+    if len(left) > _REFUSALS_SHOWN:
+        lines.append(f"  ...and {len(left) - _REFUSALS_SHOWN} more: use --json to see them all.")
+    words = "\n".join(lines) if letters else _none_found(filters)
+    render.report(words, as_json, dry_run=dry_run, retried=retried, left=left)

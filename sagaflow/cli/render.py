@@ -1,10 +1,8 @@
 """Runs as a terminal or a script reads them. Users' text is never markup or an escape."""
 
-import dataclasses
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
-from typing import Any
 
 import click
 from rich.console import Console
@@ -13,10 +11,9 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from sagaflow.app.run import Run
-from sagaflow.core.log.address import Address
-from sagaflow.core.rules.moves import target
+from sagaflow.app.run_view import RunView
 from sagaflow.core.text.printing import ErrorInfo, printable
-from sagaflow.core.views.outline import outline, recent
+from sagaflow.core.views.outline import Line, recent
 
 _COLOURS = {
     "green": "applied completed signal",
@@ -55,21 +52,19 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
 
 
 def print_json(value: object) -> None:
-    click.echo(json.dumps(_jsonable(value), indent=2))
+    click.echo(json.dumps(value, indent=2, default=_jsonable))
 
 
-def _jsonable(value: Any) -> Any:
+def _jsonable(value: object) -> object:
+    """Of a time or a dataclass."""
     if isinstance(value, datetime):
         return value.isoformat()
-    if isinstance(value, ErrorInfo):
-        return value._asdict()
-    if dataclasses.is_dataclass(value):
-        value = vars(value)
-    if isinstance(value, dict):
-        return {key: _jsonable(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_jsonable(item) for item in value]
-    return value
+    return {k: v._asdict() if isinstance(v, ErrorInfo) else v for k, v in vars(value).items()}
+
+
+def report(words: str, as_json: bool, **facts: object) -> None:
+    """Tells a person in words, or a script in JSON."""
+    click.echo(json.dumps(facts, indent=2) if as_json else words)
 
 
 def run_document(run: Run) -> dict[str, object]:
@@ -97,55 +92,42 @@ def print_timeline(console: Console, run: Run, *, whole: bool = False) -> None:
     console.print(table(("", "", ""), rows))
 
 
-def print_run(console: Console, run: Run, *, whole: bool = False) -> None:
-    console.print(
-        Text.assemble(text(run.id), "  ", text(run.saga), "  ", text(run.state, run.state))
-    )
-    console.print(text(f"Started {run.created_at:%Y-%m-%d %H:%M:%S} UTC"))
+def print_run(run: Run, *, whole: bool = False) -> None:
+    view, out = RunView(run, whole=whole), console()
+    out.print(Text("  ").join((text(run.id), text(run.saga), text(run.state, run.state))))
+    out.print(text(f"Started {run.created_at:%Y-%m-%d %H:%M:%S} UTC"))
     if run.pruned_at:
-        console.print(text(f"Pruned {run.pruned_at:%Y-%m-%d %H:%M:%S} UTC: its history is gone."))
+        out.print(text(f"Pruned {run.pruned_at:%Y-%m-%d %H:%M:%S} UTC: its history is gone."))
         return
     if run.failure:
-        console.print(text(f"Failure: {run.failure}"))
-    for letter in run.dead_letters:
-        if letter.resolved_at is None:
-            console.print(text(f"Dead letter: {letter.detail}", "dead_letter"))
+        out.print(text(f"Failure: {run.failure}"))
+    for letter in view.letters:
+        out.print(text(f"Dead letter: {letter.detail}", "dead_letter"))
     if run.waits_for:
-        console.print(text(f"Waits for run {run.waits_for}, which holds lock {run.lock}"))
+        out.print(text(f"Waits for run {run.waits_for}, which holds lock {run.lock}"))
     if run.holds_up:
-        console.print(text(f"Holds lock {run.lock}. Next in line: {', '.join(run.holds_up)}"))
-    console.print(text(f"Standing: {run.standing}"))
-    console.print()
-    console.print(table(("Step", "State", "Attempts", "Key"), _step_rows(run, whole)))
-    console.print()
-    print_timeline(console, run, whole=whole)
-    if any(advice.safe for advice in run.moves):
-        _print_moves(console, run)
+        out.print(text(f"Holds lock {run.lock}. Next in line: {', '.join(run.holds_up)}"))
+    out.print(text(f"Standing: {run.standing}"))
+    out.print()
+    out.print(table(("Step", "State", "Attempts", "Key"), _step_rows(view.lines)))
+    out.print()
+    print_timeline(out, run, whole=whole)
+    if view.moves:
+        out.print(Text("\nSafe moves", "bold"))
+    for advice in (each for each in view.moves if each.safe):
+        out.print(Text(f"  {advice.command}", "green"), soft_wrap=True)  # To be copied.
+        out.print(Padding.indent(text(advice.reason), 6))
+    if view.needs_a_move:
+        out.print(Text("\nRefused", "bold"))
+    for advice in (each for each in view.moves if not each.safe):
+        out.print(Text(f"  {advice.move}", "red"))  # No command, which might be copied.
+        out.print(Padding.indent(text(advice.reason), 6))
 
 
-def _step_rows(run: Run, whole: bool) -> Iterator[Sequence[object]]:
-    for step, remark, is_item in outline(run._log, run.steps, whole=whole):
-        indent = "  " * is_item
-        key = " ".join(filter(None, (step.key, remark and f"({remark})")))
+def _step_rows(lines: Iterable[Line]) -> Iterator[Sequence[object]]:
+    for line in lines:
+        step, indent = line.step, "  " * line.is_item
+        key = " ".join(filter(None, (step.key, line.remark and f"({line.remark})")))
         yield indent + step.name, text(step.state, step.state), step.attempts, key
-        if step.compensation and step.compensation_attempts:
-            undo = Address.parse(step.name).label(step.compensation)
+        if undo := line.compensation:
             yield f"{indent}  {undo}", "", step.compensation_attempts, step.compensation_key
-
-
-def _print_moves(console: Console, run: Run) -> None:
-    for safe, title in ((True, "Safe moves"), (False, "Refused")):
-        if not safe and target(run._log) is None:
-            return
-        console.print()
-        console.print(Text(title, "bold"))
-        for advice in run.moves:
-            if advice.safe is safe:
-                # Unfolded, so that it can be copied; a refused move is not offered for copying.
-                line = (
-                    Text(f"  {advice.command}", "green")
-                    if safe
-                    else Text(f"  {advice.move}", "red")
-                )
-                console.print(line, soft_wrap=True)
-                console.print(Padding.indent(text(advice.reason), 6))

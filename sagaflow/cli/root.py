@@ -8,23 +8,23 @@ from typing import Any
 
 import click
 
+from sagaflow.app.operator import Operator
 from sagaflow.app.sagaflow import Sagaflow
-from sagaflow.core.declare.catalog import SagaDefinition
 from sagaflow.core.errors import SagaflowError
 from sagaflow.core.text.printing import printable
-
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 @dataclass
 class Target:
-    """Loaded on first use, so that `--help` and `demo` need no application."""
+    """The application, which is loaded on first use, so that `--help` and `demo` need none."""
 
     path: str | None = None
     app: Sagaflow | None = None
 
 
 class _Group(click.Group):
+    """A group that prints sagaflow's errors without a traceback."""
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -50,20 +50,12 @@ def main(ctx: click.Context, path: str | None) -> None:
     ctx.ensure_object(Target).path = path
 
 
-def current_app() -> Sagaflow:
-    target = click.get_current_context().find_object(Target)
-    assert target is not None
+def operator() -> Operator:
+    target = click.get_current_context().ensure_object(Target)
     if target.app is None:
         target.app = _load((target.path or "").strip())
-    return target.app
-
-
-def saga_named(name: str) -> SagaDefinition:
-    sagas = current_app()._catalog.sagas
-    if name.strip() not in sagas:
-        known = ", ".join(sorted(sagas)) or "none"
-        raise click.ClickException(f"There is no saga {name!r}. This application has: {known}.")
-    return sagas[name.strip()]
+        Operator(target.app).import_sagas()
+    return Operator(target.app)
 
 
 def _load(path: str) -> Sagaflow:
@@ -89,15 +81,11 @@ def _load(path: str) -> Sagaflow:
         ) from error
     apps = {key: value for key, value in vars(module).items() if isinstance(value, Sagaflow)}
     if attribute in apps:
-        app = apps[attribute]
-    elif not attribute and len(set(apps.values())) == 1:
-        app = next(iter(apps.values()))
-    else:
-        hint = " or ".join(f"-A {name}:{key}" for key in apps)
-        raise click.UsageError(
-            f"{path!r} does not name a Sagaflow object. "
-            + (f"Use {hint}." if apps else f"Module {name!r} has none.")
-        )
-    # The sagas may be declared in modules that only a worker imports.
-    app._engine.celery.loader.import_default_modules()
-    return app
+        return apps[attribute]
+    if not attribute and len(set(apps.values())) == 1:
+        return next(iter(apps.values()))
+    hint = " or ".join(f"-A {name}:{key}" for key in apps)
+    raise click.UsageError(
+        f"{path!r} does not name a Sagaflow object. "
+        + (f"Use {hint}." if apps else f"Module {name!r} has none.")
+    )

@@ -1,20 +1,18 @@
-"""Commands about runs: start, list, show."""
+"""Commands about sagas and their runs: start, list, show, signal, runbook."""
 
 from typing import Any
 
 import click
 
-from sagaflow.app.saga import Saga
 from sagaflow.cli import render
-from sagaflow.cli.parameters import duration, name, parse_json
-from sagaflow.cli.root import current_app, json_option, saga_named
+from sagaflow.cli.parameters import duration, json_option, name, parse_json, run_argument
+from sagaflow.cli.root import main, operator
 from sagaflow.core.log.states import RunState
 from sagaflow.core.text.printing import printable, quote
-from sagaflow.operations.filters import check_filters
-from sagaflow.store import queries
+from sagaflow.operations.runbook_markdown import markdown
 
 
-@click.command()
+@main.command()
 @click.argument("saga")
 @click.option(
     "--input",
@@ -27,16 +25,14 @@ from sagaflow.store import queries
 @json_option
 def start(saga: str, input_json: str, id: str | None, as_json: bool) -> None:
     """Start a run of SAGA, and print its id."""
-    app = current_app()
-    chosen: Saga[Any] = Saga(lambda: app._engines, saga_named(saga))
-    run = chosen.start(parse_json(input_json, "--input"), id=id and id.strip())
+    run = operator().saga(saga).start(parse_json(input_json, "--input"), id=id and id.strip())
     if as_json:
         render.print_json(render.run_document(run))
     else:
         click.echo(printable(run.id))
 
 
-@click.command("list")
+@main.command("list")
 @click.option("--saga", type=name, metavar="NAME", help="Only runs of this saga.")
 @click.option("--state", type=click.Choice(RunState, case_sensitive=False))
 @click.option("--older-than", type=duration, help="Started more than this long ago: 45m, 2h, 7d.")
@@ -47,10 +43,7 @@ def start(saga: str, input_json: str, id: str | None, as_json: bool) -> None:
 @json_option
 def list_runs(as_json: bool, limit: int, **filters: Any) -> None:
     """List runs, newest first."""
-    engine = current_app()._engine
-    check_filters(engine, filters["saga"])
-    found = queries.list_runs(engine.database, limit=limit + 1, **filters)
-    page = found[:limit]
+    page, more = operator().runs(limit, **filters)
     if as_json:
         render.print_json(page)
     elif not page:
@@ -58,33 +51,42 @@ def list_runs(as_json: bool, limit: int, **filters: Any) -> None:
     else:
         rows = ((r.id, r.saga, render.text(r.state, r.state), r.created_at) for r in page)
         render.console().print(render.table(("Run", "Saga", "State", "Started (UTC)"), rows))
-    if len(found) > limit:
+    if more:
         click.echo(f"There are more: add --after={quote(page[-1].id)}", err=True)
 
 
-@click.command()
-@click.argument("run_id", metavar="RUN")
+@main.command()
+@run_argument
 @click.option("--all", "whole", is_flag=True, help="Every item and entry of a long run.")
 @json_option
 def show(run_id: str, whole: bool, as_json: bool) -> None:
     """Show a run's steps, keys and timeline."""
-    run = current_app().get(run_id)
+    run = operator().sagas.get(run_id)
     if as_json:
         render.print_json(render.run_document(run))
     else:
-        render.print_run(render.console(), run, whole=whole)
+        render.print_run(run, whole=whole)
 
 
-@click.command()
-@click.argument("run_id", metavar="RUN")
+@main.command()
+@run_argument
 @click.argument("name", type=str.strip)
 @click.option(
     "--payload", default="null", metavar="JSON", help="The wait's result. @FILE or - reads it."
 )
 def signal(run_id: str, name: str, payload: str) -> None:
     """Answer a run's wait_for(NAME)."""
-    run = current_app().get(run_id).signal(name, parse_json(payload, "--payload"))
+    run = operator().sagas.get(run_id).signal(name, parse_json(payload, "--payload"))
     click.echo(printable(f"Signalled. {run.id} is {run.state}."))
 
 
-COMMANDS = (start, list_runs, show, signal)
+@main.command()
+@click.argument("saga")
+@json_option
+def runbook(saga: str, as_json: bool) -> None:
+    """Print what can go wrong in SAGA, and the safe moves, as Markdown."""
+    book = operator().runbook(saga)
+    if as_json:
+        render.print_json(book)
+    else:
+        click.echo(markdown(book), nl=False)

@@ -33,7 +33,7 @@ def protect(app: Flask, token: str | None, authorize: Authorize | None) -> None:
 
 
 class _OwnCookie(SecureCookieSessionInterface):
-    """Kept to the console's prefix, so that a host application never sees it."""
+    """A session cookie that is kept to the console's prefix, so that a host never sees it."""
 
     def get_cookie_path(self, app: Flask) -> str:
         return request.script_root or "/"

@@ -1,4 +1,4 @@
-"""Puts the console's Flask application together."""
+"""The console's Flask application: its routes, headers and error pages."""
 
 from datetime import datetime
 
@@ -6,10 +6,10 @@ from flask import Flask, Response, render_template
 from jinja2 import StrictUndefined
 from werkzeug.exceptions import HTTPException
 
+from sagaflow.app.operator import Operator
 from sagaflow.app.sagaflow import Sagaflow
 from sagaflow.console import access, csrf
-from sagaflow.console.lists import Lists
-from sagaflow.console.run_page import RunPage
+from sagaflow.console.pages import Pages
 from sagaflow.core.errors import ConfigurationError, InvalidValue, RunNotFound, SagaflowError
 from sagaflow.core.text.printing import printable
 from sagaflow.core.text.times import span
@@ -36,13 +36,12 @@ def build(sagas: Sagaflow, token: str | None, authorize: access.Authorize | None
     app.add_template_filter(span)
     csrf.protect(app)
     access.protect(app, token, authorize)
-    lists, run = Lists(sagas), RunPage(sagas)
-    app.get("/")(lists.overview)
-    app.get("/runs")(lists.runs)
-    app.get("/dead-letters")(lists.dead_letters)
+    pages = Pages(Operator(sagas))
+    app.get("/")(pages.overview)
+    app.get("/runs")(pages.runs)
+    app.get("/dead-letters")(pages.dead_letters)
     # The id is a parameter: in a path, browsers and proxies would rewrite its slashes and dots.
-    app.get("/run")(run.show)
-    app.post("/run")(run.move)
+    app.route("/run", methods=["GET", "POST"])(pages.show)
     app.register_error_handler(SagaflowError, _explain)
     app.register_error_handler(HTTPException, _explain_http)
     app.after_request(_add_headers)

@@ -1,4 +1,4 @@
-"""Refuses a form that another site submitted. It needs no secret, so any process can check it."""
+"""The check that no other site submitted a form. It needs no secret, so any process will do."""
 
 import secrets
 

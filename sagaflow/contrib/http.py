@@ -1,4 +1,4 @@
-"""Turns a response from requests or httpx into an attempt's outcome."""
+"""The HTTP helper, which turns a response from requests or httpx into an attempt's outcome."""
 
 from typing import Any, Protocol, TypeVar
 
@@ -15,6 +15,8 @@ _RESENT = (307, 308, 401, 407)
 
 
 class _Response(Protocol):
+    """What the responses of requests and httpx have in common."""
+
     @property
     def status_code(self) -> int: ...
     @property
@@ -27,7 +29,7 @@ Response = TypeVar("Response", bound=_Response)
 
 
 class IndeterminateResponse(NoAnswer):
-    """The response does not say whether the request was applied."""
+    """A response that does not say whether the request was applied."""
 
 
 def check_response(response: Response, *, accept_202: bool = False) -> Response:

@@ -1,1 +1,1 @@
-"""What a person on call does with runs."""
+"""The larger jobs behind the operator's interface: checks, metrics, events and the runbook."""

@@ -1,45 +1,55 @@
-"""Whether this code, on these servers, can see every run through."""
+"""The checks of whether this code, on these servers, can see every run through."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Collection, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
+
+import kombu
 
 from sagaflow.core.errors import DatabaseRefused, DatabaseUnavailable, SchemaError
 from sagaflow.core.log.address import Address
+from sagaflow.core.text.printing import quote
 from sagaflow.core.text.times import span
-from sagaflow.operations import broker, events
 from sagaflow.operations.readability import unreadable_runs
 from sagaflow.runtime.alerts.sinks import configured_sinks
+from sagaflow.runtime.broker import broker_internals, brokers, celery_internals
+from sagaflow.runtime.broker.connection_errors import explain, refusal
 from sagaflow.runtime.engine.engine import Engine
-from sagaflow.store import deliveries, health
+from sagaflow.runtime.events.relay import open_transport
+from sagaflow.runtime.events.subscriptions import queues_of
+from sagaflow.runtime.wakeups.routes import task_name
+from sagaflow.store import deliveries, health, inbox, outbox
 from sagaflow.store.db import schema
 
+CHECKS = ("schema", "broker", "sweeper", "backlog", "steps", "alerts", "events")
 SWEEPER_SILENCE = 15
-ALERT_PATIENCE = 60
+ALERT_PATIENCE = RELAY_PATIENCE = 60
 
 _Verdict = tuple[bool, str]
 
 
 @dataclass(frozen=True)
 class Finding:
+    """The outcome of one check."""
+
     name: str
     ok: bool
     detail: str
 
 
-def check(engine: Engine, names: tuple[str, ...], max_wait: timedelta) -> list[Finding]:
+def check(engine: Engine, names: Collection[str], max_wait: timedelta) -> list[Finding]:
     """Makes the checks that are named, in the order of `CHECKS`. It changes nothing."""
     inspector = _Inspector(engine, max_wait.total_seconds())
     findings, unreadable = [], False
-    for name, inspect in CHECKS.items():
-        if name not in names:
-            continue
+    for name in (each for each in CHECKS if each in names):
         try:
             if unreadable and name != "broker":
                 verdict = False, "Not checked: the database cannot be read."
             else:
-                verdict = inspect(inspector)
+                verdict = getattr(inspector, name)()
         except DatabaseRefused as error:  # The other checks may read other tables.
             verdict = False, str(error)
         except (DatabaseUnavailable, SchemaError) as error:
@@ -50,6 +60,8 @@ def check(engine: Engine, names: tuple[str, ...], max_wait: timedelta) -> list[F
 
 @dataclass(frozen=True)
 class _Inspector:
+    """The checks, as a method for each name in `CHECKS`."""
+
     engine: Engine
     max_wait: float
 
@@ -60,7 +72,22 @@ class _Inspector:
         return True, f"Version {revision}{newer}."
 
     def broker(self) -> _Verdict:
-        return broker.verdict(self.engine)
+        """A failover list's server may be away or a replica. One that refuses may have workers."""
+        servers = brokers.Brokers.of(self.engine.celery, confirm_publish=True)
+        rehearse = partial(_rehearse, self.engine)
+        failures = {}
+        for index in range(len(servers.urls)):
+            try:
+                servers.on(index, rehearse)
+            except Exception as error:
+                failures[index] = error
+            servers.close()
+        if not failures:
+            return True, "It takes wake-ups."
+        causes = servers.describe(failures)
+        if len(failures) == len(servers.urls) or any(map(refusal, failures.values())):
+            return False, f"It would not take a wake-up: {causes}. Check it, and broker_url."
+        return True, f"It takes wake-ups, though not on every URL. {causes}."
 
     def sweeper(self) -> _Verdict:
         silence = health.since_last_sweep(self.engine.database)
@@ -121,7 +148,7 @@ class _Inspector:
         return True, f"Delivering to {', '.join(backlogs)}."
 
     def events(self) -> _Verdict:
-        faults = list(events.faults(self.engine, self.max_wait))
+        faults = list(_event_faults(self.engine, self.max_wait))
         return not faults, " ".join(faults) or "No event is held up."
 
     def _gaps(self) -> Iterator[tuple[str, int, str]]:
@@ -150,12 +177,44 @@ def _listed(causes: Iterator[tuple[str, int, str]]) -> str:
     return "; ".join(f"{what} ({runs} run(s), such as {id!r})" for what, runs, id in causes)
 
 
-CHECKS: dict[str, Callable[[_Inspector], _Verdict]] = {
-    "schema": _Inspector.schema,
-    "broker": _Inspector.broker,
-    "sweeper": _Inspector.sweeper,
-    "backlog": _Inspector.backlog,
-    "steps": _Inspector.steps,
-    "alerts": _Inspector.alerts,
-    "events": _Inspector.events,
-}
+def _rehearse(engine: Engine, connection: kombu.Connection) -> None:
+    celery = engine.celery
+    owners = [action.runs_with for action in engine.catalog.actions.values()]
+    names = {
+        celery_internals.queue_of(celery, task_name(each.role, each.name), each.queue)
+        for each in owners
+    }
+    known = celery.amqp.Queues(list(celery.amqp.queues.values()))  # Looking one up adds it.
+    queues = [known[name] for name in sorted(names or {celery.conf.task_default_queue})]
+    broker_internals.rehearse(connection, queues, brokers.TIMEOUT)
+
+
+def _event_faults(engine: Engine, max_wait: float) -> Iterator[str]:
+    """What keeps events from moving."""
+    configured = engine.settings.event_url is not None
+    count, waited, error = outbox.backlog(engine.database)
+    if error or waited > RELAY_PATIENCE:
+        why = error or "no worker has event_url, or they are falling behind"
+        hint = "" if configured else " If it was removed on purpose, run `sagaflow events detach`."
+        yield (
+            f"{count} event(s) wait for the transport, the oldest for {span(waited)}: {why}.{hint}"
+        )
+    declared = queues_of(engine)
+    for subscription, queue, oldest, error in inbox.statuses(engine.database):
+        saga, event = subscription
+        if error and configured:
+            yield f"Saga {saga!r} cannot receive {event}: {error}."
+        if oldest is not None and oldest > max_wait:
+            fix = (
+                f"Start workers that have it on queue {queue!r}."
+                if subscription in declared
+                else "This code lacks that subscription. If it was removed on purpose, run "
+                f"`sagaflow events unsubscribe {quote(saga)} {event}`."
+            )
+            yield f"{event} has waited {span(oldest)} for saga {saga!r}. {fix}"
+    if configured:
+        with closing(open_transport(engine.settings)) as transport:
+            try:
+                transport.ping()
+            except Exception as failure:
+                yield f"The transport does not answer: {explain(failure)}. Check it, and event_url."

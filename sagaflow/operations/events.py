@@ -1,11 +1,9 @@
 """What an operator does with events."""
 
-from collections.abc import Iterator
+from contextlib import closing
 from datetime import datetime, timedelta
 
 from sagaflow.core.errors import Refused, SagaflowError
-from sagaflow.core.text.printing import quote
-from sagaflow.core.text.times import span
 from sagaflow.core.values.envelope import Subscription
 from sagaflow.runtime.broker.connection_errors import explain
 from sagaflow.runtime.engine.engine import Engine
@@ -14,87 +12,64 @@ from sagaflow.runtime.events.subscriptions import queues_of, subscribers
 from sagaflow.runtime.sweeper.periodic import BATCH
 from sagaflow.store import inbox, outbox
 
-RELAY_PATIENCE = 60
 
+class Events:
+    """The events that an engine has published and received, and its subscriptions."""
 
-def replay(
-    engine: Engine, since: datetime | timedelta, event: str | None = None, *, dry_run: bool = False
-) -> int:
-    """Queues them for every subscriber, a batch a commit. Returns how many."""
-    engine.store.require_schema()
-    database, relay = engine.database, engine.settings.event_url is not None
-    until, count = outbox.now(database), 0
-    after = outbox.Position(until - since if isinstance(since, timedelta) else since)
-    while page := outbox.page(database, after, until, event, BATCH):
-        if not dry_run:
-            ids = [each.id for each in page]
-            outbox.replay(database, ids, relay=relay, known=subscribers(engine))
-        after, count = page[-1], count + len(page)
-    return count
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._database = engine, engine.database
+        self._has_transport = engine.settings.event_url is not None
 
+    def replay(self, since: datetime | timedelta, event: str | None, *, dry_run: bool) -> int:
+        """Queues them for every subscriber, a batch a commit. Returns how many."""
+        self._engine.store.require_schema()
+        until, count = outbox.now(self._database), 0
+        after = outbox.Position(until - since if isinstance(since, timedelta) else since)
+        while page := outbox.page(self._database, after, until, event, BATCH):
+            if not dry_run:
+                ids, known = [each.id for each in page], subscribers(self._engine)
+                outbox.replay(self._database, ids, relay=self._has_transport, known=known)
+            after, count = page[-1], count + len(page)
+        return count
 
-def prune(engine: Engine, older_than: timedelta) -> int:
-    count = 0
-    while pruned := outbox.prune_batch(engine.database, older_than, BATCH):
-        count += pruned
-    inbox.prune_bad(engine.database)
-    return count
+    def body(self, run_id: str) -> bytes:
+        """Of the event that became this run's dead letter."""
+        if (found := inbox.bad_body(self._database, run_id)) is None:
+            raise Refused(f"Run {run_id!r} holds no event. Take the id from `sagaflow dlq list`.")
+        return found
 
+    def prune(self, older_than: timedelta) -> int:
+        count = 0
+        while pruned := outbox.prune_batch(self._database, older_than, BATCH):
+            count += pruned
+        inbox.prune_bad(self._database)
+        return count
 
-def unsubscribe(engine: Engine, subscription: Subscription) -> int:
-    """Returns how many events that waited in the database were dropped."""
-    saga, event = subscription
-    if subscription in queues_of(engine):
-        raise Refused(f"Saga {saga!r} still has on={event!r}. Deploy its removal first.")
-    dropped = inbox.unsubscribe(engine.database, subscription)
-    if dropped is None:
-        known = [" ".join(each.subscription) for each in inbox.statuses(engine.database)]
-        raise Refused(
-            f"Saga {saga!r} is not subscribed to {event!r}. There are: "
-            f"{', '.join(known) or 'none'}."
-        )
-    if engine.settings.event_url is not None:
-        transport = open_transport(engine.settings)
-        try:
-            transport.remove(subscription)
-        except Exception as error:
-            raise SagaflowError(
-                f"Unsubscribed, but the transport's queue is still there ({explain(error)}). "
-                f"Delete {transport.name_of(subscription)!r} on the broker."
-            ) from None
-        finally:
-            transport.close()
-    return dropped
+    def detach(self) -> int:
+        """Forgets the transport, and returns how many events it never got."""
+        if self._has_transport:
+            raise Refused("event_url is still set. Deploy its removal first.")
+        return outbox.forget_transport(self._database)
 
-
-def faults(engine: Engine, max_wait: float) -> Iterator[str]:
-    """What keeps events from moving."""
-    configured = engine.settings.event_url is not None
-    count, waited, error = outbox.backlog(engine.database)
-    if error or waited > RELAY_PATIENCE:
-        why = error or "no worker has event_url, or they are falling behind"
-        hint = "" if configured else " If it was removed on purpose, run `sagaflow events detach`."
-        yield (
-            f"{count} event(s) wait for the transport, the oldest for {span(waited)}: {why}.{hint}"
-        )
-    declared = queues_of(engine)
-    for subscription, queue, oldest, error in inbox.statuses(engine.database):
-        saga, event = subscription
-        if error and configured:
-            yield f"Saga {saga!r} cannot receive {event}: {error}."
-        if oldest is not None and oldest > max_wait:
-            fix = (
-                f"Start workers that have it on queue {queue!r}."
-                if subscription in declared
-                else "This code lacks that subscription. If it was removed on purpose, run "
-                f"`sagaflow events unsubscribe {quote(saga)} {event}`."
+    def unsubscribe(self, saga: str, event: str) -> int:
+        """Returns how many events that waited in the database were dropped."""
+        subscription = Subscription(saga, event)
+        if subscription in queues_of(self._engine):
+            raise Refused(f"Saga {saga!r} still has on={event!r}. Deploy its removal first.")
+        dropped = inbox.unsubscribe(self._database, subscription)
+        if dropped is None:
+            known = ", ".join(" ".join(s.subscription) for s in inbox.statuses(self._database))
+            raise Refused(
+                f"Saga {saga!r} is not subscribed to {event!r}. There are: {known or 'none'}."
             )
-            yield f"{event} has waited {span(oldest)} for saga {saga!r}. {fix}"
-    if configured:
-        transport = open_transport(engine.settings)
-        try:
-            transport.ping()
-        except Exception as failure:
-            yield f"The transport does not answer: {explain(failure)}. Check it, and event_url."
-        finally:
-            transport.close()
+        if self._has_transport:
+            with closing(open_transport(self._engine.settings)) as transport:
+                try:
+                    transport.remove(subscription)
+                except Exception as error:
+                    raise SagaflowError(
+                        "Unsubscribed, but the transport's queue is still there "
+                        f"({explain(error)}). "
+                        f"Delete {transport.name_of(subscription)!r} on the broker."
+                    ) from None
+        return dropped

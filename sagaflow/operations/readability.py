@@ -1,4 +1,4 @@
-"""Finds runs in flight whose stored values this code cannot read."""
+"""The search for runs in flight whose stored values this code cannot read."""
 
 import json
 from collections.abc import Iterator

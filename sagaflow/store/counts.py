@@ -42,11 +42,6 @@ SELECT saga, action, kind, outcome, bucket, sum(attempts)::bigint, sum(took) FRO
 GROUP BY 1, 2, 3, 4, 5 ORDER BY 1, 2, 3, 4, 5
 """
 
-_OPEN_DEAD_LETTERS = """
-SELECT (SELECT saga FROM sagaflow.run WHERE id = d.run_id), reason, count(*)
-FROM sagaflow.dead_letter d WHERE resolved_at IS NULL GROUP BY 1, 2 ORDER BY 1, 2
-"""
-
 
 class RunCount(NamedTuple):
     """How many runs of a saga are in one state."""
@@ -84,11 +79,6 @@ def attempts(database: Database) -> list[AttemptCount]:
 
 def duration_bounds(database: Database) -> list[float]:
     return list(database.scalar("SELECT sagaflow.duration_bounds()"))
-
-
-def open_dead_letters(database: Database) -> list[tuple[str, str, int]]:
-    """By saga and reason."""
-    return database.rows(_OPEN_DEAD_LETTERS)
 
 
 def tally(database: Database, limit: int) -> int:

@@ -1,4 +1,4 @@
-"""What `check` and the metrics ask about the system as a whole."""
+"""The statements for what `check` and the metrics ask about the system as a whole."""
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""Cuts old, ended runs down to stubs that still guard their ids."""
+"""The statements that cut old, ended runs down to stubs, whose ids stay taken."""
 
 from sagaflow.core.values import tagged
 from sagaflow.store.db.database import Database

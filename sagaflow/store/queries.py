@@ -1,9 +1,10 @@
 """The statements with which an operator lists and searches runs and dead letters."""
 
 import re
+from collections import defaultdict
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict, Unpack
 
 from sagaflow.core.errors import RunNotFound
 from sagaflow.core.log.states import Reason, RunState, listed_reason
@@ -17,8 +18,8 @@ SELECT newest.* FROM unnest(%(states)s::text[]) wanted (state), LATERAL (
 ) present, LATERAL (
     SELECT id, saga, state, created_at, updated_at FROM sagaflow.run
     WHERE state = wanted.state AND saga = present.saga
-    AND created_at <= (SELECT least(sagaflow.now() - %(older)s::interval, %(at)s, 'infinity'))
-    AND created_at >= (SELECT coalesce(sagaflow.now() - %(newer)s::interval, '-infinity'))
+    AND created_at <= (SELECT least(sagaflow.now() - %(older_than)s::interval, %(at)s, 'infinity'))
+    AND created_at >= (SELECT coalesce(sagaflow.now() - %(newer_than)s::interval, '-infinity'))
     AND (%(after)s::text IS NULL OR (created_at, id) < (%(at)s::timestamptz, %(after)s))
     ORDER BY created_at DESC, id DESC LIMIT %(limit)s
 ) newest
@@ -32,8 +33,8 @@ WHERE id = ANY (%(correlation)s::text || ARRAY(
     SELECT run_id FROM sagaflow.received WHERE correlation = %(correlation)s
 ))
 AND state = ANY (%(states)s) AND saga = coalesce(%(saga)s, saga)
-AND created_at <= (SELECT coalesce(sagaflow.now() - %(older)s::interval, 'infinity'))
-AND created_at >= (SELECT coalesce(sagaflow.now() - %(newer)s::interval, '-infinity'))
+AND created_at <= (SELECT coalesce(sagaflow.now() - %(older_than)s::interval, 'infinity'))
+AND created_at >= (SELECT coalesce(sagaflow.now() - %(newer_than)s::interval, '-infinity'))
 AND (%(after)s::text IS NULL OR (created_at, id) < (%(at)s::timestamptz, %(after)s))
 ORDER BY created_at DESC, id DESC LIMIT %(limit)s
 """
@@ -42,29 +43,28 @@ _OPEN_DEAD_LETTERS = """
 SELECT d.run_id, r.saga, d.action, d.reason, d.detail, d.opened_at
 FROM sagaflow.dead_letter d JOIN sagaflow.run r ON r.id = d.run_id
 WHERE d.resolved_at IS NULL
+AND (%(run_id)s::text IS NULL OR d.run_id = %(run_id)s)
 AND (%(saga)s::text IS NULL OR r.saga = %(saga)s)
 AND (%(action)s::text IS NULL OR %(action)s IN (d.action, split_part(d.action, '[', 1)))
 AND (%(reason)s::text IS NULL OR d.reason = %(reason)s)
-AND d.opened_at <= (SELECT coalesce(sagaflow.now() - %(older)s::interval, 'infinity'))
-AND d.opened_at >= (SELECT coalesce(sagaflow.now() - %(newer)s::interval, '-infinity'))
-ORDER BY d.opened_at, d.run_id LIMIT %(limit)s OFFSET %(offset)s
+AND d.opened_at <= (SELECT coalesce(sagaflow.now() - %(older_than)s::interval, 'infinity'))
+AND d.opened_at >= (SELECT coalesce(sagaflow.now() - %(newer_than)s::interval, '-infinity'))
+ORDER BY d.opened_at, d.run_id, d.seq LIMIT %(limit)s OFFSET %(offset)s
 """
 
 # Ids are in the C collation, so the primary key serves both the LIKE and the order.
 # Naming the states leaves out pruned runs, and lets a rare saga be found by their index.
 _BY_PREFIX = """
 SELECT id, saga, state, created_at, updated_at FROM sagaflow.run
-WHERE id LIKE %(pattern)s AND id > %(after)s
+WHERE id LIKE %(pattern)s AND id > coalesce(%(after)s::text, '')
 AND (%(saga)s::text IS NULL OR saga = %(saga)s)
 AND state = ANY (%(states)s::text[])
 ORDER BY id LIMIT %(limit)s
 """
 
 _DEAD_LETTER_GROUPS = """
-SELECT r.saga, d.action, d.reason, count(*), min(d.opened_at)
-FROM sagaflow.dead_letter d JOIN sagaflow.run r ON r.id = d.run_id
-WHERE d.resolved_at IS NULL
-GROUP BY r.saga, d.action, d.reason ORDER BY count(*) DESC, min(d.opened_at)
+SELECT (SELECT saga FROM sagaflow.run WHERE id = d.run_id), action, reason, count(*), min(opened_at)
+FROM sagaflow.dead_letter d WHERE resolved_at IS NULL GROUP BY 1, 2, 3 ORDER BY 4 DESC, 5
 """
 
 
@@ -89,89 +89,57 @@ class DeadLetterGroup(NamedTuple):
     oldest: datetime
 
 
+class RunFilters(TypedDict, total=False):
+    """Which runs to list."""
+
+    saga: str | None
+    state: RunState | None
+    older_than: timedelta | None
+    newer_than: timedelta | None
+    correlation: str | None
+    prefix: str | None  # Of their ids. It does not go with an age or a correlation.
+    after: str | None  # The last id of the page before.
+
+
+class DeadLetterFilters(TypedDict, total=False):
+    """Which open dead letters to list."""
+
+    run_id: str | None
+    saga: str | None
+    action: str | None
+    reason: Reason | None
+    older_than: timedelta | None
+    newer_than: timedelta | None
+    offset: int
+
+
 def list_runs(
-    database: Database,
-    *,
-    saga: str | None = None,
-    state: RunState | None = None,
-    older_than: timedelta | None = None,
-    newer_than: timedelta | None = None,
-    correlation: str | None = None,
-    after: str | None = None,
-    limit: int = 50,
+    database: Database, limit: int = 50, **filters: Unpack[RunFilters]
 ) -> list[RunSummary]:
-    """Newest first. `after` is the last id of the page before."""
-    at = after and database.scalar("SELECT created_at FROM sagaflow.run WHERE id = %s", (after,))
-    if after and not at:
-        raise RunNotFound(f"There is no run {after!r} to list after.")
-    parameters = {
-        "states": [each.value for each in RunState if state in (None, each)],
-        "saga": saga,
-        "older": older_than,
-        "newer": newer_than,
-        "after": after or None,
-        "at": at or None,
-        "limit": limit,
-        "correlation": correlation,
-    }
-    return _summaries(database.rows(_CORRELATED_RUNS if correlation else _RUNS, parameters))
-
-
-def runs_by_prefix(
-    database: Database,
-    prefix: str,
-    *,
-    saga: str | None,
-    state: RunState | None,
-    after: str | None,
-    limit: int,
-) -> list[RunSummary]:
-    """In the order of their ids. `after` is the last id of the page before."""
-    parameters = {
-        "pattern": re.sub(r"[\\%_]", r"\\\g<0>", prefix) + "%",
-        "saga": saga,
-        "states": [each.value for each in RunState if state in (None, each)],
-        "after": after or "",
-        "limit": limit,
-    }
-    return _summaries(database.rows(_BY_PREFIX, parameters))
-
-
-def _summaries(rows: list[tuple[Any, ...]]) -> list[RunSummary]:
+    """Newest first, or with a `prefix` in the order of their ids."""
+    given = defaultdict(lambda: None, filters, limit=limit)
+    given["states"] = [each.value for each in RunState if given["state"] in (None, each)]
+    sql = _CORRELATED_RUNS if given["correlation"] else _RUNS
+    if prefix := filters.get("prefix"):
+        sql, given["pattern"] = _BY_PREFIX, re.sub(r"[\\%_]", r"\\\g<0>", prefix) + "%"
+    elif after := given["after"]:
+        given["at"] = database.scalar("SELECT created_at FROM sagaflow.run WHERE id = %s", (after,))
+        if not given["at"]:
+            raise RunNotFound(f"There is no run {after!r} to list after.")
     return [
         RunSummary(id, saga, RunState(state), created.astimezone(UTC), updated.astimezone(UTC))
-        for id, saga, state, created, updated in rows
+        for id, saga, state, created, updated in database.rows(sql, given)
     ]
 
 
 def open_dead_letters(
-    database: Database,
-    *,
-    saga: str | None = None,
-    action: str | None = None,
-    reason: Reason | None = None,
-    older_than: timedelta | None = None,
-    newer_than: timedelta | None = None,
-    limit: int | None = None,
-    offset: int = 0,
+    database: Database, limit: int | None = None, **filters: Unpack[DeadLetterFilters]
 ) -> list[DeadLetter]:
     """Oldest first."""
-    parameters = {
-        "saga": saga,
-        "action": action,
-        "reason": reason and reason.value,
-        "older": older_than,
-        "newer": newer_than,
-        "limit": limit,
-        "offset": offset,
-    }
+    rows = database.rows(_OPEN_DEAD_LETTERS, defaultdict(lambda: None, filters, limit=limit))
     return [
-        DeadLetter(
-            run_id, saga, action, listed_reason(reason), detail, opened.astimezone(UTC), None
-        )
-        for run_id, saga, action, reason, detail, opened in database.rows(
-            _OPEN_DEAD_LETTERS, parameters
-        )
+        DeadLetter(id, saga, action, listed_reason(reason), detail, opened.astimezone(UTC), None)
+        for id, saga, action, reason, detail, opened in rows
     ]
 
 

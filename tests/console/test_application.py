@@ -16,7 +16,7 @@ from werkzeug.middleware.dispatcher import DispatcherMiddleware
 from werkzeug.test import Client
 
 from sagaflow import ConfigurationError, Sagaflow
-from sagaflow.console import create_app, lists
+from sagaflow.console import create_app, pages
 from sagaflow.testing.processes import Process, wait_until
 from tests.support.on_call import command_line, park
 from tests.support.provider import APPLY, APPLY_THEN_500, FAIL_WITH_500, PATIENCE, REFUSE
@@ -134,6 +134,7 @@ def test_a_wrong_form_changes_nothing(shop):
         (400, {"seen": None}),
         (400, {"stated": None}),
         (400, {"move": "force"}),
+        (400, {"move": "cancel"}),
         (400, {"new_key": "on"}),
         (400, {"note": "x" * 2001}),
         (400, {"move": "resolve --applied", "result": "12"}),
@@ -179,7 +180,7 @@ def test_a_database_that_is_away_is_explained_without_its_password(postgres):
 
 
 def test_lists_count_search_and_page(deploy, monkeypatch):
-    monkeypatch.setattr(lists, "PAGE_SIZE", 2)
+    monkeypatch.setattr(pages, "PAGE_SIZE", 2)
     shop = deploy(celery={"task_always_eager": True})
     parked = ["a_1", "a_2", "a_3&x", "ab"]
     for id in parked:

@@ -10,13 +10,8 @@ def test_an_operator_recovers_a_parked_run(site, page):
     ledger = site.provider.ledger(unique_name("../<b>é ?#&%2F//"))
     ledger.script("charge", FAIL_WITH_500, APPLY_THEN_LOSE_REPLY)
     assert site.finish("checkout", ledger).state == "parked"
-    account = ("--no-input", "--username=olga", "--email=olga@example.com")
-    site.manage("createsuperuser", *account, DJANGO_SUPERUSER_PASSWORD="secret")
 
-    page.goto(f"{site.server.url}/admin/")
-    page.get_by_label("Username").fill("olga")
-    page.get_by_label("Password").fill("secret")
-    page.get_by_role("button", name="Log in").click()
+    sign_in(site, page, "olga")
     page.get_by_role("link", name="Dead letters").click()
     page.get_by_role("link", name="indeterminate", exact=True).click()
     page.get_by_label("A whole run id").fill(ledger.run_id)
@@ -45,6 +40,36 @@ def test_an_operator_recovers_a_parked_run(site, page):
     page.locator(".breadcrumbs").get_by_role("link", name="Runs").click()
     page.get_by_role("link", name="completed", exact=True).click()
     expect(page.get_by_role("link", name=ledger.run_id)).to_be_visible()
+
+
+def test_a_cancel_from_before_a_parking_and_its_recovery_is_refused(site, ledger, page):
+    site.get("start", ledger, saga="reviewed")
+    sign_in(site, page, "ivan")
+    page.goto(f"{site.server.url}/admin/sagaflow/run/show/?id={ledger.run_id}")
+    site.get("signal", ledger)
+    assert site.wait(ledger).state == "parked"
+    site.manage("sagaflow", "skip", ledger.run_id)
+
+    make_move(page, "Cancel the run")
+    expect(page.get_by_role("alert")).to_contain_text("moved on")
+    assert site.sagas.get(ledger.run_id).state == "running"
+
+    make_move(page, "Cancel the run", Note="out of stock")
+    expect(page.locator("#timeline")).to_contain_text("by ivan (admin): out of stock")
+    assert (site.wait(ledger).state, site.journal(ledger)) == (
+        "compensated",
+        ["reserved", "released"],
+    )
+
+
+def sign_in(site, page, name):
+    account = ("--no-input", f"--username={name}", f"--email={name}@example.com")
+    site.manage("createsuperuser", *account, DJANGO_SUPERUSER_PASSWORD="secret")
+    page.goto(f"{site.server.url}/admin/")
+    page.get_by_label("Username").fill(name)
+    page.get_by_label("Password").fill("secret")
+    page.get_by_role("button", name="Log in").click()
+    page.wait_for_url(f"{site.server.url}/admin/")
 
 
 def make_move(page, label, **fields):

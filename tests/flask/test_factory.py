@@ -42,6 +42,24 @@ def test_a_run_stays_with_the_app_that_it_came_from(make_app, database_url, othe
     assert [run.wait(0).state for run in runs] == ["compensated"] * 3
 
 
+def test_a_collector_follows_the_current_app_unless_it_was_made_in_one(
+    make_app, other_database_url
+):
+    def counts_runs(collector):
+        return any(
+            family.samples for family in collector.collect() if family.name == "sagaflow_runs"
+        )
+
+    early = sagas.collector()
+    with make_app().app_context():
+        noting.start()
+        bound = sagas.collector()
+        assert counts_runs(early)
+    with make_app(other_database_url).app_context():
+        assert (counts_runs(early), counts_runs(bound)) == (False, True)
+    assert counts_runs(bound)
+
+
 def test_it_works_without_flask_sqlalchemy_and_with_steps_declared_late(database_url):
     app, own = plain_app(SAGAFLOW_DATABASE_URL=database_url), Sagaflow()
     celery = app.extensions.pop("celery")

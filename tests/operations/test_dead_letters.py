@@ -4,7 +4,7 @@ import pytest
 from celery import Celery
 
 from sagaflow import Rejected, Sagaflow, each
-from sagaflow.operations.recovery import retry_all
+from sagaflow.app.operator import Operator
 from sagaflow.store.queries import open_dead_letters
 
 
@@ -31,9 +31,9 @@ def test_a_run_that_has_parked_elsewhere_is_left(sagas, dry_run):
     chosen = open_dead_letters(sagas._engine.database, action="charge")
     run = run.skip().wait(10)
 
-    [outcome] = retry_all(sagas._engine, chosen, dry_run=dry_run)
+    [(_, refusal)] = Operator(sagas).retry_all(chosen, dry_run=dry_run)
 
-    assert "would retry ship" in outcome.refusal
+    assert "would retry ship" in refusal
     assert sagas.get(run.id).history == run.history
 
 
@@ -46,4 +46,4 @@ def test_the_action_filter_covers_the_items_of_an_each(sagas):
 
     counts = [len(matching(name)) for name in ("reserve", "reserve[0]", "reserve[1]", "res")]
     assert counts == [1, 1, 0, 0]
-    assert list(retry_all(sagas._engine, matching("reserve"))) == [(run.id, None)]
+    assert list(Operator(sagas).retry_all(matching("reserve"))) == [(run.id, None)]

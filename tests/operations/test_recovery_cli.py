@@ -102,6 +102,22 @@ def test_each_command_makes_its_move_with_its_note(shop, move, effects):
     assert ledger.effects[1:] == effects
 
 
+def test_cancel_with_seen_is_refused_when_stale_or_repeated(shop):
+    ledger, run = park(shop, "invoicing", "send_invoice", REFUSE)
+    seen = re.search(r"--seen \d+", command_line(shop, "show", run.id).stdout)[0].split()
+
+    stale = command_line(shop, "cancel", run.id, "--seen", "0")
+    assert (stale.exit_code, "moved on" in stale.stderr) == (1, True)
+    assert shop.wait(ledger).history == run.history
+
+    assert command_line(shop, "cancel", run.id, *seen).exit_code == 0
+    assert shop.wait(ledger).state == "compensated"
+    repeat = command_line(shop, "cancel", run.id, "--seen", "2")
+    assert (repeat.exit_code, "already compensated" in repeat.stderr) == (1, True)
+    assert command_line(shop, "cancel", run.id).exit_code == 0
+    assert ledger.effects == ["charge", "refund"]
+
+
 def test_verify_waits_and_shows_the_outcome(shop):
     ledger, _ = park_while_search_is_down(shop)
 

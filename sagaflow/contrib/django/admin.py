@@ -1,13 +1,12 @@
-"""Runs and dead letters in the admin. They read through the store, which never counts runs."""
+"""Runs and dead letters in the admin. They do not use the ORM, which would count the runs."""
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 from django.contrib import admin
 from django.core.exceptions import PermissionDenied
 from django.db import connections, transaction
-from django.http import HttpRequest, HttpResponse
+from django.http import Http404, HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path
 
@@ -16,6 +15,7 @@ from sagaflow.core.errors import (
     ConfigurationError,
     DatabaseRefused,
     DatabaseUnavailable,
+    RunNotFound,
     SchemaError,
 )
 
@@ -23,6 +23,8 @@ View = Callable[[HttpRequest], HttpResponse]
 
 
 class _ReadOnly(admin.ModelAdmin):  # type: ignore[type-arg]
+    """An admin with pages of its own, on which nothing is added, changed or deleted."""
+
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False
 
@@ -39,30 +41,30 @@ class _ReadOnly(admin.ModelAdmin):  # type: ignore[type-arg]
             request.current_app = self.admin_site.name
             try:
                 response = view(request)
+            except RunNotFound as error:
+                raise Http404(str(error)) from None
             except (DatabaseRefused, DatabaseUnavailable, SchemaError) as error:
                 context = {"title": "Sagas cannot be read", "problem": error}
                 response = TemplateResponse(
                     request, "admin/sagaflow/base.html", context, status=503
                 )
             if isinstance(response, TemplateResponse):
-                common: dict[str, Any] = self.admin_site.each_context(request)
-                response.context_data = {
-                    **common,
-                    "opts": self.opts,
-                    **(response.context_data or {}),
-                }
+                common = {**self.admin_site.each_context(request), "opts": self.opts}
+                response.context_data = common | (response.context_data or {})
             return response
 
         url_name = f"sagaflow_{self.opts.model_name}_{name}"
-        guarded = self.admin_site.admin_view(permitted)
+        wrapped = self.admin_site.admin_view(permitted)
         with suppress(ConfigurationError):  # A system check reports it.
             for alias in set(connections) - {conf.alias()}:  # Their transactions refuse a move.
-                guarded = transaction.non_atomic_requests(using=alias)(guarded)
-        return path(route, guarded, name=url_name)
+                wrapped = transaction.non_atomic_requests(using=alias)(wrapped)
+        return path(route, wrapped, name=url_name)
 
 
 @admin.register(models.Run)
 class RunAdmin(_ReadOnly):
+    """The list of runs, and the page of each."""
+
     def get_urls(self) -> list[URLPattern]:
         # The id goes in the query: browsers and proxies rewrite paths such as "a//b" and "..".
         return [
@@ -73,5 +75,7 @@ class RunAdmin(_ReadOnly):
 
 @admin.register(models.DeadLetter)
 class DeadLetterAdmin(_ReadOnly):
+    """The list of open dead letters."""
+
     def get_urls(self) -> list[URLPattern]:
         return [self.page("", admin_lists.dead_letters, "changelist")]

@@ -1,4 +1,4 @@
-"""Finds each app's sagas.py, and connects sagaflow to Django's and Celery's signals."""
+"""The Django app."""
 
 from celery import signals
 from django.apps import AppConfig
@@ -10,9 +10,12 @@ from django.utils.module_loading import autodiscover_modules
 
 from sagaflow.contrib.django import other_databases, sagas, schema, tenants
 from sagaflow.contrib.django.checks import check_project
+from sagaflow.contrib.django.project import project
 
 
 class SagaflowConfig(AppConfig):
+    """The app, which finds each sagas.py and connects to Django's and Celery's signals."""
+
     name = "sagaflow.contrib.django"
     label = "sagaflow"
     verbose_name = "Sagas"
@@ -24,9 +27,9 @@ class SagaflowConfig(AppConfig):
         post_migrate.connect(schema.erase_between_tests, sender=self)
         request_started.connect(other_databases.request_began)
         request_finished.connect(other_databases.request_ended)
-        connection_created.connect(sagas._on_connection)
-        signals.worker_init.connect(sagas._on_worker_init)
-        if tenants.in_use() and tenants.CARRIED_AS not in sagas._catalog.carriers:
+        connection_created.connect(project.on_connection)
+        signals.worker_init.connect(project.register_tasks)
+        if tenants.in_use() and tenants.CARRIED_AS not in project.catalog.carriers:
             sagas.carry(
                 tenants.CARRIED_AS,
                 capture=tenants.capture,

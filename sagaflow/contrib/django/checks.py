@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from django.core import checks
 from django.db import connections
 
-from sagaflow.contrib.django import conf, sagas
+from sagaflow.contrib.django import conf
+from sagaflow.contrib.django.project import project
 from sagaflow.core.errors import ConfigurationError
 
 
@@ -13,7 +14,7 @@ def check_project(**_: object) -> list[checks.CheckMessage]:
     if problems := _errors(E001=conf.alias):
         return problems
     problems = _errors(E002=conf.require_usable_database, E003=conf.celery_app)
-    return problems or _errors(E004=lambda: sagas._engine.routes.check()) or list(_warnings())
+    return problems or _errors(E004=project.register_tasks) or list(_warnings())
 
 
 def _errors(**probes: Callable[[], object]) -> list[checks.CheckMessage]:
@@ -53,10 +54,9 @@ def _warnings() -> Iterator[checks.CheckMessage]:
                 hint="Use a member of psycopg.IsolationLevel.",
                 id="sagaflow.W002",
             )
-    celery = sagas._engine.celery
-    if not (
-        celery.conf.broker_url or celery.conf.broker_write_url or sagas._engine.host.in_process
-    ):
+    engine = project.engines().current()
+    config = engine.celery.conf
+    if not (config.broker_url or config.broker_write_url or engine.host.in_process):
         yield checks.Warning(
             "The Celery app has no broker_url.",
             hint="Set CELERY_BROKER_URL, and have the app read it: "

@@ -88,7 +88,7 @@ def celery_app() -> Celery:
     project = (settings.SETTINGS_MODULE or "").partition(".")[0]
     if project and (found := _app_of_package(project)):
         return found
-    app = current_app._get_current_object()
+    app = current_app._get_current_object()  # noqa: SLF001
     if app.main == "default" and not app.fixups:  # What Celery makes up when there is none.
         raise ConfigurationError(
             f"This project has no Celery app. Create one in {project or 'project'}/celery.py, or "

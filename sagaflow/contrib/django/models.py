@@ -6,13 +6,15 @@ from django.db import models
 
 
 class _NoRows(models.Manager[Any]):
-    """So that dumpdata, and whatever else visits every model, finds nothing to read."""
+    """A manager in which dumpdata, and whatever else visits every model, finds nothing to read."""
 
     def get_queryset(self) -> models.QuerySet[Any]:
         return super().get_queryset().none()
 
 
 class _Page(models.Model):
+    """A model with no table."""
+
     id: "models.TextField[str, str]" = models.TextField(primary_key=True)
     objects = _NoRows()
 
@@ -24,6 +26,8 @@ class _Page(models.Model):
 
 
 class Run(_Page):
+    """The name of the admin's pages of runs, and of the permissions to make moves."""
+
     class Meta(_Page.Meta):
         permissions = (
             ("cancel_run", "Can cancel run"),
@@ -32,4 +36,4 @@ class Run(_Page):
 
 
 class DeadLetter(_Page):
-    pass
+    """The name of the admin's list of dead letters."""

@@ -1,4 +1,4 @@
-"""The one Sagaflow of a Django project."""
+"""The one Sagaflow of a Django project, and what the app's signals and checks need of it."""
 
 import threading
 
@@ -13,23 +13,25 @@ from sagaflow.core.declare.catalog import Catalog
 from sagaflow.runtime.worker.startup import bind
 
 
-class DjangoSagaflow(Sagaflow):
-    """A Sagaflow that reads no setting until it is used, so a wrong one is a system check."""
+class Project:
+    """The project's definitions, and its engines.
+
+    No setting is read until those are used, so a wrong one is a system check.
+    """
 
     def __init__(self) -> None:
-        self._catalog = Catalog()
-        self._catalog.subscribe(refuse_async)
+        self.catalog = Catalog()
+        self.catalog.subscribe(refuse_async)
         self._built: DjangoEngines | None = None
         self._building = threading.RLock()
 
-    @property
-    def _engines(self) -> DjangoEngines:  # type: ignore[override]
+    def engines(self) -> DjangoEngines:
         if self._built:
             return self._built
         celery = conf.celery_app()  # It may import, so not under the lock.
         with self._building:
             if self._built is None:
-                engines = DjangoEngines(celery, self._catalog)
+                engines = DjangoEngines(celery, self.catalog)
                 bind(engines)
                 self._built = engines
             return self._built
@@ -38,12 +40,29 @@ class DjangoSagaflow(Sagaflow):
         if self._built:
             self._built.close()
 
-    def _on_worker_init(self, **_: object) -> None:
-        """Registers the tasks. Celery logs what this raises, and runs the project's own."""
-        self._engine.routes.check()
+    def register_tasks(self, **_: object) -> None:
+        """When a worker starts, Celery logs what this raises, and runs the project's own tasks."""
+        self.engines().current().routes.check()
 
-    def _on_connection(self, connection: Connection, **_: object) -> None:
+    def on_connection(self, connection: Connection, **_: object) -> None:
         if connection.alias == NO_DB_ALIAS:
             self.close()  # Django is about to drop or copy a test database, which must be idle.
         elif self._built and connection.alias == self._built.alias:
             self._built.follow_settings()
+
+
+project = Project()
+
+
+class DjangoSagaflow(Sagaflow):
+    """The project as its own code sees it."""
+
+    def __init__(self) -> None:
+        self._catalog = project.catalog
+
+    @property
+    def _engines(self) -> DjangoEngines:  # type: ignore[override]
+        return project.engines()
+
+    def close(self) -> None:
+        project.close()

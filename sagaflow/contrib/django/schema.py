@@ -1,4 +1,4 @@
-"""Has `manage.py migrate` run sagaflow's own migrations."""
+"""The signal receivers by which `manage.py migrate` runs sagaflow's own migrations."""
 
 import sys
 from contextlib import closing
@@ -9,6 +9,7 @@ from django.db import connections
 
 from sagaflow.contrib.django import conf, sagas
 from sagaflow.contrib.django.joining import JoinedConnection
+from sagaflow.contrib.django.project import project
 from sagaflow.core.errors import SagaflowError
 from sagaflow.store.db import schema
 from sagaflow.store.db.database import Database
@@ -31,7 +32,7 @@ def upgrade(using: str, verbosity: int, stdout: TextIO = sys.stdout, **_: object
 def register_subscriptions(using: str, **details: object) -> None:
     """As `sagaflow migrate` does, so that events are kept before the first new worker starts."""
     migrating = "plan" in details and _holds_the_log(using)
-    if migrating and sagas._catalog.subscriptions and not _in_a_test_run():
+    if migrating and project.catalog.subscriptions and not _in_a_test_run():
         try:
             sagas.migrate()
         except SagaflowError as error:
@@ -52,7 +53,7 @@ def erase_between_tests(using: str, **details: object) -> None:
 
 def _in_a_test_run() -> bool:
     utilities = sys.modules.get("django.test.utils")
-    return utilities is not None and hasattr(utilities._TestState, "saved_data")
+    return utilities is not None and hasattr(utilities._TestState, "saved_data")  # noqa: SLF001
 
 
 def _holds_the_log(alias: str) -> bool:

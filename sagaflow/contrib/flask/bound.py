@@ -33,7 +33,7 @@ class BoundSagaflow(Sagaflow):
         self.db: HostDatabase | None = None  # If the app has Flask-SQLAlchemy.
         self._catalog = catalog
         self._finding = threading.Lock()
-        self._engines = Engines(celery, catalog, settings, partial(FlaskHost, self))
+        self.engines = self._engines = Engines(celery, catalog, settings, partial(FlaskHost, self))
         bind(self._engines)
         refuse_later_options(app, celery, settings)
         uncommitted.report_in(app)

@@ -1,4 +1,4 @@
-"""Finds a Flask app's Celery app and settings."""
+"""What sagaflow takes from a Flask app: its Celery app and its settings."""
 
 import os
 import re
@@ -75,6 +75,8 @@ def refuse_later_options(app: Flask, celery: Celery, settings: Settings) -> None
             appcontext_pushed.disconnect(check, app)
 
     class CheckOptions(bootsteps.Step):  # type: ignore[misc]
+        """A bootstep that stops a worker which would connect without them."""
+
         def create(self, worker: object) -> None:
             if app := alive():
                 check(app)
@@ -140,7 +142,7 @@ def _read_as_sqlalchemy(url: object) -> dict[str, str]:
 def _binds(app: Flask) -> dict[str | None, dict[str, Any]]:
     """Each engine's options, the default one's first, put together as Flask-SQLAlchemy does."""
     db = app.extensions.get("sqlalchemy")
-    common = db._engine_options if db else {}
+    common = db._engine_options if db else {}  # noqa: SLF001
     binds: dict[str | None, dict[str, Any]] = {None: {}}
     for key, bind in app.config.get("SQLALCHEMY_BINDS", {}).items():
         binds[key] = common | (dict(bind) if isinstance(bind, Mapping) else {"url": bind})
@@ -149,6 +151,6 @@ def _binds(app: Flask) -> dict[str | None, dict[str, Any]]:
         default["url"] = url
     if "url" in default:
         binds[None] |= default
-    if db and (engine := db._app_engines.get(app, {}).get(None)):
+    if db and (engine := db._app_engines.get(app, {}).get(None)):  # noqa: SLF001
         binds[None]["do_connect"] = engine.dialect.dispatch.do_connect
     return binds

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from io import BytesIO
-from typing import TYPE_CHECKING
 from urllib.parse import urlencode
 from wsgiref.types import WSGIEnvironment
 
@@ -10,15 +9,15 @@ from flask import Blueprint, abort, current_app, request
 from werkzeug import Response
 
 from sagaflow.console import create_app
+from sagaflow.contrib.flask.bound import BoundSagaflow
 from sagaflow.core.errors import ConfigurationError
-
-if TYPE_CHECKING:
-    from sagaflow.contrib.flask.extension import Sagaflow
 
 _USER = "sagaflow.flask_user"
 
 
-def console_blueprint(sagas: "Sagaflow", authorize: Callable[[], str | None]) -> Blueprint:
+def console_blueprint(
+    sagas: Callable[[], BoundSagaflow], authorize: Callable[[], str | None]
+) -> Blueprint:
     if not callable(authorize):
         raise ConfigurationError(
             "The console needs a function that returns the user's name, or None to refuse, "
@@ -32,7 +31,7 @@ def console_blueprint(sagas: "Sagaflow", authorize: Callable[[], str | None]) ->
         user = current_app.ensure_sync(authorize)()
         if not user:
             abort(403)
-        bound = sagas._bound()
+        bound = sagas()
         if bound.console is None:
             bound.console = create_app(bound, authorize=lambda environ: environ[_USER])
         return Response.from_app(bound.console, {**_environ_for(page), _USER: user}, buffered=True)

@@ -30,6 +30,12 @@ class Line(NamedTuple):
     remark: str = ""
     is_item: bool = False
 
+    @property
+    def compensation(self) -> str | None:
+        """The label of its compensation, once that has begun."""
+        name = self.step.compensation if self.step.compensation_attempts else None
+        return name and Address.parse(self.step.name).label(name)
+
 
 def outline(log: Log, steps: Mapping[str, StepStatus], *, whole: bool = False) -> Iterator[Line]:
     """Each step, then its items. Of many items, only those that need a look."""

@@ -4,13 +4,17 @@ import base64
 import hmac
 import html
 import json
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from datetime import UTC, datetime
 from functools import partial
+from uuid import uuid4
 
 import kombu
 from celery import Celery
 from pydantic import SecretStr
 
+from sagaflow.core.errors import ConfigurationError
 from sagaflow.core.text.printing import brief
 from sagaflow.runtime.alerts.http import post
 from sagaflow.runtime.alerts.notice import RESOLVED, TEST, Notice, Sink, Undelivered
@@ -37,6 +41,38 @@ def configured_sinks(celery: Celery, settings: Settings) -> dict[str, Sink]:
     if name := settings.alert_queue:
         sinks["queue"] = partial(to_queue, celery, name)
     return sinks
+
+
+def send_test(celery: Celery, settings: Settings) -> dict[str, str | None]:
+    """Sends from this process, once. Returns each sink's error, or None where it arrived."""
+    sinks = configured_sinks(celery, settings)
+    if not sinks:
+        raise ConfigurationError(
+            "No alert sink is configured. Set SAGAFLOW_ALERT_WEBHOOK_URL and its _SECRET, "
+            "SAGAFLOW_ALERT_SLACK_URL, SAGAFLOW_ALERT_PAGERDUTY_KEY or SAGAFLOW_ALERT_QUEUE."
+        )
+    id = str(uuid4())
+    data = {
+        "run_id": "test",
+        "saga": "test",
+        "action": None,
+        "reason": "test",
+        "detail": "sent by `sagaflow alerts test`; nothing is wrong",
+        "commands": ["sagaflow check"],
+        "dead_letter": None,
+    }
+    now = datetime.now(UTC)
+    notice = Notice(id, id, TEST, now, data, now)
+
+    def attempt(sink: Sink) -> str | None:
+        try:
+            sink(notice)
+        except Undelivered as failure:
+            return str(failure)
+        return None
+
+    with ThreadPoolExecutor(len(sinks)) as pool:
+        return dict(zip(sinks, pool.map(attempt, sinks.values()), strict=True))
 
 
 def to_webhook(url: SecretStr, secret: SecretStr, timeout: float, notice: Notice) -> None:

@@ -12,7 +12,7 @@ from django.core.management import CommandError, call_command
 from django.db import connection, transaction
 from django.test import SimpleTestCase, TestCase, TransactionTestCase, override_settings
 
-from sagaflow import DefinitionError, NotAtomic, RunNotFound, SagaflowError
+from sagaflow import DefinitionError, NotAtomic, RunNotFound, SagaflowError, wait_for
 from sagaflow.contrib.django import sagas
 from tests.django.project.models import Entry
 from tests.django.project.sagas import SAGAS, sql
@@ -202,6 +202,55 @@ class Admin(TestCase):
         run = sagas.get("a").wait(30)
         assert run.state == "compensated"
         assert any("by ann-view_run-cancel_run (admin)" in entry.text for entry in run.history)
+
+    def open_to_cancel(self, run):
+        """Reads the run's page, and returns what presses its Cancel button later."""
+        url = f"/admin/sagaflow/run/show/?id={run.id}"
+        form = {"move": "cancel", "stated": "on", "seen": self.client.get(url).context["seen"]}
+        return lambda **more: self.client.post(url, {**form, **more})
+
+    @eager
+    def test_a_cancel_is_refused_if_the_run_has_parked_since_the_page_was_read(self):
+        self.sign_in("view_run", "cancel_run")
+        run = SAGAS["reviewed"].start()
+        cancel = self.open_to_cancel(run)
+        run = run.signal("approved").wait(30)
+        self.assertContains(cancel(), "moved on since you read it", status_code=409)
+        assert (run.state, sagas.get(run.id).history) == ("parked", run.history)
+
+    @eager
+    def test_cancel_is_disabled_and_refused_after_an_irreversible_step(self):
+        send = sagas.step(idempotent=True, irreversible=True, name="send")(lambda ctx: None)
+        with self.captureOnCommitCallbacks(execute=True):
+            run = sagas.saga("sending", send | wait_for("arrived", timeout=600)).start()
+        self.sign_in("view_run", "cancel_run")
+        why = "step &#x27;send&#x27; is irreversible"
+        page = self.client.get(f"/admin/sagaflow/run/show/?id={run.id}")
+        self.assertContains(page, 'value="Cancel the run" disabled')
+        self.assertContains(page, why)
+        self.assertContains(self.open_to_cancel(run)(), why, status_code=409)
+        assert sagas.get(run.id).state == "running"
+
+    def test_a_second_cancel_is_told_that_the_run_is_rolling_back(self):
+        with eager, self.captureOnCommitCallbacks(execute=True):
+            run = SAGAS["approval"].start()
+        self.sign_in("view_run", "cancel_run")
+        cancel = self.open_to_cancel(run)
+        self.assertContains(self.client.get(cancel(note="first").url), "Recorded")
+        again = cancel(note="second")
+        self.assertContains(again, "is already rolling back", status_code=409)
+        self.assertNotContains(again, "Recorded", status_code=409)
+        [told] = [line.text for line in sagas.get(run.id).history if line.event == "rollback"]
+        assert told.endswith("(admin): first")
+
+    @eager
+    def test_dead_letters_are_found_by_their_run(self):
+        for id in ("a", "ab"):
+            SAGAS["reviewed"].start(id=id).signal("approved").wait(30)
+        self.sign_in("view_deadletter")
+        for query, ids in (("q=+a", ["a"]), ("q=a&reason=indeterminate", []), ("q=gone", [])):
+            rows = self.client.get(f"/admin/sagaflow/deadletter/?{query}").context["rows"]
+            assert [row.run_id for row in rows] == ids
 
     def test_pages_filters_and_search(self):
         self.sign_in("view_run")

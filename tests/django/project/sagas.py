@@ -208,6 +208,11 @@ def write_everywhere(ctx):
         transaction.set_rollback(True, "archive")
 
 
+@sagas.step(idempotent=True, harmless=True, if_fails="park")
+def review(ctx):
+    raise Rejected("ask a person")
+
+
 @receiver(connection_created)
 def set_up(connection, **_):
     if connection.vendor == "postgresql" and "TEST_SET_UP" in os.environ:
@@ -252,6 +257,10 @@ SAGAS = {
         "sale": misbehave | charge,
         "async": write_async,
         "approval": reserve | wait_for("approved", timeout=600),
+        "reviewed": reserve
+        | wait_for("approved", timeout=600)
+        | review
+        | wait_for("sent", timeout=600),
         "slow": slow_atomic | slow_ordinary,
         "queries": reserve | each(note_backend, over=entries),
         "backends": first_backend | second_backend,

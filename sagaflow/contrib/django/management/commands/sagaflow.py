@@ -18,6 +18,8 @@ _DJANGO_OPTIONS = ("--settings", "--pythonpath")
 
 
 class Command(BaseCommand):
+    """The command, which leaves its arguments for click to parse."""
+
     help = "Start, inspect and recover sagas."
     requires_system_checks = ()
 

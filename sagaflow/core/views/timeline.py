@@ -1,4 +1,4 @@
-"""Lays a run's attempts out in time. Places are percentages of the drawing's width."""
+"""A run's attempts laid out in time. Places are percentages of the drawing's width."""
 
 import math
 from collections import defaultdict
@@ -6,12 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from sagaflow.app.run import Run
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.log import Attempt, Log
 from sagaflow.core.log.states import FINAL, NO_ANSWER, EntryType, Kind, Outcome, Role
 from sagaflow.core.text.times import span
-from sagaflow.core.views.outline import Line, outline
+from sagaflow.core.views.outline import Line
 
 _THINNEST = 0.8
 _BETWEEN_TICKS = 18
@@ -19,6 +18,8 @@ _PAINTING_ORDER = ("waiting", "asked", "applied", "undone", "running", "failed",
 
 
 class Bar(NamedTuple):
+    """An attempt, a wait, a parking or a tick of the scale, as it is drawn."""
+
     x: float
     width: float
     meaning: str = ""
@@ -26,6 +27,8 @@ class Bar(NamedTuple):
 
 
 class Row(NamedTuple):
+    """A step, an item or a compensation, with its bars."""
+
     kind: str
     name: str
     state: str | None
@@ -34,20 +37,16 @@ class Row(NamedTuple):
     bars: list[Bar]
 
 
-class Tick(NamedTuple):
-    x: float
-    label: str
-
-
 class Timeline(NamedTuple):
+    """The whole drawing."""
+
     rows: list[Row]
     parkings: list[Bar]
-    ticks: list[Tick]
-    abridged: bool
+    ticks: list[Bar]
 
 
 class _Scale:
-    """Each gap between two moments is as wide as its logarithm.
+    """A scale on which each gap between two moments is as wide as its logarithm.
 
     On an even scale, an hour parked would squeeze every attempt into one pixel.
     """
@@ -63,29 +62,30 @@ class _Scale:
         x = min(self._places[start], 100 - _THINNEST)
         return Bar(round(x, 2), round(max(self._places[end] - x, _THINNEST), 2), meaning, title)
 
-    def ticks(self) -> list[Tick]:
+    def ticks(self) -> list[Bar]:
         first, last = min(self._places), max(self._places)
-        ticks = [Tick(0, "start")]
+        ticks = [Bar(0, 0, title="start")]
         for at, x in self._places.items():
             if (
                 ticks[-1].x + _BETWEEN_TICKS <= x <= 100 - 1.5 * _BETWEEN_TICKS
                 or first < at == last
             ):
-                ticks.append(Tick(round(x, 2), f"+{span(at - first)}"))
+                ticks.append(Bar(round(x, 2), 0, title=f"+{span(at - first)}"))
         return ticks
 
 
 class _Stretch(NamedTuple):
+    """A bar before it is scaled."""
+
     start: float
     end: float
     meaning: str
     title: str
 
 
-def timeline_of(run: Run, *, whole: bool) -> Timeline:
-    log = run._log
-    end = log.updated_at if log.state in FINAL else run._now
-    stretches = [*_attempts(log, run._now), *_pauses(log, end)]
+def timeline_of(log: Log, lines: Iterable[Line], now: float) -> Timeline:
+    end = log.updated_at if log.state in FINAL else now
+    stretches = [*_attempts(log, now), *_pauses(log, end)]
     parkings = [(d.opened_at, d.resolved_at or end) for d in log.dead_letters.values() if d.parks]
     periods = [*parkings, *(stretch[:2] for _, stretch in stretches)]
     scale = _Scale([log.created_at, end, *(at for period in periods for at in period)])
@@ -95,21 +95,16 @@ def timeline_of(run: Run, *, whole: bool) -> Timeline:
         step = _first_step(log, address.name) if address.role is Role.ITEMS else address
         for name in {str(step), step.name}:
             bars[name, address.role is Role.COMPENSATION].append(scale.bar(*stretch))
-    lines = list(outline(log, run.steps, whole=whole))
-    return Timeline(
-        [row for line in lines for row in _rows(line, bars)],
-        [scale.bar(*each) for each in parkings],
-        scale.ticks(),
-        abridged=not whole and len(lines) < len(run.steps),
-    )
+    rows = [row for line in lines for row in _rows(line, bars)]
+    return Timeline(rows, [scale.bar(*each) for each in parkings], scale.ticks())
 
 
 def _rows(line: Line, bars: Mapping[tuple[str, bool], list[Bar]]) -> Iterator[Row]:
     step, kind = line.step, "item" if line.is_item else "step"
     remark = "; ".join(filter(None, (line.remark, _tries(step.key, step.attempts))))
     yield Row(kind, step.name, step.state, step.key, remark, _merged(bars[step.name, False]))
-    if step.compensation and step.compensation_attempts:
-        name, key = Address.parse(step.name).label(step.compensation), step.compensation_key
+    if name := line.compensation:
+        key = step.compensation_key
         remark = _tries(key, step.compensation_attempts)
         yield Row(f"{kind} compensation", name, None, key, remark, _merged(bars[step.name, True]))
 
