@@ -76,3 +76,12 @@ class CannotCancel(Refused):
 
 class SignalRefused(Refused):
     """The run does not wait for this signal, or can no longer act on it."""
+
+
+class RunTooNew(SchemaError):
+    """A newer release has written to the run. This one may record a report, and nothing else."""
+
+    def __init__(self, run_id: str) -> None:
+        super().__init__(
+            f"Run {run_id!r} was written by a newer release of sagaflow. Upgrade this process."
+        )

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from functools import partial
 
 from sagaflow.core.declare.catalog import Catalog
-from sagaflow.core.declare.items import Over
-from sagaflow.core.errors import InvalidValue
+from sagaflow.core.declare.flows import Over
+from sagaflow.core.errors import InvalidValue, RunTooNew
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.contract import Contract
-from sagaflow.core.log.formats import FORMAT, UNKNOWN_FORMAT, RunTooNew
+from sagaflow.core.log.log import FORMAT, UNKNOWN_FORMAT
 from sagaflow.core.log.plan import Plan
 from sagaflow.core.log.states import EntryType
 from sagaflow.core.views.readability import Lack, read_result

@@ -1,7 +1,7 @@
-"""The statements that cut old, ended runs down to stubs, whose ids stay taken."""
+"""Cuts old, ended runs down to stubs that still guard their ids, and empties a test's database."""
 
 from sagaflow.core.values import tagged
-from sagaflow.store.db.database import Database
+from sagaflow.store.db.database import Database, Executor
 
 _MAX_INPUT_BYTES = 8 << 20
 
@@ -30,3 +30,15 @@ def prune_batch(database: Database, age: float, limit: int) -> int:
 
 def count_prunable(database: Database, age: float) -> int:
     return int(database.scalar("SELECT count(*) FROM sagaflow.prunable(%s, NULL, false)", (age,)))
+
+
+# The others hold rows that the migrations put there.
+_TABLES = """
+SELECT string_agg('sagaflow.' || quote_ident(tablename), ', ') FROM pg_tables
+WHERE schemaname = 'sagaflow' AND tablename NOT IN ('version', 'sink', 'heartbeat')
+"""
+
+
+def erase_runs(executor: Executor) -> None:
+    if tables := executor.scalar(_TABLES):
+        executor.scalar(f"TRUNCATE {tables}")

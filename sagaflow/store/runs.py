@@ -11,11 +11,19 @@ from uuid import uuid4
 from sagaflow.core.changes.coordinate import Answer
 from sagaflow.core.changes.draft import Changes
 from sagaflow.core.declare.catalog import SagaDefinition
-from sagaflow.core.errors import RunNotFound
+from sagaflow.core.errors import RunNotFound, RunTooNew
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.contract import Contract
-from sagaflow.core.log.formats import FORMAT, UNKNOWN_FORMAT, RunTooNew
-from sagaflow.core.log.log import Attempt, DeadLetterRow, Entry, Log, Report, Wake
+from sagaflow.core.log.log import (
+    FORMAT,
+    UNKNOWN_FORMAT,
+    Attempt,
+    DeadLetterRow,
+    Entry,
+    Log,
+    Report,
+    Wake,
+)
 from sagaflow.core.log.plan import Plan
 from sagaflow.core.log.states import FINAL, EntryType, Kind, Outcome, Reason, RunState
 from sagaflow.core.rules.decision import Bookmarks

@@ -1,7 +1,7 @@
 """The kit on Django's test database."""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
 from typing import Any
 
 from django.db import connections, transaction
@@ -12,26 +12,26 @@ from sagaflow.contrib.django import conf
 from sagaflow.contrib.django.connection_state import in_test_case, will_roll_back
 from sagaflow.contrib.django.joining import ProjectDatabase
 from sagaflow.core.errors import ConfigurationError
-from sagaflow.store.db.database import Database, Parameters
-from sagaflow.testing.databases import Checkpoint, CommittedDatabase, KitDatabase
+from sagaflow.store.db.database import Parameters
+from sagaflow.testing.databases import KitDatabase
 
 
-class _InTestTransaction:
-    """Nothing commits here, so no other connection ever sees the moved clock."""
+class _InTestTransaction(KitDatabase):
+    """A TestCase's transaction. Nothing commits, so no other connection sees the moved clock."""
 
     def __init__(self, alias: str) -> None:
         self._alias = alias
         self.url = conf.database_url()
-        self.database: Database = ProjectDatabase(self.url, 1, alias)
+        self.database = ProjectDatabase(self.url, 1, alias)
 
-    def checkpoint(self) -> Checkpoint:
-        return self
+    def checkpoint(self) -> Callable[[], AbstractContextManager[object]]:
+        return self._savepoint
 
     def sql(self, statement: str, parameters: Parameters) -> list[tuple[Any, ...]]:
         return self.database.rows(statement, parameters)
 
     @contextmanager
-    def restoring(self) -> Iterator[None]:
+    def _savepoint(self) -> Iterator[None]:
         block = transaction.atomic(self._alias)
         vars(block)["_from_testcase"] = True  # Or it would count as a transaction of the app's.
         with block:
@@ -56,7 +56,7 @@ def django_database() -> Iterator[KitDatabase]:
         name == test_name or name.startswith(TEST_DATABASE_PREFIX)
     ):
         connection.ensure_connection()  # The runner refuses, unless this test may use it.
-        store = CommittedDatabase(conf.database_url())
+        store = KitDatabase(conf.database_url())
     else:
         raise ConfigurationError(
             f"Django is on {name!r}, which is not its test database. Use the saga_kit fixture, "

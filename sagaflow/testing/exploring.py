@@ -15,7 +15,7 @@ from sagaflow.core.declare.annotations import signature
 from sagaflow.core.declare.definitions import Action
 from sagaflow.core.errors import ConfigurationError
 from sagaflow.core.log.states import Kind, Role
-from sagaflow.testing import fakes_context, faults
+from sagaflow.testing import faults
 from sagaflow.testing.failures import (
     ExplorationFailed,
     Problem,
@@ -26,6 +26,7 @@ from sagaflow.testing.failures import (
 from sagaflow.testing.faults import Fault, Schedule, Strike
 from sagaflow.testing.injecting import Injector, Visit
 from sagaflow.testing.kit import Kit
+from sagaflow.testing.provider import sandbox
 
 if TYPE_CHECKING:
     from pytest_sagaflow import RunningTest
@@ -121,7 +122,7 @@ class _Explorer:
 
     def __post_init__(self) -> None:
         self.found = Exploration(self.saga.name)
-        self._checkpoint = self.kit._store.checkpoint()
+        self._restoring = self.kit._store.checkpoint()
         self._ran: set[str] = set()
 
     def one(self, schedule: Schedule) -> Exploration:
@@ -151,8 +152,8 @@ class _Explorer:
         # Under Flask, a new session: a start or a cancel would join one that has made a query.
         afresh = self.saga._engines().current().host.surround
         with (
-            self._checkpoint.restoring(),
-            fakes_context.playing(kit._clock) as played,
+            self._restoring(),
+            sandbox(kit._clock) as providers,
             afresh(),
         ):
             if self.reset:
@@ -167,7 +168,7 @@ class _Explorer:
             injector = Injector(run, schedule, self.signals, kit._clock)
             with worker.injecting(injector):
                 worker.finish(run.id, injector.at_rest)
-                late = max((each._still_to_land() for each in played.providers), default=0)
+                late = max((each._still_to_land() for each in providers), default=0)
                 if late > 0:
                     kit._clock.move_to(kit._clock.now() + late + 0.01)
                 run, visits = injector.read_run(), injector.visits
@@ -182,7 +183,7 @@ class _Explorer:
                     or failed_check(self.check, run)
                 )
             if problem:
-                text = f"{account(schedule, run, visits, played.providers)}\n{problem.text}"
+                text = f"{account(schedule, run, visits, providers)}\n{problem.text}"
                 raise _WentWrong(text, schedule, problem.cause)
         self.found.ends[run.state.value] += 1
         self._ran |= {re.sub(r"\[\d+]", "", visit.site.name) for visit in visits if visit.report}

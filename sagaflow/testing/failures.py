@@ -10,16 +10,15 @@ from sagaflow.app.run import Run
 from sagaflow.core.errors import ConfigurationError
 from sagaflow.core.log.states import Kind, Outcome, Role
 from sagaflow.core.rules.evidence import Evidence
-from sagaflow.testing.fakes_context import ReplyLost
 from sagaflow.testing.faults import Schedule
 from sagaflow.testing.injecting import Visit
-from sagaflow.testing.provider import FakeProvider
+from sagaflow.testing.provider import FakeProvider, ReplyLost
 
 _SAID_NO = (Outcome.REJECTED, Outcome.TRY_AGAIN)
 
 
 class ExplorationFailed(AssertionError):
-    """`schedule` is what `explore(..., replay=)` takes."""
+    """A schedule that went wrong. `schedule` is what `explore(..., replay=)` takes."""
 
     def __init__(self, message: str, schedule: str = "none") -> None:
         super().__init__(message)
@@ -27,6 +26,8 @@ class ExplorationFailed(AssertionError):
 
 
 class Problem(NamedTuple):
+    """What is wrong with how a schedule ended."""
+
     text: str
     cause: BaseException | None = None
 

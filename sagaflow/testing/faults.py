@@ -12,6 +12,8 @@ from sagaflow.core.log.states import Kind
 
 
 class Fault(StrEnum):
+    """What can go wrong, as a schedule spells it."""
+
     REJECT = "reject"
     LOST_REPLY = "lost-reply"
     CRASH_BEFORE = "crash-before"
@@ -60,6 +62,8 @@ class Site(NamedTuple):
 
 
 class Strike(NamedTuple):
+    """One fault at one site."""
+
     site: Site
     fault: Fault
 

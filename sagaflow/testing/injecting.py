@@ -24,10 +24,9 @@ from sagaflow.runtime.calls.call import call
 from sagaflow.runtime.calls.timeouts import TimeLimit
 from sagaflow.runtime.sweeper.periodic import BATCH
 from sagaflow.store import leases
-from sagaflow.testing import fakes_context
 from sagaflow.testing.clock import MovableClock
-from sagaflow.testing.fakes_context import Mishap, ReplyLost, Trap
 from sagaflow.testing.faults import LASTING, Fault, Schedule, Site, Strike, faults_of
+from sagaflow.testing.provider import Mishap, ReplyLost, Trap
 
 Called = tuple[Report, BaseException | None]
 _FOR_EVER = 400 * 86400.0  # What an endless window is held to: longer than providers keep keys.
@@ -189,9 +188,9 @@ class Injector:
         trap = Trap(_mishap(fault, action, kind), catches_lookups=kind is Kind.VERIFY)
         called = None
         if fault not in (Fault.REJECT, Fault.CRASH_BEFORE, Fault.DOWN, Fault.OUTAGE):
-            token = fakes_context.trap.set(trap)
+            token = armed_trap.set(trap)
             called = call(action, kind, context, log, limit)
-            fakes_context.trap.reset(token)
+            armed_trap.reset(token)
             visit.report, visit.error = called
             visit.operations = trap.operations
         visit.possible[:0] = faults_of(action, kind, calls_a_fake=trap.sprung)

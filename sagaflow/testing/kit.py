@@ -13,11 +13,10 @@ from sagaflow.core.declare.definitions import Action, checked
 from sagaflow.core.errors import ConfigurationError
 from sagaflow.core.text.times import MAX_DURATION
 from sagaflow.runtime.engine.engine import supplied_by
-from sagaflow.testing import fakes_context
 from sagaflow.testing.clock import MovableClock
 from sagaflow.testing.databases import KitDatabase, new_database
-from sagaflow.testing.fakes_context import in_seconds
 from sagaflow.testing.frameworks import uses_django
+from sagaflow.testing.provider import in_seconds, kit_time, sandbox
 from sagaflow.testing.worker import Worker
 
 
@@ -39,7 +38,7 @@ class Kit:
             self._worker = Worker(self._store.database, self._clock)
             # Django keeps its database. Our own is dropped, with any session left open on it.
             stack.enter_context(self._clock.installed(remove=uses_django()))
-            stack.enter_context(fakes_context.playing(self._clock))
+            stack.enter_context(sandbox(self._clock))
             stack.enter_context(supplied_by(self._worker.engine_for))
             self._stack = stack.pop_all()
         Kit._open = self
@@ -66,7 +65,7 @@ class Kit:
 
     @property
     def now(self) -> datetime:
-        return datetime.fromtimestamp(fakes_context.now(), UTC)
+        return datetime.fromtimestamp(kit_time(), UTC)
 
     @property
     def calls(self) -> list[str]:

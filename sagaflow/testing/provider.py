@@ -1,21 +1,84 @@
-"""A stand-in for a payment gateway, a carrier or any other service with effects."""
+"""A stand-in for any service with effects, and what it shares with the kit: time and faults."""
 
 import math
 import threading
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import partial
 from typing import Any
 
 from sagaflow.core.declare.outcomes import Rejected
 from sagaflow.core.errors import ConfigurationError
-from sagaflow.testing import fakes_context
-from sagaflow.testing.fakes_context import Mishap, ReplyLost, in_seconds
+from sagaflow.testing.clock import MovableClock
+
+
+class ReplyLost(ConnectionError):
+    """The caller got no answer, and cannot tell what the provider did."""
+
+
+@dataclass(frozen=True)
+class Mishap:
+    """What goes wrong with one call."""
+
+    error: BaseException
+    # How long until the call takes effect all the same. None is never.
+    applies_after: float | None
+
+
+@dataclass
+class Trap:
+    """A mishap that is set for one attempt. The first call of a fake provider springs it."""
+
+    mishap: Mishap | None = None
+    catches_lookups: bool = False  # In a verify, `find` is the call.
+    sprung: bool = False
+    operations: set[str] = field(default_factory=set)  # All that the attempt called.
+
+    def spring(self) -> Mishap | None:
+        first, self.sprung = not self.sprung, True
+        return self.mishap if first else None
+
+
+armed_trap: ContextVar[Trap | None] = ContextVar("sagaflow_trap", default=None)
+
+
+# For each open kit and schedule, its clock, and how to put back each provider that it has used.
+# Not a context variable, because a provider may be served from another thread.
+_sandboxes: "list[tuple[MovableClock, dict[FakeProvider, Callable[[], None]]]]" = []
+
+
+def kit_time() -> float:
+    return time.time() + (_sandboxes[-1][0].shift if _sandboxes else 0)
+
+
+@contextmanager
+def sandbox(clock: MovableClock) -> "Iterator[Collection[FakeProvider]]":
+    """Gives the providers that are used. On leaving, each is put back as it was."""
+    shift = clock.shift
+    _sandboxes.append((clock, {}))
+    try:
+        yield _sandboxes[-1][1]
+    finally:
+        clock.shift = shift
+        for restore in _sandboxes.pop()[1].values():
+            restore()
+
+
+def in_seconds(value: float | timedelta, what: str) -> float:
+    number = value.total_seconds() if isinstance(value, timedelta) else value
+    if isinstance(number, bool) or not isinstance(number, int | float) or not number >= 0:
+        raise ConfigurationError(f"{what} must be 0 or more seconds or a timedelta, not {value!r}.")
+    return float(number)
 
 
 @dataclass(frozen=True)
 class Effect:
+    """One line of a fake provider's ledger."""
+
     id: str
     operation: str
     key: object
@@ -25,7 +88,7 @@ class Effect:
 
 
 class FakeProvider:
-    """Each of `operations` is a method that takes any arguments and returns its effect's id.
+    """A provider with a method for each of `operations`, which returns its effect's id.
 
     A call whose `key` argument was first seen less than `window` ago is dropped as a repeat.
     """
@@ -55,7 +118,7 @@ class FakeProvider:
     def call(self, operation: str, /, *args: Any, **kwargs: Any) -> str:
         """What each operation does. A subclass's own methods use it."""
         with self._lock:
-            self._join_scene()
+            self._join_sandbox()
             mishap = self._next_mishap(self._known(operation))
             if mishap is None:
                 return self._apply(operation, args, kwargs, after=0).id
@@ -67,7 +130,7 @@ class FakeProvider:
     def ledger(self) -> list[Effect]:
         """What has taken effect, oldest first."""
         with self._lock:
-            now = fakes_context.now()
+            now = kit_time()
             return sorted((e for e in self._effects if e.at <= now), key=lambda e: e.at)
 
     def count(self, operation: str) -> int:
@@ -76,7 +139,7 @@ class FakeProvider:
 
     def find(self, operation: str, key: object) -> str | None:
         """The id of the effect with this key, however old it is: what a `verify` asks."""
-        wanted, trap = (self._known(operation), key), fakes_context.trap.get()
+        wanted, trap = (self._known(operation), key), armed_trap.get()
         if trap and trap.catches_lookups and (mishap := trap.spring()):
             raise mishap.error
         return next((e.id for e in self.ledger if (e.operation, e.key) == wanted), None)
@@ -101,7 +164,7 @@ class FakeProvider:
     def _apply(
         self, operation: str, args: tuple[Any, ...], kwargs: dict[str, Any], after: float
     ) -> Effect:
-        key, now = kwargs.get(self._key), fakes_context.now()
+        key, now = kwargs.get(self._key), kit_time()
         for index, first in enumerate(self._effects):
             repeat = key is not None and (first.operation, first.key) == (operation, key)
             if repeat and self._window and now < first.at + self._window:
@@ -117,11 +180,11 @@ class FakeProvider:
         if times != math.inf and (type(times) is not int or times < 1):
             raise ConfigurationError(f"times must be a whole number from 1, not {times!r}.")
         with self._lock:
-            self._join_scene()
+            self._join_sandbox()
             self._scripts.append((self._known(operation), mishap, times))
 
     def _next_mishap(self, operation: str) -> Mishap | None:
-        if trap := fakes_context.trap.get():
+        if trap := armed_trap.get():
             trap.operations.add(operation)
         for index, (scripted, mishap, times) in enumerate(self._scripts):
             if scripted == operation and times:
@@ -129,15 +192,14 @@ class FakeProvider:
                 return mishap
         return trap.spring() if trap else None
 
-    def _join_scene(self) -> None:
-        playing = fakes_context.current()
-        if playing and self not in playing.providers:
+    def _join_sandbox(self) -> None:
+        if _sandboxes and self not in (used := _sandboxes[-1][1]):
             saved = {"_effects": self._effects.copy(), "_scripts": self._scripts.copy()}
-            playing.providers[self] = partial(vars(self).update, saved)
+            used[self] = partial(vars(self).update, saved)
 
     def _still_to_land(self) -> float:
         """In how many seconds the last late effect lands."""
-        return max((effect.at - fakes_context.now() for effect in self._effects), default=0)
+        return max((effect.at - kit_time() for effect in self._effects), default=0)
 
     def _known(self, operation: str) -> str:
         if operation not in self._operations:

@@ -8,7 +8,7 @@ from sqlalchemy import text
 
 from sagaflow.runtime.engine.runner import Runner
 from sagaflow.runtime.sweeper.sweeper import Sweeper
-from sagaflow.runtime.wakeups.batches import BACKLOG, batched
+from sagaflow.runtime.wakeups.publisher import BACKLOG, batched
 from tests.support.database import make_engine
 from tests.support.provider import PATIENCE
 

@@ -3,7 +3,7 @@
 import pytest
 
 from sagaflow import SchemaError
-from sagaflow.core.log.formats import FORMAT
+from sagaflow.core.log.log import FORMAT
 from sagaflow.testing.processes import wait_until
 from tests.operations.upkeep import EAGER, cli
 from tests.support.provider import APPLY_THEN_500, PATIENCE

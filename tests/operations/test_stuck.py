@@ -1,7 +1,7 @@
 """`run.stuck`. Time passes by moving the runs' records into the past."""
 
+from sagaflow.core.changes.coordinate import idleness
 from sagaflow.core.changes.draft import Draft
-from sagaflow.core.changes.idleness import idleness
 from sagaflow.runtime.sweeper.stuck import alert_stuck_runs
 from sagaflow.store import runs
 from tests.operations.upkeep import EAGER, park, sweeping, webhook

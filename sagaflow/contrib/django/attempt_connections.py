@@ -27,6 +27,8 @@ _threads = threading.local()
 
 
 class _Loan(NamedTuple):
+    """A connection as it was when an attempt got it."""
+
     driver: Driver
     # None on another kind of database, whose connection can only be replaced.
     baseline: Baseline | None

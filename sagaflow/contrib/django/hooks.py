@@ -44,6 +44,8 @@ def listening(event: Listeners, listener: Listener) -> Iterator[None]:
 
 
 class _Handler(ConnectionHandler):
+    """Django's `connections`, telling the listeners."""
+
     def __getitem__(self, alias: str) -> Any:
         connection = super().__getitem__(alias)
         if _FIRST_CALLS[0] not in vars(connection):

@@ -26,7 +26,8 @@ def fetch(connection: Connection, sql: str, parameters: Parameters = ()) -> list
 
 
 class JoinedConnection:
-    """Also outside a transaction: so a test that forbids queries cannot start a real run."""
+    """Django's connection, also outside a transaction, so that a test that forbids queries
+    cannot start a real run."""
 
     def __init__(self, alias: str, *, in_process: bool) -> None:
         self.database = alias

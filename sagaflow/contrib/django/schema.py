@@ -13,7 +13,7 @@ from sagaflow.contrib.django.project import project
 from sagaflow.core.errors import SagaflowError
 from sagaflow.store.db import schema
 from sagaflow.store.db.database import Database
-from sagaflow.store.erasing import erase_runs
+from sagaflow.store.pruning import erase_runs
 
 
 def upgrade(using: str, verbosity: int, stdout: TextIO = sys.stdout, **_: object) -> None:

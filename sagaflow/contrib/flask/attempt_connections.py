@@ -12,12 +12,20 @@ from typing import Any
 from sqlalchemy import Engine, PoolProxiedConnection, QueuePool, event
 from sqlalchemy.exc import DisconnectionError, InvalidatePoolError
 
-from sagaflow.store.db import lending, silence
-from sagaflow.store.db.lending import LOAN, Loan
-from sagaflow.store.db.session_state import abandon, baseline_of, can_write
+from sagaflow.store.db import silence
+from sagaflow.store.db.session_state import (
+    LOAN,
+    Loan,
+    abandon,
+    baseline_of,
+    can_write,
+    clean_pooled,
+)
 
 
 class _Attempt:
+    """The connections that one attempt has borrowed."""
+
     def __init__(self) -> None:
         self.ended = False
         self.reconnected = False
@@ -64,7 +72,7 @@ def _hand_over(
         raise DisconnectionError("another attempt has used it")
     try:
         if loan and loan.baseline:
-            lending.clean(engine, pooled, loan.baseline)
+            clean_pooled(engine, pooled, loan.baseline)
         if attempt and not attempt.ended:
             baseline = None
             if engine.dialect.name == "postgresql":

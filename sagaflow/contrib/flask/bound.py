@@ -12,10 +12,10 @@ from celery.signals import worker_init, worker_process_init
 from flask import Flask, appcontext_pushed, current_app, has_app_context
 
 from sagaflow.app.sagaflow import Sagaflow
-from sagaflow.contrib.flask import uncommitted
 from sagaflow.contrib.flask.attempt_connections import cleaned_afterwards
 from sagaflow.contrib.flask.config import refuse_later_options
 from sagaflow.contrib.flask.host_database import HostDatabase
+from sagaflow.contrib.flask.joining import report_uncommitted
 from sagaflow.core.declare.catalog import Catalog
 from sagaflow.runtime.engine.engine import Engines
 from sagaflow.runtime.engine.host import Host
@@ -36,7 +36,7 @@ class BoundSagaflow(Sagaflow):
         self.engines = self._engines = Engines(celery, catalog, settings, partial(FlaskHost, self))
         bind(self._engines)
         refuse_later_options(app, celery, settings)
-        uncommitted.report_in(app)
+        report_uncommitted(app)
         appcontext_pushed.connect(self.find_db, app)
         worker_init.connect(self._in_worker)
         worker_process_init.connect(self._after_fork)

@@ -5,15 +5,16 @@ import shutil
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any, NoReturn
 
 from flask import current_app, request
+from sqlalchemy import Connection, event
 from sqlalchemy.orm import Session, SessionTransaction, scoped_session
 from werkzeug import Response
 from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
 
-from sagaflow.contrib.flask import sole_commit
 from sagaflow.core.errors import DefinitionError, SagaflowError
 from sagaflow.guard.http import FORM_TYPES, Form, Request, StoredResponse
 from sagaflow.guard.transactions import Transaction, join
@@ -27,6 +28,8 @@ _DEFAULT_MAX_BODY = 10 << 20  # Flask has no limit of its own, and the body is r
 
 
 class Guard(ViewGuard[Response]):
+    """The guard of a Flask app's views."""
+
     def __init__(self, session: scoped_session[Any], *, caller: Callable[[], Caller]) -> None:
         """`caller()` returns the id of the authenticated caller, or None to refuse."""
         if not isinstance(session, scoped_session):
@@ -42,6 +45,8 @@ class Guard(ViewGuard[Response]):
 
 
 class _FlaskExchange(Exchange[Response]):
+    """One Flask request to a guarded view."""
+
     def __init__(self, session: Session, caller: Caller) -> None:
         super().__init__(caller)
         self._session = session
@@ -70,7 +75,7 @@ class _FlaskExchange(Exchange[Response]):
         savepoint = _ViewSavepoint(self._session)
         response = None
         try:
-            with sole_commit.only_on(self._session.connection()):
+            with _commits_only_on(self._session.connection()):
                 response = _respond(view)
             return response
         finally:
@@ -88,7 +93,7 @@ class _FlaskExchange(Exchange[Response]):
 
 
 class _ViewSavepoint:
-    """Flask views commit for themselves. While one runs, that reaches only a savepoint.
+    """The savepoint that a view's own commits reach, since Flask views commit for themselves.
 
     It is done on the request's own session, which objects such as the current user belong to.
     """
@@ -185,3 +190,28 @@ def _form(content: IO[bytes]) -> Form:
     content.seek(0)
     request.stream = content  # Parsing has put an empty one in its place.
     return Form(request.form.lists(), files)
+
+
+_guards: ContextVar[Connection | None] = ContextVar("sagaflow_guards_connection", default=None)
+
+
+@contextmanager
+def _commits_only_on(connection: Connection) -> Iterator[None]:
+    """Keeps a view from committing around its guard. The engine's other connections may read."""
+    if not event.contains(connection.engine, "commit", _refuse_commit):
+        event.listen(connection.engine, "commit", _refuse_commit)
+    token = _guards.set(connection)
+    try:
+        yield
+    finally:
+        _guards.reset(token)
+
+
+def _refuse_commit(connection: Connection) -> None:
+    guards = _guards.get()
+    if guards and guards is not connection and guards.engine.pool is connection.engine.pool:
+        connection.connection.rollback()  # SQLAlchemy takes the transaction for ended.
+        raise SagaflowError(
+            "A guarded view tried to commit on a second connection, so a retry would repeat that "
+            "write. Use the request's db.session: no new app context, and no db.session.remove()."
+        )

@@ -9,8 +9,14 @@ import sqlalchemy
 from sqlalchemy import Connection, event
 from sqlalchemy.orm import Session
 
-from sagaflow.contrib.flask import attempt_connections, other_databases
-from sagaflow.contrib.flask.uncommitted import NotCommitted, WatchedTransaction
+from sagaflow.contrib.flask import attempt_connections
+from sagaflow.contrib.flask.joining import (
+    NotCommitted,
+    WatchedTransaction,
+    commit_last,
+    refuse_uncommitted_writes,
+    watch_writes,
+)
 from sagaflow.runtime.engine import open_action
 from sagaflow.runtime.engine.engine import Engines
 from sagaflow.store.db.identity import is_same_database
@@ -36,7 +42,7 @@ class HostDatabase:
         self._default = db.engines.get(None)
         for each in db.engines.values():
             attempt_connections.watch(each, must_write=each is self._default)
-            other_databases.watch(each)
+            watch_writes(each)
 
     def owns(self, session: SessionLike) -> bool:
         scoped = self._db.session
@@ -49,11 +55,11 @@ class HostDatabase:
             action = open_action.joined(self._engines.settings, session if asked else None)
             return action or SqlAlchemyTransaction(session)
         joining = asked or bool(session.in_transaction() and self._shared)
-        other_databases.refuse_uncommitted_writes(session, joining=joining)
+        refuse_uncommitted_writes(session, joining=joining)
         if not joining:
             return None
         joined = WatchedTransaction(session)
-        other_databases.commit_last(session)
+        commit_last(session)
         return joined
 
     def commit_what_is_left(self) -> None:

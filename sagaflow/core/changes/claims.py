@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from sagaflow.core.changes.dead_letters import add_alert
-from sagaflow.core.changes.draft import Draft
+from sagaflow.core.changes.draft import Draft, add_alert
 from sagaflow.core.changes.wakeups import COORDINATE, Message, Route
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.log import Attempt, Entry, Log

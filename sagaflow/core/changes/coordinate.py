@@ -6,19 +6,18 @@ It does no I/O and changes nothing that it is given. The writer commits its answ
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, Protocol
 
-from sagaflow.core.changes.advance import advance
 from sagaflow.core.changes.claims import Claimant, hand_out
-from sagaflow.core.changes.draft import Changes, Draft
-from sagaflow.core.changes.idleness import idleness
+from sagaflow.core.changes.draft import Changes, Draft, add_alert, open_letter, resolve_letter
 from sagaflow.core.changes.reports import Reported
 from sagaflow.core.changes.wakeups import Message, Route, schedule
 from sagaflow.core.declare.catalog import Catalog
 from sagaflow.core.errors import Refused
 from sagaflow.core.log.address import Address
-from sagaflow.core.log.log import Attempt, Log
-from sagaflow.core.log.states import RunState
-from sagaflow.core.rules.decide import lock_due_at
-from sagaflow.core.rules.decision import Bookmarks, Decision
+from sagaflow.core.log.log import Attempt, Entry, Log
+from sagaflow.core.log.states import MOVING, EntryType, Kind, Outcome, Reason, RunState
+from sagaflow.core.rules.decide import decide, lock_due_at
+from sagaflow.core.rules.decision import Bookmarks, Decision, dead_letter
+from sagaflow.core.rules.evidence import Evidence
 from sagaflow.core.rules.verdict import Work
 
 
@@ -86,3 +85,75 @@ def coordinate(
 def _is_stray(log: Log, now: float) -> bool:
     """A message that nothing asked for must not move a run that a person may be looking at."""
     return log.state is RunState.PARKED and all(wake.due_at > now for wake in log.wakes.values())
+
+
+def advance(draft: Draft) -> Decision:
+    """Brings the draft's state and dead letters in line with what the rules decide."""
+    log = draft.log
+    while isinstance(decision := decide(draft), list):
+        for entry in decision:
+            _announce(draft, draft.add(entry))
+    new, old = decision.dead_letter, log.parking_letter()
+    parked = [work for work in decision.work if old and work.address == old.address]
+    if any(work.kind and not draft.catalog.action(work.address) for work in parked):
+        # This program cannot judge the parked action, so the run stays parked until one can.
+        kept = [w for w in decision.work if w in parked or w.address.name in log.plan.hooks]
+        return Decision(log.state, kept)
+    draft.set_state(decision.state)
+    if old and new and (old.address, old.reason) == (new.address, new.reason):
+        return decision
+    if old:
+        resolve_letter(draft, old)
+    if new:
+        open_letter(draft, new, parks=True)
+    return decision
+
+
+def _announce(draft: Draft, entry: Entry) -> None:
+    if entry.type is EntryType.DEADLINE_MISSED:
+        step = draft.point_of_no_return()
+        detail = f"the deadline has passed, but {step} cannot be undone, so there is no rollback"
+        add_alert(draft, "run.deadline", step, "deadline", detail)
+    elif entry.type is EntryType.HOOK_FAILED and entry.address:
+        open_letter(draft, dead_letter(draft.evidence(entry.address), Reason.HOOK_FAILED))
+
+
+# Every other entry is a turning point or an operator's move.
+_NO_PROGRESS = (
+    EntryType.STEP_MISSING,
+    EntryType.NO_WORKER,
+    EntryType.DEADLINE_MISSED,
+    EntryType.SIGNAL,
+    EntryType.LEFT_IN_DOUBT,
+)
+
+
+def idleness(draft: Draft, *, waiting: bool) -> tuple[float | None, bool]:
+    """Since when the run has made no progress, and whether it is the same stall as before.
+
+    The time is in the future while a wait with a known end lasts.
+    """
+    if waiting or draft.log.state not in MOVING:
+        return None, False
+    changes, now = draft.changes, draft.now
+    report, since = changes.report, draft.log.idle_since
+    if (
+        since is None
+        or (report and report.outcome is Outcome.APPLIED)
+        or any(entry.type not in _NO_PROGRESS for entry in changes.entries)
+    ):
+        return now if changes.claim else max(now, _settled(draft)), False
+    if report and report.retry_after:
+        # Only the wait itself is excused, so that it cannot hide the failures around it. Waits
+        # of parallel branches overlap, so together they never reach past the end of the last.
+        since = max(since, min(since, now) + report.retry_after)
+    if report and report.kind is Kind.VERIFY:
+        since = max(since, _settled(draft))
+    return since, True
+
+
+def _settled(draft: Draft) -> float:
+    """`settle` is a declared wait too. The time that a call hangs past its deadline is not."""
+    actions = (Evidence(draft.log, each, None, 0) for each in draft.log.attempts.unanswered())
+    calls = (call for action in actions for call in action.unanswered())
+    return max(((c.ended_at or c.deadline) + c.contract.settle for c in calls), default=0)

@@ -4,9 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from sagaflow.core.changes.advance import advance
-from sagaflow.core.changes.dead_letters import resolve_letter
-from sagaflow.core.changes.draft import Draft
+from sagaflow.core.changes.coordinate import advance
+from sagaflow.core.changes.draft import Draft, resolve_letter
 from sagaflow.core.errors import CannotCancel, InvalidValue, Refused
 from sagaflow.core.log.log import Entry
 from sagaflow.core.log.states import Cause, EntryType, Reason, Role, RunState

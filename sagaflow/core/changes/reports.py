@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-from sagaflow.core.changes.dead_letters import open_letter, resolve_letter
-from sagaflow.core.changes.draft import Draft
+from sagaflow.core.changes.draft import Draft, open_letter, resolve_letter
 from sagaflow.core.errors import RunNotFound
 from sagaflow.core.log.log import Attempt, Log, Report
 from sagaflow.core.log.states import (

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from sagaflow.core.changes.advance import advance
+from sagaflow.core.changes.coordinate import advance
 from sagaflow.core.changes.draft import Draft
 from sagaflow.core.errors import RunNotFound, SignalRefused
 from sagaflow.core.log.address import Address

@@ -9,8 +9,7 @@ from uuid import UUID
 from sagaflow.core.declare.carrying import Carriers
 from sagaflow.core.declare.compile import Compiler
 from sagaflow.core.declare.definitions import Action, Function, Step, checked, require_input_type
-from sagaflow.core.declare.flows import Wait
-from sagaflow.core.declare.items import Over
+from sagaflow.core.declare.flows import Over, Wait
 from sagaflow.core.declare.options import Duration, check_name, seconds
 from sagaflow.core.errors import DefinitionError, InvalidValue
 from sagaflow.core.log.address import Address

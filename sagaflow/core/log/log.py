@@ -26,6 +26,12 @@ from sagaflow.core.log.states import (
 )
 from sagaflow.core.text.printing import ErrorInfo
 
+# A run's format. Raise it with any change that an older reader would trip on or misjudge: a new
+# entry type, plan node, option, value tag or rule. Each save stamps it on the run.
+FORMAT = 2
+# What parsing a stored plan, contract or word raises, if a newer release wrote it.
+UNKNOWN_FORMAT = (KeyError, TypeError, ValueError)
+
 
 class Report(NamedTuple):
     """How an attempt ended, as its worker tells it."""

@@ -7,8 +7,7 @@ from typing import Any
 from sagaflow.core.declare.catalog import Catalog
 from sagaflow.core.declare.context import Context, Failure, HasResult
 from sagaflow.core.declare.definitions import Step
-from sagaflow.core.declare.flows import Each, Wait
-from sagaflow.core.declare.items import Over
+from sagaflow.core.declare.flows import Each, Over, Wait
 from sagaflow.core.errors import InvalidValue, NoResult, SagaflowError
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.log import Log

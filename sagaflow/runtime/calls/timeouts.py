@@ -1,18 +1,24 @@
 """Ends a call at its deadline, and what a failed call has started, as far as the pool allows."""
 
 import asyncio
+import faulthandler
 import inspect
 import logging
 import math
+import mmap
+import os
 import signal
+import sys
 import threading
-from collections.abc import Awaitable, Callable
+import time
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
 from time import monotonic
 from types import FrameType
 
 from sagaflow.core.declare.annotations import is_awaitable
 from sagaflow.runtime.broker import celery_internals
-from sagaflow.runtime.calls import coroutines, watchdog
+from sagaflow.runtime.calls import coroutines
 from sagaflow.runtime.calls.offspring import Offspring
 
 logger = logging.getLogger("sagaflow")
@@ -49,7 +55,7 @@ class TimeLimit:
         if self._in_worker:
             self._offspring.__enter__()
         if self._child is not None:
-            watchdog.arm(self._child, self._deadline)
+            _arm_watchdog(self._child, self._deadline)
 
     def __exit__(self, interruption: type[BaseException] | None, *_: object) -> None:
         try:
@@ -57,7 +63,7 @@ class TimeLimit:
                 coroutines.wait_for_threads()
         finally:
             if self._child is not None:
-                watchdog.disarm(self._child)
+                _disarm_watchdog(self._child)
             if self._in_worker:
                 self._offspring.__exit__(interruption)
 
@@ -89,7 +95,7 @@ class TimeLimit:
             )
         if offspring.mark:
             if self._child is not None:  # We alone can say that an unkillable one still runs.
-                watchdog.disarm(self._child)
+                _disarm_watchdog(self._child)
             offspring.outlast_processes()
         return self._retiring
 
@@ -125,3 +131,55 @@ class TimeLimit:
                 return value
         finally:
             self.expired |= limit.expired()
+
+
+_GRACE = 2  # Seconds past the deadline.
+_TICK = 0.5
+_MOST_CHILDREN = 1024
+
+# For each child its process id and its call's deadline, or 0, in memory that a fork shares.
+# A timer in the child would take a thread for each call, which costs more than a quick step.
+_board: "memoryview[float] | None" = None
+
+
+def start_watchdog(children: Callable[[], Collection[int]]) -> None:
+    """Ends a pool child whose call is stuck where no signal handler can run, as in C code.
+
+    Call it in a worker's main process, before it forks its pool.
+    """
+    global _board
+    _board = memoryview(mmap.mmap(-1, 16 * _MOST_CHILDREN)).cast("d")
+    arguments = (_board, children)
+    threading.Thread(target=_watch, args=arguments, name="sagaflow-watchdog", daemon=True).start()
+
+
+def _arm_watchdog(index: int, deadline: float) -> None:
+    """In the pool's child of this index. The deadline is on the monotonic clock."""
+    if _board is not None and index < _MOST_CHILDREN:
+        _board[2 * index], _board[2 * index + 1] = os.getpid(), deadline
+    else:  # It was spawned, and shares no memory.
+        seconds = max(deadline - time.monotonic(), 0) + _GRACE
+        faulthandler.dump_traceback_later(seconds, exit=True, file=sys.__stderr__ or 2)
+
+
+def _disarm_watchdog(index: int) -> None:
+    if _board is not None and index < _MOST_CHILDREN:
+        _board[2 * index + 1] = 0
+    else:
+        faulthandler.cancel_dump_traceback_later()
+
+
+def _watch(board: "memoryview[float]", children: Callable[[], Collection[int]]) -> None:
+    sightings: dict[tuple[float, float], int] = {}
+    while True:
+        time.sleep(_TICK)
+        limit = time.monotonic() - _GRACE + _TICK
+        calls = zip(board[::2], board[1::2], strict=True)
+        sightings = {call: sightings.get(call, 0) + 1 for call in calls if 0 < call[1] < limit}
+        # Not at the first, so that a child that was only frozen with us can still report. Nor
+        # later: a dead child's entry stays, and its process id may come round again.
+        for pid in (int(pid) for (pid, _), times in sightings.items() if times == 2):
+            if pid in children():
+                logger.error("Ending process %d: its action is stuck past its timeout.", pid)
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)

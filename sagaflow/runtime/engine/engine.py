@@ -12,8 +12,7 @@ from sagaflow.core.log.log import Log
 from sagaflow.core.views.readability import Lack
 from sagaflow.runtime.alerts.alarm import Alarm
 from sagaflow.runtime.engine.host import Host
-from sagaflow.runtime.engine.kept_reports import KeptReports
-from sagaflow.runtime.engine.recent_logs import RecentLogs
+from sagaflow.runtime.engine.kept import KeptReports, RecentLogs
 from sagaflow.runtime.engine.runner import Runner
 from sagaflow.runtime.engine.writer import Writer
 from sagaflow.runtime.wakeups.routes import Routes

@@ -9,9 +9,8 @@ from sagaflow.core.changes.claims import Claimant
 from sagaflow.core.changes.coordinate import Answer, News, Program, coordinate
 from sagaflow.core.changes.draft import Alert, Changes
 from sagaflow.core.changes.reports import Reported
-from sagaflow.core.errors import DatabaseRefused, DatabaseUnavailable, SagaflowError
+from sagaflow.core.errors import DatabaseRefused, DatabaseUnavailable, RunTooNew, SagaflowError
 from sagaflow.core.log.address import Address
-from sagaflow.core.log.formats import RunTooNew
 from sagaflow.core.text.printing import printable
 from sagaflow.runtime.wakeups.wakers import Waker
 from sagaflow.store import runs

@@ -1,8 +1,7 @@
 """Raises `run.stuck`, from the log alone: the sweeper has none of the application's code."""
 
-from sagaflow.core.changes.dead_letters import alert_data
-from sagaflow.core.changes.draft import Alert
-from sagaflow.core.log.formats import RunTooNew
+from sagaflow.core.changes.draft import Alert, alert_data
+from sagaflow.core.errors import RunTooNew
 from sagaflow.core.log.log import Log
 from sagaflow.core.log.states import Outcome, RunState
 from sagaflow.core.text.times import span

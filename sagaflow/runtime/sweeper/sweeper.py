@@ -19,8 +19,7 @@ from sagaflow.runtime.events.relay import Receiver, Relay
 from sagaflow.runtime.sweeper.courier import Courier
 from sagaflow.runtime.sweeper.periodic import BATCH, Duty, run_due
 from sagaflow.runtime.sweeper.stuck import alert_stuck_runs
-from sagaflow.runtime.wakeups.batches import batched
-from sagaflow.runtime.wakeups.publisher import Publisher
+from sagaflow.runtime.wakeups.publisher import Publisher, batched
 from sagaflow.settings import Settings
 from sagaflow.store import counts, health, inbox, leases, pruning, wakes
 from sagaflow.store.db.database import Database

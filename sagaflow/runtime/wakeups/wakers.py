@@ -11,8 +11,7 @@ from celery import Celery
 
 from sagaflow.core.changes.wakeups import COORDINATE, DELIVER, Message
 from sagaflow.core.declare.catalog import Catalog
-from sagaflow.runtime.wakeups.batches import BACKLOG
-from sagaflow.runtime.wakeups.publisher import Publisher
+from sagaflow.runtime.wakeups.publisher import BACKLOG, Publisher
 from sagaflow.runtime.wakeups.routes import AttemptFailed
 from sagaflow.store import runs
 from sagaflow.store.db.database import Database

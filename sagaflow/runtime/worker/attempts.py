@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from sagaflow.core.changes.dead_letters import Noticed
+from sagaflow.core.changes.draft import Noticed
 from sagaflow.core.errors import SagaflowError
 from sagaflow.core.log.log import Attempt, Report
 from sagaflow.core.log.states import RETURNED, WRITE_CONFLICT, Outcome, Reason

@@ -18,11 +18,11 @@ from sagaflow.core.errors import (
     DatabaseRefused,
     DatabaseUnavailable,
     RunNotFound,
+    RunTooNew,
     SagaflowError,
     SchemaError,
 )
 from sagaflow.core.log.address import Address
-from sagaflow.core.log.formats import RunTooNew
 from sagaflow.core.log.log import Attempt, Log, Report
 from sagaflow.core.log.states import NO_ANSWER, Kind, Outcome
 from sagaflow.core.rules.decide import lock_due_at

@@ -19,10 +19,10 @@ from sagaflow.core.errors import (
     SchemaError,
 )
 from sagaflow.runtime.broker import brokers, celery_internals, consumer_internals
-from sagaflow.runtime.calls import watchdog
+from sagaflow.runtime.calls.timeouts import start_watchdog
 from sagaflow.runtime.engine.engine import Engine, Engines
 from sagaflow.runtime.events import subscriptions
-from sagaflow.runtime.sweeper.supervisor import Brief, Supervisor
+from sagaflow.runtime.sweeper.process import Brief, Supervisor
 from sagaflow.runtime.wakeups.publisher import serializer_for
 from sagaflow.runtime.wakeups.routes import task_name
 from sagaflow.runtime.worker.tasks import Tasks
@@ -68,7 +68,7 @@ def add_worker_step(engines: Engines) -> None:
             engine.routes.check()
             engine.runner.on_greenlets = celery_internals.has_green_pool(worker)
             _prepare_tasks(engine, worker)
-            watchdog.watch(partial(celery_internals.pool_children, worker))
+            start_watchdog(partial(celery_internals.pool_children, worker))
 
         def start(self, worker: Any) -> None:
             engine = engines.deployed

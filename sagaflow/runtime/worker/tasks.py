@@ -13,8 +13,7 @@ from celery import Task, signals
 
 from sagaflow.core.changes.wakeups import COORDINATE, DELIVER, PROBE, Message
 from sagaflow.core.declare.definitions import Action
-from sagaflow.core.errors import DatabaseRefused, DatabaseUnavailable, SchemaError
-from sagaflow.core.log.formats import RunTooNew
+from sagaflow.core.errors import DatabaseRefused, DatabaseUnavailable, RunTooNew, SchemaError
 from sagaflow.core.log.log import Attempt, Log
 from sagaflow.core.text.printing import ErrorInfo, describe, printable
 from sagaflow.runtime.broker import celery_internals
@@ -22,7 +21,7 @@ from sagaflow.runtime.calls.error_summaries import frames_of
 from sagaflow.runtime.calls.pool_child import shielded
 from sagaflow.runtime.engine.engine import Engine, Engines
 from sagaflow.runtime.events import intake
-from sagaflow.runtime.wakeups.batches import in_groups
+from sagaflow.runtime.wakeups.publisher import in_groups
 from sagaflow.runtime.wakeups.routes import AttemptFailed, task_name
 from sagaflow.runtime.worker.log_context import logging_about
 from sagaflow.runtime.worker.loop import AsTask, Coordinator, Told

@@ -53,6 +53,8 @@ def savepoints_unheard(session: Session) -> Iterator[None]:
 
 
 class HeldListeners:
+    """A session's `after_commit` listeners, held back until the real commit."""
+
     def __init__(self, session: Session) -> None:
         self._session = session
         self._committed: SessionTransaction | None = None

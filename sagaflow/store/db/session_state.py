@@ -11,6 +11,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from sqlalchemy import Engine, PoolProxiedConnection
+
 Driver = Any  # A DB-API connection, of whichever driver the host has chosen.
 Identity = tuple[str, str]  # The session's user and role, as SQL literals.
 
@@ -165,3 +167,26 @@ def _autocommit(driver: Driver, wanted: bool) -> Iterator[None]:
     yield
     if before != wanted:
         driver.autocommit = before
+
+
+LOAN = "sagaflow.loan"  # In the connection's `info`, which SQLAlchemy empties if it reconnects.
+
+
+@dataclass
+class Loan:
+    """A SQLAlchemy pool's connection, from when a run gets it until it is clean again."""
+
+    borrower: object
+    # None on another kind of database, whose connection can only be replaced.
+    baseline: Baseline | None
+
+
+def clean_pooled(engine: Engine, pooled: PoolProxiedConnection, baseline: Baseline) -> None:
+    """Raises if the connection has to be replaced instead."""
+    driver: Any = pooled.dbapi_connection
+    baseline.clean(driver)
+    for listener in engine.pool.dispatch.connect:
+        if getattr(listener, "__module__", None) != "sqlalchemy.engine.create":  # The dialect's.
+            listener(driver, pooled._connection_record)
+    driver.commit()
+    pooled.info.pop(LOAN, None)

@@ -11,11 +11,10 @@ from sqlalchemy import Connection, event
 from sqlalchemy.orm import Session, SessionTransaction, scoped_session
 
 from sagaflow.core.errors import ConfigurationError
-from sagaflow.store.db import lending
 from sagaflow.store.db.commit_listeners import HeldListeners
 from sagaflow.store.db.database import Database, Executor
 from sagaflow.store.db.faults import Replicated
-from sagaflow.store.db.session_state import Baseline, baseline_of, unprepared
+from sagaflow.store.db.session_state import Baseline, baseline_of, clean_pooled, unprepared
 from sagaflow.store.db.silence import watched
 
 SessionLike = Session | scoped_session[Any] | Connection
@@ -216,7 +215,7 @@ class _SessionTransaction(OnConnection):
                     self._baseline.before_rollback(connection.connection.dbapi_connection)
                 connection.rollback()
             if not connection.invalidated:
-                lending.clean(connection.engine, connection.connection, self._baseline)
+                clean_pooled(connection.engine, connection.connection, self._baseline)
         except Exception:
             connection.invalidate()
             connection.rollback()

@@ -7,6 +7,8 @@ from sagaflow.contrib.django import schema
 
 
 class GuardConfig(AppConfig):
+    """The guard as a Django app."""
+
     name = "sagaflow.contrib.django.guard"
     label = "sagaflow_guard"
 

@@ -1,6 +1,6 @@
-"""The guard's view decorators."""
+"""The guard's transaction and view decorators, as Django has them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from io import BytesIO
 from typing import Any
@@ -8,17 +8,39 @@ from urllib.parse import parse_qs
 
 from django.core.exceptions import BadRequest
 from django.core.handlers.exception import response_for_exception
+from django.db import connections, transaction
 from django.http import Http404, HttpRequest, HttpResponse, QueryDict
 from django.http.response import HttpResponseBase
 from django.template.response import SimpleTemplateResponse
 
-from sagaflow.contrib.django.guard.transaction import orm
+from sagaflow.contrib.django import conf
+from sagaflow.contrib.django.joining import JoinedConnection
 from sagaflow.guard.http import FORM_TYPES, Form, Request, StoredResponse
 from sagaflow.guard.transactions import Transaction, join
 from sagaflow.guard.views import Caller, Exchange, ViewGuard
 
 
+class Orm(Transaction):
+    """The open `atomic()` block. With none open, each guarded call is one of its own."""
+
+    @property
+    def database(self) -> object:
+        conf.require_usable_database()
+        return conf.alias(), connections[conf.alias()].settings_dict["NAME"]
+
+    def scalar(self, sql: str, parameters: Sequence[object] = ()) -> Any:
+        return JoinedConnection(conf.alias(), in_process=False).scalar(sql, parameters)
+
+    def savepoint(self) -> AbstractContextManager[object]:
+        return transaction.atomic(conf.alias())
+
+
+orm = Orm()
+
+
 class Guard(ViewGuard[HttpResponseBase]):
+    """The guard of a Django project's views."""
+
     def __init__(self, *, caller: Callable[[HttpRequest], Caller]) -> None:
         """`caller(request)` returns the id of the authenticated caller, or None to refuse."""
         super().__init__(caller)
@@ -39,6 +61,8 @@ class Guard(ViewGuard[HttpResponseBase]):
 
 
 class _DjangoExchange(Exchange[HttpResponseBase]):
+    """One Django request to a guarded view."""
+
     def __init__(self, request: HttpRequest, caller: Caller) -> None:
         super().__init__(caller)
         self._request = request

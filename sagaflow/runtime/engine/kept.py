@@ -1,13 +1,16 @@
-"""Keeps reports that PostgreSQL has refused, so that neither they nor their worker are lost."""
+"""What a worker's process keeps past the end of a message: refused reports, and long logs."""
 
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from time import monotonic
 
 from sagaflow.core.errors import SagaflowError
+from sagaflow.core.log.states import FINAL
+from sagaflow.store.runs import Lag, Loaded
 
-_MOST = 1000
+_MOST_REPORTS = 1000
 _LONGEST_PAUSE = 30
 _GIVE_UP_AFTER = 86400
 
@@ -23,7 +26,7 @@ class KeptReports:
         with self._lock:
             if not self._since:
                 threading.Thread(target=self._retry, name="sagaflow-reports", daemon=True).start()
-            if len(self._since) < _MOST:
+            if len(self._since) < _MOST_REPORTS:
                 self._since[write] = time.monotonic()
 
     def _retry(self) -> None:
@@ -44,3 +47,28 @@ class KeptReports:
                     del self._since[write]
                 if not self._since:
                     return
+
+
+_LONG = 96  # Versions, some three for an action. A shorter log is as quick to load whole.
+_MOST_LOGS = 4
+_SECONDS = 5  # Less than a failover takes, after which a log in memory could be wrong.
+
+
+class RecentLogs:
+    """The few long runs that this process last worked on, so that it reads only their news."""
+
+    def __init__(self) -> None:
+        self._kept: dict[str, Loaded] = {}
+
+    def keep(self, loaded: Loaded) -> None:
+        log = loaded.log
+        if log.version >= _LONG and log.state not in FINAL and loaded.lag is Lag.NONE:
+            loaded.lag = Lag.NEWS
+            self._kept[log.id] = loaded
+            for oldest in list(self._kept)[:-_MOST_LOGS]:
+                self._kept.pop(oldest, None)
+
+    def take(self, run_id: str) -> Loaded | None:
+        """The taker has it alone."""
+        loaded = self._kept.pop(run_id, None)
+        return loaded if loaded and monotonic() - loaded.clock.asked < _SECONDS else None
