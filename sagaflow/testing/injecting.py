@@ -26,7 +26,7 @@ from sagaflow.runtime.sweeper.periodic import BATCH
 from sagaflow.store import leases
 from sagaflow.testing.clock import MovableClock
 from sagaflow.testing.faults import LASTING, Fault, Schedule, Site, Strike, faults_of
-from sagaflow.testing.provider import Mishap, ReplyLost, Trap
+from sagaflow.testing.provider import Mishap, ReplyLost, Trap, armed_trap
 
 Called = tuple[Report, BaseException | None]
 _FOR_EVER = 400 * 86400.0  # What an endless window is held to: longer than providers keep keys.
