@@ -12,8 +12,7 @@ from sagaflow.app.sagaflow import Sagaflow
 from sagaflow.core.changes.draft import Draft
 from sagaflow.core.changes.moves import Request
 from sagaflow.core.declare.catalog import SagaDefinition
-from sagaflow.core.errors import InvalidValue, Refused, SagaflowError
-from sagaflow.core.log.formats import RunTooNew
+from sagaflow.core.errors import InvalidValue, Refused, RunTooNew, SagaflowError
 from sagaflow.core.log.states import RunState
 from sagaflow.core.move import Move
 from sagaflow.core.text.printing import brief
@@ -23,6 +22,7 @@ from sagaflow.operations.events import Events
 from sagaflow.operations.runbook import Runbook, runbook_of
 from sagaflow.runtime.alerts import sinks
 from sagaflow.runtime.engine.engine import Engine
+from sagaflow.runtime.engine.writer import Write
 from sagaflow.runtime.events.subscriptions import queues_of
 from sagaflow.runtime.sweeper.periodic import BATCH
 from sagaflow.runtime.sweeper.sweeper import Sweeper
@@ -102,23 +102,27 @@ class Operator:
         ids = list(chosen)
         for start in range(0, len(ids), _RUNS_PER_COMMIT):
             outcomes: dict[str, object] = dict.fromkeys(ids[start : start + _RUNS_PER_COMMIT])
-            batch = []
+            writes = {}
             for id in outcomes:
                 try:
                     run, retry = engine.load(id), replace(request, chosen=chosen[id])
                     if dry_run:
                         retry.record(Draft(run.log, engine.catalog, run.clock.earliest()))
                     else:
-                        batch.append((run, retry))
+                        writes[id] = Write(run, retry, joined=engine.host.connection())
                 except (Refused, RunTooNew) as error:
                     outcomes[id] = error
-            written = engine.writer.write_many(batch, engine.host.connection())
-            outcomes |= zip((run.log.id for run, _ in batch), written, strict=True)
+            outcomes |= zip(writes, engine.writer.write_many([*writes.values()]), strict=True)
+            faults = []  # Raised last, since the others in their commit have been retried.
             for id, outcome in outcomes.items():
-                refused = isinstance(outcome, Refused | RunTooNew)
-                if isinstance(outcome, SagaflowError) and not refused:
-                    raise outcome
-                yield id, str(outcome) if refused else None
+                if isinstance(outcome, Refused | RunTooNew):
+                    yield id, str(outcome)
+                elif isinstance(outcome, SagaflowError):
+                    faults.append(outcome)
+                else:
+                    yield id, None
+            if faults:
+                raise faults[0]
 
     def check(self, names: Collection[str], max_wait: timedelta) -> list[check.Finding]:
         return check.check(self._engine, names, max_wait)

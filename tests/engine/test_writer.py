@@ -6,6 +6,7 @@ import pytest
 from sagaflow import DatabaseUnavailable, Refused
 from sagaflow.core.changes.moves import Request
 from sagaflow.core.move import Move
+from sagaflow.runtime.engine.writer import Write
 from sagaflow.store import runs
 from sagaflow.store.store import Held
 from tests.support.provider import PATIENCE, REFUSE
@@ -50,7 +51,7 @@ def parked(shop):
 
 
 def retries(engine, ids):
-    return [(engine.load(id), Request(Move.RETRY)) for id in ids]
+    return [Write(engine.load(id), Request(Move.RETRY)) for id in ids]
 
 
 def assert_each_was_retried_once(shop, ledgers):

@@ -13,8 +13,9 @@ from uuid import NAMESPACE_URL, uuid5
 
 from celery import Celery
 
+from sagaflow.core.changes.draft import alert_data
 from sagaflow.core.errors import DatabaseRefused, SagaflowError, SchemaError
-from sagaflow.core.text.printing import command, printable
+from sagaflow.core.text.printing import printable
 from sagaflow.core.text.times import span
 from sagaflow.runtime.alerts.notice import LONGEST_PAUSE, Notice, Sink, Undelivered, hold_for
 from sagaflow.runtime.alerts.sinks import configured_sinks
@@ -65,15 +66,9 @@ class Alarm:
         about = f"run {printable(run_id)}: " if run_id else ""
         extra = {"run_id": run_id, "step": action} if run_id else {}
         logger.error("%s: %s%s", DATABASE_ERROR, about, detail, extra=extra)
-        data = {
-            "run_id": run_id,
-            "saga": saga,
-            "action": action,
-            "reason": reason,
-            "detail": detail,
-            "commands": [command("show", run_id) if run_id else "sagaflow check"],
-            "dead_letter": None,
-        }
+        data = alert_data(run_id, saga, action, reason, detail) | {"dead_letter": None}
+        if not run_id:
+            data["commands"] = ["sagaflow check"]
         # Other processes meet the same fault, and give it the same ids with no table to agree in.
         now = datetime.now(UTC)
         incident = uuid5(NAMESPACE_URL, fault)

@@ -13,6 +13,7 @@ import billiard
 import kombu
 from billiard.pool import EX_RECYCLE
 from celery import Celery, Task, signals
+from celery.app.defaults import DEFAULTS
 from celery.app.trace import build_tracer
 from celery.events.event import Event, get_exchange
 from celery.utils.time import utcoffset
@@ -25,40 +26,18 @@ EXIT_TO_BE_REPLACED: int = EX_RECYCLE
 
 _EVENTS_ON = "sagaflow_task_events"
 
+# How their names begin.
 _BROKER_SETTINGS = (
-    "broker_connection_timeout",
-    "broker_failover_strategy",
-    "broker_login_method",
-    "broker_password",
-    "broker_port",
-    "broker_transport",
-    "broker_transport_options",
-    "broker_url",
-    "broker_use_ssl",
-    "broker_user",
-    "broker_vhost",
-    "broker_write_url",
-    "accept_content",
-    "task_create_missing_queue_exchange_type",
-    "task_create_missing_queue_type",
-    "task_create_missing_queues",
-    "task_default_delivery_mode",
-    "task_default_exchange",
-    "task_default_exchange_type",
-    "task_default_priority",
-    "task_default_queue",
-    "task_default_queue_type",
-    "task_default_routing_key",
-    "task_protocol",
-    "task_queue_max_priority",
-    "task_queues",
-    "task_serializer",
+    *("broker_", "accept_content", "task_create_missing_queue", "task_default_"),
+    *("task_protocol", "task_queue", "task_serializer"),
 )
 
 
 def broker_settings(celery: Celery) -> dict[str, Any]:
     """All that a bare Celery app needs to publish as this one does."""
-    values = {name: getattr(celery.conf, name, None) for name in _BROKER_SETTINGS}
+    values = {
+        name: getattr(celery.conf, name) for name in DEFAULTS if name.startswith(_BROKER_SETTINGS)
+    }
     return {name: value for name, value in values.items() if value is not None}
 
 

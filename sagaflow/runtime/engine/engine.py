@@ -14,7 +14,7 @@ from sagaflow.runtime.alerts.alarm import Alarm
 from sagaflow.runtime.engine.host import Host
 from sagaflow.runtime.engine.kept import KeptReports, RecentLogs
 from sagaflow.runtime.engine.runner import Runner
-from sagaflow.runtime.engine.writer import Writer
+from sagaflow.runtime.engine.writer import Write, Writer
 from sagaflow.runtime.wakeups.routes import Routes
 from sagaflow.runtime.wakeups.wakers import EagerWaker, Waker
 from sagaflow.settings import Settings
@@ -57,7 +57,7 @@ class Engine:
         """Tells a run the news, from outside any worker's loop."""
         joined = joined or self.host.connection()
         run = self.load(id, joined)
-        if refusal := self.writer.write(run, news, joined=joined).refusal:
+        if refusal := self.writer.write(Write(run, news, joined=joined)).refusal:
             raise refusal
         return run
 

@@ -2,8 +2,9 @@
 
 import logging
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from sagaflow.core.changes.claims import Claimant
 from sagaflow.core.changes.coordinate import Answer, News, Program, coordinate
@@ -26,8 +27,17 @@ logger = logging.getLogger("sagaflow")
 _MOST_UNCONFIRMED = 16
 
 
+class Write(NamedTuple):
+    """One run, its news, and who tells it: a worker, or a caller with its transaction."""
+
+    run: Loaded
+    news: News | None
+    claimant: Claimant | None = None
+    joined: CallerTransaction | None = None
+
+
 class Writer:
-    """Asks the coordinator, commits its answer, and then sends its wake-ups."""
+    """What asks the coordinator, commits its answer, and then sends its wake-ups."""
 
     def __init__(self, store: Store, waker: Waker, program: Program, *, error_text: bool) -> None:
         self._store = store
@@ -35,23 +45,15 @@ class Writer:
         self._program = program
         self._error_text = error_text
 
-    def write(
-        self,
-        run: Loaded,
-        news: News | None,
-        claimant: Claimant | None = None,
-        *,
-        joined: CallerTransaction | None = None,
-        atomic: AtomicTransaction | None = None,
-    ) -> Answer:
-        """On return the answer is committed, or is in `joined`, and `run` is up to date with it.
+    def write(self, write: Write, atomic: AtomicTransaction | None = None) -> Answer:
+        """On return the answer is committed, or is in `joined`, and the run is up to date with it.
 
-        It commits `atomic`. If it raises, write to the same `run` again to learn what became of it.
+        It commits `atomic`. If it raises, write to the same run again to learn what became of it.
         """
-        executor = atomic or joined or self._store.database
+        run, news, executor = write.run, write.news, atomic or write.joined or self._store.database
         try:
             try:
-                answer, saved, clock = self._save(executor, run, news, claimant, joined)
+                answer, saved, clock = self._save(executor, write)
                 run.lag = Lag.NONE
             except RunTooNew:
                 if not isinstance(news, Reported):
@@ -64,58 +66,47 @@ class Writer:
         except BaseException:
             run.lag = Lag.UNKNOWN
             raise
-        self._finish(run, answer, saved, clock, joined)
-        return answer
+        return self._finish(write, answer, saved, clock)
 
-    def write_patiently(self, run: Loaded, news: News | None, claimant: Claimant) -> Answer:
+    def write_patiently(self, write: Write) -> Answer:
         """Through any outage. Giving up would make doubt of a known outcome or an unmade call."""
         pause = 0.05
         while True:
             try:
-                return self.write(run, news, claimant)
+                return self.write(write)
             except DatabaseUnavailable as error:
-                id = printable(run.log.id)
+                id = printable(write.run.log.id)
                 logger.warning("Run %s: its log could not be written; trying again. %s", id, error)
                 time.sleep(pause)
                 pause = min(pause * 2, 2)
 
-    def write_many(
-        self, batch: Sequence[tuple[Loaded, News]], joined: CallerTransaction | None = None
-    ) -> list[Answer | SagaflowError]:
-        """One statement for all, each a different run. One that it leaves out is written alone."""
+    def write_many(self, writes: Sequence[Write]) -> list[Answer | SagaflowError]:
+        """One statement for different runs on one connection. Any that it leaves out goes alone."""
         answers: dict[str, Answer] = {}
-        for run, news in batch:
+        for write in writes:
             with suppress(SagaflowError):
-                if run.lag is Lag.NONE and (answer := self._ask(run, news, None, joined)).changes:
-                    answers[run.log.id] = answer
+                if write.run.lag is Lag.NONE and (answer := self._ask(write)).changes:
+                    answers[write.run.log.id] = answer
         clocks: dict[str, Clock] = {}
-        lag = Lag.UNKNOWN
         with suppress(DatabaseRefused, DatabaseUnavailable):
             if changes := {id: answer.changes for id, answer in answers.items()}:
-                clocks, lag = runs.save_many(joined or self._store.database, changes), Lag.NEWS
-        results: list[Answer | SagaflowError] = []
-        for run, news in batch:
-            try:
-                if clock := clocks.get(run.log.id):
-                    answer = answers[run.log.id]
-                    self._finish(run, answer, answer.changes, clock, joined)
-                else:
-                    run.lag = lag if run.log.id in answers else run.lag
-                    answer = self.write(run, news, joined=joined)
-                results.append(answer)
-            except SagaflowError as error:
-                results.append(error)
-        return results
+                clocks = runs.save_many(writes[0].joined or self._store.database, changes)
+        return [self._finish_or_write(write, answers, clocks) for write in writes]
 
-    def _save(
-        self,
-        executor: Executor,
-        run: Loaded,
-        news: News | None,
-        claimant: Claimant | None,
-        joined: CallerTransaction | None,
-    ) -> tuple[Answer, Changes, Clock]:
+    def _finish_or_write(
+        self, write: Write, answers: Mapping[str, Answer], clocks: Mapping[str, Clock]
+    ) -> Answer | SagaflowError:
+        try:
+            if (id := write.run.log.id) in clocks:
+                return self._finish(write, answers[id], answers[id].changes, clocks[id])
+            write.run.lag = Lag.UNKNOWN
+            return self.write(write)
+        except SagaflowError as error:
+            return error
+
+    def _save(self, executor: Executor, write: Write) -> tuple[Answer, Changes, Clock]:
         """Load, decide, save, until no other writer has come first."""
+        run, _, claimant, joined = write
         held: dict[Address, float] = {}
         conflicts = 0
         while True:
@@ -128,7 +119,7 @@ class Writer:
                     answer, changes = own, Changes.none_to(run.log)
                     changes.version += 1
                 else:
-                    answer = self._ask(run, news, claimant, joined, held)
+                    answer = self._ask(write, held)
                     changes = answer.changes
                 if not changes:
                     if claimant is None:
@@ -144,32 +135,19 @@ class Writer:
             if joined and not joined.is_open():
                 executor = self._store.database  # One in autocommit cannot hold the run's lock.
 
-    def _ask(
-        self,
-        run: Loaded,
-        news: News | None,
-        claimant: Claimant | None,
-        joined: CallerTransaction | None,
-        held: dict[Address, float] | None = None,
-    ) -> Answer:
-        program = self._program
+    def _ask(self, write: Write, held: Mapping[Address, float] = {}) -> Answer:
+        (run, news, claimant, joined), program = write, self._program
         if not self._waker.will_send(joined):
             program = program._replace(can_publish=False)
         now = run.clock.earliest()
-        answer = coordinate(run.log, news, now, program, claimant, run.bookmarks, held or {})
+        answer = coordinate(run.log, news, now, program, claimant, run.bookmarks, held)
         for alert in answer.changes.alerts if self._error_text else ():
             alert.data["detail"] = alert.full_detail or alert.data["detail"]
         run.unconfirmed = (*run.unconfirmed[-_MOST_UNCONFIRMED:], answer)
         return answer
 
-    def _finish(
-        self,
-        run: Loaded,
-        answer: Answer,
-        saved: Changes,
-        clock: Clock,
-        joined: CallerTransaction | None,
-    ) -> None:
+    def _finish(self, write: Write, answer: Answer, saved: Changes, clock: Clock) -> Answer:
+        run, joined = write.run, write.joined
         if saved:
             saved.apply_to(run.log)
             run.clock, run.log.updated_at = clock, clock.reading
@@ -178,6 +156,7 @@ class Writer:
         run.bookmarks, run.unconfirmed = answer.bookmarks, ()
         log_alerts(answer.changes.alerts)
         self._waker.send(answer.messages, joined)
+        return answer
 
 
 def _own_save(run: Loaded) -> Answer | None:

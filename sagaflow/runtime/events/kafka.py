@@ -67,12 +67,6 @@ class KafkaTransport(Transport):
         producer.flush(2 * TIMEOUT)
         return dict(unconfirmed)
 
-    def declare(self, subscription: Subscription) -> None:
-        """Kafka keeps events whether or not anyone has subscribed."""
-
-    def remove(self, subscription: Subscription) -> None:
-        """Kafka forgets an idle group by itself."""
-
     def fetch(self, subscription: Subscription, limit: int) -> Batch:
         if self._consumer is None:
             fixed = {**KAFKA_CONSUMER, "group.id": self.name_of(subscription)}

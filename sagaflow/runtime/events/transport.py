@@ -38,12 +38,11 @@ class Transport(ABC):
     def send(self, events: Sequence[Outgoing]) -> dict[str, str]:
         """Returns once the broker has confirmed them, with the reason for each that it refused."""
 
-    @abstractmethod
-    def declare(self, subscription: Subscription) -> None:
-        """Has the broker keep the subscription's events."""
+    def declare(self, subscription: Subscription) -> None:  # noqa: B027
+        """Has the broker keep the subscription's events. Kafka does so unasked."""
 
-    @abstractmethod
-    def remove(self, subscription: Subscription) -> None: ...
+    def remove(self, subscription: Subscription) -> None:  # noqa: B027
+        """Has it keep them no more. Kafka forgets an idle group by itself."""
 
     @abstractmethod
     def fetch(self, subscription: Subscription, limit: int) -> Batch:

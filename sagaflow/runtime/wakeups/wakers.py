@@ -83,12 +83,8 @@ class EagerWaker(Waker):
         self, joined: CallerTransaction | None, started: Mapping[str, str] = {}
     ) -> None:
         if self.will_send(joined):
-            self.send([Message(COORDINATE, *each) for each in started.items()], joined)
-            deliver = partial(deliver_events, self._celery, self._catalog)
-            if joined:
-                joined.after_commit(deliver)
-            else:
-                deliver()
+            wake_ups = [Message(COORDINATE, *each) for each in started.items()]
+            self.send(wake_ups or [Message(DELIVER, "", "")], joined)
 
     def hurry(self, run_id: str) -> None:
         log = runs.load(self._database, run_id).log
@@ -98,11 +94,11 @@ class EagerWaker(Waker):
         # A run's own wake-ups wait, as on a worker: its claim must be called before its lease ends.
         if (waiting := _in_hand.get({}).get(message.subject)) is not None:
             waiting.append(message)
-        elif message.task != DELIVER:  # `deliver_events` goes on until there are none.
+        else:
             self._off_event_loop(partial(self._work_on, message))
 
     def _work_on(self, message: Message) -> None:
-        waiting = deque([message])
+        waiting = deque([message] if message.task != DELIVER else [])  # Events come last.
         token = _in_hand.set(in_hand := {**_in_hand.get({}), message.subject: waiting})
         try:
             while waiting:

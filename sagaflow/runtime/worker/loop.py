@@ -12,6 +12,7 @@ from dataclasses import replace
 from functools import partial
 
 from sagaflow.core.changes.claims import Claimant
+from sagaflow.core.changes.coordinate import News
 from sagaflow.core.changes.reports import Reported
 from sagaflow.core.changes.wakeups import COORDINATE, Message
 from sagaflow.core.errors import (
@@ -30,6 +31,7 @@ from sagaflow.core.text.printing import ErrorInfo, printable
 from sagaflow.core.views.readability import Lack
 from sagaflow.runtime.calls.error_summaries import frames_of, summary_of
 from sagaflow.runtime.engine.engine import Engine
+from sagaflow.runtime.engine.writer import Write
 from sagaflow.runtime.tracing import in_attempt_span
 from sagaflow.runtime.worker.attempts import TOO_LATE, Caller
 from sagaflow.store import locks, runs, wakes
@@ -83,8 +85,7 @@ class Coordinator:
                 runs.refresh(engine.database, run)
             self._until = run.clock.earliest() + engine.runner.seconds_per_message
             self._pass_the_lock()
-            claimant = self._claimant(just_woken=True)
-            self._claimed = engine.writer.write_patiently(run, None, claimant).claim
+            self._claimed = engine.writer.write_patiently(self._write(None, just_woken=True)).claim
             return True
         except RunNotFound:
             pass  # Its start was rolled back, or is not yet committed.
@@ -124,8 +125,7 @@ class Coordinator:
         if report.outcome in NO_ANSWER and run.lag is Lag.NONE:
             run.lag = Lag.NEWS  # Settling counts from the recorded end, so ask the store's clock.
         try:
-            answer = engine.writer.write_patiently(run, news, self._claimant(goes_on=goes_on))
-            self._claimed = answer.claim
+            self._claimed = engine.writer.write_patiently(self._write(news, goes_on=goes_on)).claim
         except (DatabaseRefused, SchemaError, RunNotFound) as error:
             if engine.host.in_process:
                 raise
@@ -133,29 +133,23 @@ class Coordinator:
             about = {"run_id": self._id, "saga": run.log.saga, "action": attempt.action}
             engine.alarm.get().sound(error, what, **about)
             if not isinstance(error, RunNotFound):
-                later = replace(run), news, self._claimant(goes_on=False)
-                engine.kept_reports.get().keep(partial(engine.writer.write_patiently, *later))
+                later = self._write(news, goes_on=False)._replace(run=replace(run))
+                engine.kept_reports.get().keep(partial(engine.writer.write_patiently, later))
 
     def _commit_atomically(
         self, attempt: Attempt, report: Report, transaction: AtomicTransaction
     ) -> None:
         """The same, with the action's own writes. If this raises, `_commit` follows."""
-        news = Reported(attempt, report, uncommitted=True)
-        answer = self._engine.writer.write(self._run, news, self._claimant(), atomic=transaction)
-        self._claimed = answer.claim
+        write = self._write(Reported(attempt, report, uncommitted=True))
+        self._claimed = self._engine.writer.write(write, transaction).claim
 
-    def _claimant(self, *, just_woken: bool = False, goes_on: bool = True) -> Claimant:
-        engine = self._engine
-        return Claimant(
-            self._worker,
-            self._message,
-            just_woken=just_woken,
-            until=self._until if goes_on else None,
-            new_id=engine.runner.new_id,
-            lease=engine.settings.lease,
-            lack=self._lack,
-            missing_step_after=engine.settings.missing_step_after,
+    def _write(self, news: News | None, *, just_woken: bool = False, goes_on: bool = True) -> Write:
+        engine, until = self._engine, self._until if goes_on else None
+        claimant = Claimant(
+            *(self._worker, self._message, just_woken, until, engine.runner.new_id),
+            *(engine.settings.lease, self._lack, engine.settings.missing_step_after),
         )
+        return Write(self._run, news, claimant)
 
     def _lack(self, log: Log, address: Address) -> Lack | None:
         engine = self._engine
@@ -179,7 +173,7 @@ class Coordinator:
         """Of a run that has ended. If this fails, its wake is still there."""
         with suppress(SagaflowError):
             if self._run.lag is Lag.NONE and self._pass_the_lock():
-                self._engine.writer.write(self._run, None, self._claimant(goes_on=False))
+                self._engine.writer.write(self._write(None, goes_on=False))
 
     def _leave_for_later(self, error: DatabaseRefused | RunTooNew) -> None:
         if self._engine.host.in_process:
