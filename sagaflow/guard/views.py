@@ -10,16 +10,7 @@ from uuid import UUID
 
 from sagaflow.core.declare.outcomes import Rejected
 from sagaflow.core.errors import DefinitionError, InvalidValue
-from sagaflow.guard import rules
-from sagaflow.guard.http import (
-    KEY_HEADER,
-    STEP_KEY_HEADER,
-    Request,
-    StoredResponse,
-    problem,
-    read_key,
-    verdict,
-)
+from sagaflow.guard import http, rules
 from sagaflow.guard.rules import KeyInFlight, KeyPruned, KeyReused
 from sagaflow.guard.transactions import Transaction
 from sagaflow.store.db.faults import is_write_conflict
@@ -31,7 +22,7 @@ Caller = str | int | UUID | None
 
 # Each asks for the same request again: elsewhere, later or with other credentials.
 _NOT_AN_OUTCOME = (307, 308, 401, 403, 405, 407, 408, 425, 429)
-_NOTHING_TO_UNDO = StoredResponse(204)
+_NOTHING_TO_UNDO = http.StoredResponse(204)
 
 
 class Unstored(Exception):
@@ -57,7 +48,7 @@ class Exchange(ABC, Generic[Response]):
     def header(self, name: str) -> str | None: ...
 
     @abstractmethod
-    def request(self) -> Request: ...
+    def request(self) -> http.Request: ...
 
     @abstractmethod
     def transaction(self) -> AbstractContextManager[Transaction]:
@@ -70,10 +61,10 @@ class Exchange(ABC, Generic[Response]):
     def status(self, response: Response) -> int: ...
 
     @abstractmethod
-    def capture(self, response: Response) -> StoredResponse: ...
+    def capture(self, response: Response) -> http.StoredResponse: ...
 
     @abstractmethod
-    def build(self, stored: StoredResponse) -> Response: ...
+    def build(self, stored: http.StoredResponse) -> Response: ...
 
     def serve(self, answer: Callable[[Self], Response]) -> Response:
         """Gives the answer, or the response that says why there is none."""
@@ -94,7 +85,7 @@ class Exchange(ABC, Generic[Response]):
             return self._problem(409, "in_flight", "It raced with another request. Try again.")
 
     def step(self, operation: str, view: Callable[[], Any]) -> Response:
-        key = self._key(operation, KEY_HEADER)
+        key = self._key(operation, http.KEY_HEADER)
         fingerprint = self.request().fingerprint(None)
         with self.transaction() as transaction:
             row = rules.run_step(
@@ -104,25 +95,25 @@ class Exchange(ABC, Generic[Response]):
 
     def compensation(self, operation: str, of: str, view: Callable[..., Any]) -> Response:
         def undo(outcome: str) -> str:
-            return self._handle(lambda: view(step=StoredResponse.load(outcome)))
+            return self._handle(lambda: view(step=http.StoredResponse.load(outcome)))
 
-        key, step = self._key(operation, KEY_HEADER), self._key(of, STEP_KEY_HEADER)
+        key, step = self._key(operation, http.KEY_HEADER), self._key(of, http.STEP_KEY_HEADER)
         fingerprint = self.request().fingerprint(step.key)
         with self.transaction() as transaction:
             row = rules.run_compensation(transaction, key, step, fingerprint, undo, wait=False)
         return self._reply(key, row)
 
     def verify(self, operation: str) -> Response:
-        key = self._key(operation, KEY_HEADER)
+        key = self._key(operation, http.KEY_HEADER)
         with self.transaction() as transaction:
             row = rules.look_up(transaction, key)
-        return self._send(verdict(_stored(key, row) if row else None))
+        return self._send(http.verdict(_stored(key, row) if row else None))
 
     def _key(self, operation: str, header: str) -> Key:
         if not self._caller:
             raise Unstored(self._problem(403, "unknown_caller", "Authenticate, then try again."))
         try:
-            key = read_key(header, self.header(header))
+            key = http.read_key(header, self.header(header))
         except InvalidValue as error:
             raise Unstored(self._problem(400, "bad_key", error)) from None
         return rules.key_of(operation, self._caller, key)
@@ -151,18 +142,18 @@ class Exchange(ABC, Generic[Response]):
         return self._send(_stored(key, row), {"idempotent-replayed": "true"})
 
     def _problem(self, status: int, code: str, detail: object) -> Response:
-        return self._send(problem(status, code, str(detail)))
+        return self._send(http.problem(status, code, str(detail)))
 
-    def _send(self, stored: StoredResponse, headers: dict[str, str] | None = None) -> Response:
+    def _send(self, stored: http.StoredResponse, headers: dict[str, str] | None = None) -> Response:
         # A cache knows neither the key nor the caller.
         headers = {**stored.headers, **(headers or {}), "cache-control": "no-store"}
         return self.build(replace(stored, headers=headers))
 
 
-def _stored(key: Key, row: Row) -> StoredResponse:
+def _stored(key: Key, row: Row) -> http.StoredResponse:
     if row.state == "skipped":
         return _NOTHING_TO_UNDO
-    return StoredResponse.load(rules.outcome_of(key, row))
+    return http.StoredResponse.load(rules.outcome_of(key, row))
 
 
 class ViewGuard(ABC, Generic[Response]):

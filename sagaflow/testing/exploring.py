@@ -15,14 +15,7 @@ from sagaflow.core.declare.annotations import signature
 from sagaflow.core.declare.definitions import Action
 from sagaflow.core.errors import ConfigurationError
 from sagaflow.core.log.states import Kind, Role
-from sagaflow.testing import faults
-from sagaflow.testing.failures import (
-    ExplorationFailed,
-    Problem,
-    account,
-    failed_check,
-    own_failure,
-)
+from sagaflow.testing import failures, faults
 from sagaflow.testing.faults import Fault, Schedule, Strike
 from sagaflow.testing.injecting import Injector, Visit
 from sagaflow.testing.kit import Kit
@@ -91,7 +84,7 @@ def explore(
             text = faults.write(wrong.schedule)
             again = test.replay_command(text) if test else f"explore(..., replay={text!r})"
             tally = f"Schedules that passed before it: {explorer.found.schedules}. To replay it:"
-            failure = ExplorationFailed(f"{wrong}\n{tally}\n  {again}", text)
+            failure = failures.ExplorationFailed(f"{wrong}\n{tally}\n  {again}", text)
             raise failure from wrong.cause if only else None
     if test:
         test.report(str(found))
@@ -178,25 +171,25 @@ class _Explorer:
                         f"{advice}"
                     )
                 problem = (
-                    own_failure(run, visits, self.may_fail)
+                    failures.own_failure(run, visits, self.may_fail)
                     or (None if schedule else self._unexpected(run))
-                    or failed_check(self.check, run)
+                    or failures.failed_check(self.check, run)
                 )
             if problem:
-                text = f"{account(schedule, run, visits, providers)}\n{problem.text}"
+                text = f"{failures.account(schedule, run, visits, providers)}\n{problem.text}"
                 raise _WentWrong(text, schedule, problem.cause)
         self.found.ends[run.state.value] += 1
         self._ran |= {re.sub(r"\[\d+]", "", visit.site.name) for visit in visits if visit.report}
         return visits
 
-    def _unexpected(self, run: Run) -> Problem | None:
+    def _unexpected(self, run: Run) -> failures.Problem | None:
         """A saga that fails at its first step would pass most checks under every fault."""
         if run.state == self.expect:
             return None
         why = f" ({run.failure.step}: {run.failure.reason})" if run.failure else ""
         unsent = [name for name in self.saga._definition.waits if name not in self.signals]
         fix = f"Pass signals={{{unsent[0]!r}: ...}}" if unsent else "Fix the input or the set-up"
-        return Problem(
+        return failures.Problem(
             f"It should have ended {self.expect}{why}. "
             f"{fix}, or if this is meant, pass expect={run.state.value!r}."
         )

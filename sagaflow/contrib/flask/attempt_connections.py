@@ -12,15 +12,7 @@ from typing import Any
 from sqlalchemy import Engine, PoolProxiedConnection, QueuePool, event
 from sqlalchemy.exc import DisconnectionError, InvalidatePoolError
 
-from sagaflow.store.db import silence
-from sagaflow.store.db.session_state import (
-    LOAN,
-    Loan,
-    abandon,
-    baseline_of,
-    can_write,
-    clean_pooled,
-)
+from sagaflow.store.db import session_state, silence
 
 
 class _Attempt:
@@ -65,25 +57,25 @@ def _hand_over(
     engine: Engine, must_write: bool, driver: Any, record: object, pooled: PoolProxiedConnection
 ) -> None:
     """With either error the pool connects again. With the second, it renews its others too."""
-    attempt, loan = _current.get(), pooled.info.get(LOAN)
+    attempt, loan = _current.get(), pooled.info.get(session_state.LOAN)
     if loan and loan.borrower is attempt:
         return
     if loan and loan.baseline is None:
         raise DisconnectionError("another attempt has used it")
     try:
         if loan and loan.baseline:
-            clean_pooled(engine, pooled, loan.baseline)
+            session_state.clean_pooled(engine, pooled, loan.baseline)
         if attempt and not attempt.ended:
             baseline = None
             if engine.dialect.name == "postgresql":
                 driver.commit()  # What a connect listener has begun.
-                if not can_write(driver) and must_write and not attempt.reconnected:
+                if not session_state.can_write(driver) and must_write and not attempt.reconnected:
                     attempt.reconnected = True
-                    abandon(driver)
+                    session_state.abandon(driver)
                     raise DisconnectionError("a switchover has left it on a read-only node")
-                baseline = baseline_of(driver)
+                baseline = session_state.baseline_of(driver)
                 driver.commit()
-            pooled.info[LOAN] = Loan(attempt, baseline)
+            pooled.info[session_state.LOAN] = session_state.Loan(attempt, baseline)
             attempt.borrowed.append((engine, pooled.info))
     except Exception as error:
         raise InvalidatePoolError(type(error).__name__) from error
@@ -93,7 +85,7 @@ def _recall(engine: Engine, info: dict[Any, Any], attempt: _Attempt) -> None:
     """Checks out idle connections until this one has come up, so that its locks go now."""
     pool = engine.pool
     with ExitStack() as held, suppress(Exception):  # Its next checkout would clean it too.
-        while (loan := info.get(LOAN)) and loan.borrower is attempt:
+        while (loan := info.get(session_state.LOAN)) and loan.borrower is attempt:
             if not isinstance(pool, QueuePool) or not pool.checkedin():
                 return
             held.callback(pool.connect().close)

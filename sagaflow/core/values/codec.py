@@ -11,14 +11,7 @@ from pydantic_core import ErrorDetails
 
 from sagaflow.core.errors import InvalidValue
 from sagaflow.core.text.printing import brief, describe
-from sagaflow.core.values import tagged
-from sagaflow.core.values.classes import (
-    classes_in,
-    declared_fields,
-    has_validators,
-    is_model,
-    validate,
-)
+from sagaflow.core.values import classes, tagged
 from sagaflow.core.values.conversion import USE_DASHES, Converter
 from sagaflow.core.values.exact import Exact, as_declared
 from sagaflow.core.values.fidelity import require_classes, require_same
@@ -62,7 +55,7 @@ class Codec:
         with self._explained("cannot be stored"):
             text = tagged.dump(given, self.subject, self._forms[0] if self._forms else ())
             # Not a dict that is yet to become a model, whose defaults would be made twice.
-            likely = self._adapter is None or not self._models or is_model(type(given))
+            likely = self._adapter is None or not self._models or classes.is_model(type(given))
             if likely and self._forms:
                 with suppress(InvalidValue):
                     if self._exact.identical(given, restored := self.decode(text)):
@@ -110,19 +103,19 @@ class Codec:
     def hides_what_was_sent(self) -> bool:
         """Whether the stored text leaves that open, for a default, a validator or a union."""
         return any(
-            has_validators(kind)
-            or any(field.factory for field in declared_fields(kind).values())
+            classes.has_validators(kind)
+            or any(field.factory for field in classes.declared_fields(kind).values())
             or (self._converter and self._converter.has_choices)
             for kind in self._models
         )
 
     @cached_property
     def _classes(self) -> dict[str, type]:
-        return classes_in(self._mentioned)
+        return classes.classes_in(self._mentioned)
 
     @cached_property
     def _models(self) -> list[type]:
-        return list(filter(is_model, self._classes.values()))
+        return list(filter(classes.is_model, self._classes.values()))
 
     @cached_property
     def _exact(self) -> Exact:
@@ -141,7 +134,9 @@ class Codec:
         named = set(self._classes.values())
         if self._adapter is None:
             return (named,)
-        fields = (field for kind in self._models for field in declared_fields(kind).values())
+        fields = (
+            field for kind in self._models for field in classes.declared_fields(kind).values()
+        )
         if any(field.factory and not field.init for field in fields):
             return ()  # Made again at each reading, it might be the same today and not tomorrow.
         # Some annotations cannot pick the class from plain data: Literal[Kind.A], or look-alikes.
@@ -179,7 +174,7 @@ class Codec:
 
     def _build(self, name: str, value: object) -> object:
         if name in self._classes:
-            return validate(self._classes[name], value)
+            return classes.validate(self._classes[name], value)
         if self._adapter is None and self._if_untyped:
             raise InvalidValue(f"it is a {name}, which this code no longer mentions")
         return value

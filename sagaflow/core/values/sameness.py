@@ -17,16 +17,7 @@ from uuid import UUID
 from pydantic import BaseModel
 
 from sagaflow.core.errors import InvalidValue
-from sagaflow.core.values import tagged
-from sagaflow.core.values.classes import (
-    ABSENT,
-    SEQUENCES,
-    Field,
-    children,
-    declared_fields,
-    fields_of,
-    is_model,
-)
+from sagaflow.core.values import classes, tagged
 from sagaflow.core.values.codec import Codec
 
 _JUST_NOW = timedelta(hours=1)
@@ -34,7 +25,7 @@ _A_DAY = 86400
 _HEX = re.compile("[0-9a-f]+")
 _ID_OR_TIME = re.compile("([A-Za-z]+[_-])?[0-9a-f:.+T -]{8,}")
 _SCALARS = frozenset((str, int, float, bool, type(None)))
-_CONTAINERS = (Mapping, set, frozenset, *SEQUENCES)
+_CONTAINERS = (Mapping, set, frozenset, *classes.SEQUENCES)
 
 
 class Sending:
@@ -123,18 +114,18 @@ class _Made(NamedTuple):
 def _made_in(given: object, value: object, path: tagged.Path) -> Iterator[_Made]:
     if type(value) in _SCALARS:
         return
-    declared = declared_fields(type(value)) if is_model(type(value)) else {}
-    for key, source, item in children(given, value):
+    declared = classes.declared_fields(type(value)) if classes.is_model(type(value)) else {}
+    for key, source, item in classes.children(given, value):
         here, field = (*path, key), declared.get(key)
-        if field is None or field.factory is None or is_model(type(item)):
+        if field is None or field.factory is None or classes.is_model(type(item)):
             yield from _made_in(source, item, here)
             continue
         if isinstance(value, BaseModel):
             left_out, known = key not in value.model_fields_set, True
         else:
-            from_a_dict = isinstance(given, Mapping) and source is ABSENT
+            from_a_dict = isinstance(given, Mapping) and source is classes.ABSENT
             left_out = not field.init or (from_a_dict and given.keys() <= declared.keys())  # type: ignore[attr-defined]
-            known = left_out or (isinstance(given, Mapping) and source is not ABSENT)
+            known = left_out or (isinstance(given, Mapping) and source is not classes.ABSENT)
         if not known and _looks_made(item, field.factory):
             yield _Made(here, field.factory, by_the_clock=isinstance(item, date | int | float))
         # A container may have been filled after it was made.
@@ -160,7 +151,7 @@ def _sample(factory: Callable[[], object]) -> _Sample:
         second = factory()
         return _Sample(first, second, bool(first != second) or _reads_a_slow_clock(first))
     except Exception:  # It works from the other fields, or from the request in hand.
-        return _Sample(ABSENT, ABSENT, True)
+        return _Sample(classes.ABSENT, classes.ABSENT, True)
 
 
 def _is_fresh(factory: Callable[[], object]) -> bool:
@@ -230,8 +221,8 @@ def _digest_without(value: object, paths: Collection[tagged.Path]) -> str:
     """Fields that have their default are left out too, so that a model may gain some."""
 
     def outline(value: Any, path: tagged.Path) -> object:
-        if (fields := fields_of(value, derived=True)) is not None:
-            declared = declared_fields(type(value))
+        if (fields := classes.fields_of(value, derived=True)) is not None:
+            declared = classes.declared_fields(type(value))
             kept = {
                 name: outline(item, (*path, name))
                 for name, item in fields.items()
@@ -240,7 +231,7 @@ def _digest_without(value: object, paths: Collection[tagged.Path]) -> str:
             return {**kept, "its class": type(value).__name__.partition("[")[0]}
         if isinstance(value, Mapping):
             return {key: outline(item, (*path, key)) for key, item in value.items()}
-        if isinstance(value, SEQUENCES) and not isinstance(value, Enum):
+        if isinstance(value, classes.SEQUENCES) and not isinstance(value, Enum):
             items = [outline(item, (*path, index)) for index, item in enumerate(value)]
             return tuple(items) if isinstance(value, tuple) else items
         return value
@@ -248,11 +239,11 @@ def _digest_without(value: object, paths: Collection[tagged.Path]) -> str:
     return tagged.digest(tagged.dump_outline(outline(value, ())))
 
 
-def _is_default(model: object, item: object, field: Field | None) -> bool:
+def _is_default(model: object, item: object, field: classes.Field | None) -> bool:
     if field is None or (item is None and isinstance(model, BaseModel)):  # That None was set.
         return False
     default = field.default
     if field.factory in (list, dict, set) or (field.factory and not isinstance(model, BaseModel)):
         sample, _, fresh = _sample(field.factory)
-        default = ABSENT if fresh else sample
+        default = classes.ABSENT if fresh else sample
     return type(item) is type(default) and bool(item == default)

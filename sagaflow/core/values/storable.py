@@ -4,14 +4,7 @@ import re
 from enum import Enum
 from typing import Any
 
-from pydantic import (
-    ImportString,
-    IPvAnyAddress,
-    IPvAnyInterface,
-    IPvAnyNetwork,
-    PydanticUserError,
-    TypeAdapter,
-)
+import pydantic
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from sagaflow.core.errors import DefinitionError, InvalidValue
@@ -37,15 +30,15 @@ class _StorableCheck(GenerateJsonSchema):
         return self.generate_inner(schema["schema"])
 
 
-def adapter_for(annotation: Any, subject: str) -> TypeAdapter[Any]:
+def adapter_for(annotation: Any, subject: str) -> pydantic.TypeAdapter[Any]:
     """`subject` is, for instance, "Step 'pay': its result type"."""
     refused = f"{subject} {annotation!r} cannot be stored"
     try:
-        adapter: TypeAdapter[Any] = TypeAdapter(annotation)
+        adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(annotation)
         if why := _objection(annotation):
             raise DefinitionError(f"{refused}: {why}")
         adapter.json_schema(schema_generator=_StorableCheck)
-    except PydanticUserError as error:
+    except pydantic.PydanticUserError as error:
         why = str(error).splitlines()[0].split(". ")[0]
         raise DefinitionError(f"{refused} ({why}). {_USE_PLAIN_VALUES}") from error
     return adapter
@@ -83,13 +76,13 @@ def _can_be_stored(kind: type) -> bool:
         except InvalidValue:
             return False
         return True
-    if kind in (re.Pattern, ImportString):
+    if kind in (re.Pattern, pydantic.ImportString):
         return False
     # Such as AwareDatetime or Sequence: it has no instances, and stands for those of another class.
     stands_in = kind.__init__ is object.__init__ and kind.__new__ is object.__new__
     return (
         stands_in
-        or kind in (Any, IPvAnyAddress, IPvAnyInterface, IPvAnyNetwork)
+        or kind in (Any, pydantic.IPvAnyAddress, pydantic.IPvAnyInterface, pydantic.IPvAnyNetwork)
         or is_model(kind)
         or issubclass(kind, tagged.KINDS)
     )

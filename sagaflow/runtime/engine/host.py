@@ -6,14 +6,8 @@ from dataclasses import dataclass
 
 from sagaflow.runtime.engine import open_action
 from sagaflow.settings import Settings
+from sagaflow.store.db import transactions
 from sagaflow.store.db.database import Database
-from sagaflow.store.db.transactions import (
-    AtomicTransaction,
-    CallerTransaction,
-    SessionLike,
-    SqlAlchemyTransaction,
-    atomic_transaction,
-)
 
 
 @dataclass
@@ -30,18 +24,20 @@ class Host:
         """What it does, within the time limit, once a call that is not atomic has returned."""
         return None
 
-    def transaction(self, session: SessionLike | None) -> CallerTransaction | None:
+    def transaction(
+        self, session: transactions.SessionLike | None
+    ) -> transactions.CallerTransaction | None:
         """The caller's transaction that a write should join."""
         if action := open_action.joined(self.settings, session):
             return action
-        return None if session is None else SqlAlchemyTransaction(session)
+        return None if session is None else transactions.SqlAlchemyTransaction(session)
 
-    def connection(self) -> CallerTransaction | None:
+    def connection(self) -> transactions.CallerTransaction | None:
         """Where a run is read, if not on our own pool."""
         return open_action.joined(self.settings)
 
-    def atomic(self, seconds: float) -> AbstractContextManager[AtomicTransaction]:
-        return atomic_transaction(self.database, seconds)
+    def atomic(self, seconds: float) -> AbstractContextManager[transactions.AtomicTransaction]:
+        return transactions.atomic_transaction(self.database, seconds)
 
     def surround(self) -> AbstractContextManager[object]:
         """What it puts around each attempt: its call, and an atomic one's commit."""

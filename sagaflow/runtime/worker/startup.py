@@ -10,14 +10,9 @@ from weakref import WeakMethod
 from celery import bootsteps, signals
 from celery.utils.nodenames import node_format
 
+from sagaflow.core import errors
 from sagaflow.core.changes.wakeups import COORDINATE, DELIVER, PROBE
 from sagaflow.core.declare.definitions import Action
-from sagaflow.core.errors import (
-    ConfigurationError,
-    DatabaseRefused,
-    DatabaseUnavailable,
-    SchemaError,
-)
 from sagaflow.runtime.broker import brokers, celery_internals, consumer_internals
 from sagaflow.runtime.calls.timeouts import start_watchdog
 from sagaflow.runtime.engine.engine import Engine, Engines
@@ -42,7 +37,7 @@ def bind(engines: Engines) -> None:
 
 
 def _refuse(action: Action[Any, Any]) -> None:
-    raise ConfigurationError(
+    raise errors.ConfigurationError(
         f"{action} is declared on a second Sagaflow of the same Celery app. "
         "Create one Sagaflow, and import it wherever steps are declared."
     )
@@ -109,7 +104,7 @@ def _check_schema(engine: Engine) -> None:
     try:
         engine.store.require_schema()
         subscriptions.register(engine)
-    except (DatabaseRefused, DatabaseUnavailable, SchemaError) as error:
+    except (errors.DatabaseRefused, errors.DatabaseUnavailable, errors.SchemaError) as error:
         logger.error("Sagas cannot run yet. %s", error)
     engine.database.close()
 
@@ -118,7 +113,7 @@ def _start_sweeper(engine: Engine, worker: Any) -> Supervisor:
     alternative = "Set SAGAFLOW_SWEEPER=false and run `sagaflow sweeper` beside the workers."
     serializer = serializer_for(engine.celery)
     if serializer not in _BUILT_IN_SERIALIZERS:
-        raise ConfigurationError(
+        raise errors.ConfigurationError(
             f"A worker's own sweeper cannot use the serializer {serializer!r}. {alternative}"
         )
     brief = Brief(
@@ -132,6 +127,6 @@ def _start_sweeper(engine: Engine, worker: Any) -> Supervisor:
     try:
         return Supervisor(brief)
     except (pickle.PicklingError, TypeError, AttributeError) as error:
-        raise ConfigurationError(
+        raise errors.ConfigurationError(
             f"The broker settings cannot be passed to a sweeper process ({error}). {alternative}"
         ) from error
