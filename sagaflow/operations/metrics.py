@@ -3,8 +3,11 @@
 import logging
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from datetime import timedelta
+from functools import partial
+from itertools import product
+from typing import Any, cast
 
 from sagaflow.core.errors import ConfigurationError, SagaflowError
 from sagaflow.core.log.states import FINAL, Outcome, RunState
@@ -12,12 +15,8 @@ from sagaflow.store import counts, deliveries, health, queries
 from sagaflow.store.db.database import Database
 
 try:
-    from prometheus_client.core import (
-        CounterMetricFamily,
-        GaugeMetricFamily,
-        HistogramMetricFamily,
-        Metric,
-    )
+    from prometheus_client import core as prometheus
+    from prometheus_client.core import Metric
     from prometheus_client.registry import Collector
 except ModuleNotFoundError as error:
     raise ConfigurationError(
@@ -52,18 +51,14 @@ class MetricsCollector(Collector):
 
 
 def _runs(database: Database) -> Iterator[Metric]:
-    labels = ("saga", "state")
-    stored = GaugeMetricFamily("sagaflow_runs", "Runs that are not pruned.", labels=labels)
-    ended = CounterMetricFamily("sagaflow_runs_ended", "Runs that have ended.", labels=labels)
     found = {(each.saga, each.state): each for each in counts.runs(database)}
-    for saga in sorted({saga for saga, _ in found}):
-        for state in RunState:  # Zeros too: a series that appears at 1 shows no increase.
-            count = found.get((saga, state), counts.RunCount(saga, state, 0, 0))
-            stored.add_metric((saga, state), count.runs - count.pruned)
-            if state in FINAL:
-                ended.add_metric((saga, state), count.runs)
-    yield stored
-    yield ended
+    # Zeros too: a series that appears at 1 shows no increase.
+    pairs = product(sorted({saga for saga, _ in found}), RunState)
+    runs = {pair: found.get(pair, counts.RunCount(*pair, 0, 0)) for pair in pairs}
+    stored = {pair: count.runs - count.pruned for pair, count in runs.items()}
+    ended = {pair: count.runs for pair, count in runs.items() if count.state in FINAL}
+    yield _gauge("runs", "Runs that are not pruned.", stored, "saga", "state")
+    yield _counter("runs_ended", "Runs that have ended.", ended, "saga", "state")
 
 
 def _attempts(database: Database) -> Iterator[Metric]:
@@ -73,14 +68,9 @@ def _attempts(database: Database) -> Iterator[Metric]:
         outcomes[each.saga, each.action, each.kind, each.outcome] += each.attempts
         if each.outcome != Outcome.LOST:
             timed[each.saga, each.action, each.kind].append(each)
-    total = CounterMetricFamily(
-        "sagaflow_attempts", "Attempts that have ended.", labels=(*_ACTION, "outcome")
-    )
-    for labels, count in outcomes.items():
-        total.add_metric(labels, count)
-    yield total
+    yield _counter("attempts", "Attempts that have ended.", outcomes, *_ACTION, "outcome")
 
-    durations = HistogramMetricFamily(
+    durations = prometheus.HistogramMetricFamily(
         "sagaflow_attempt_duration_seconds", "From claim to report.", labels=_ACTION
     )
     bounds = [*map(str, counts.duration_bounds(database)), "+Inf"]
@@ -96,44 +86,36 @@ def _attempts(database: Database) -> Iterator[Metric]:
 
 def _health(database: Database) -> Iterator[Metric]:
     letters: Counter[tuple[str, str]] = Counter()
-    for group in queries.dead_letter_groups(database):
+    for group in sorted(queries.dead_letter_groups(database), key=lambda g: (g.saga, g.reason)):
         letters[group.saga, group.reason] += group.dead_letters
-    yield GaugeMetricFamily("sagaflow_dead_letters_open", "Open dead letters.", letters.total())
-    by_reason = GaugeMetricFamily(
-        "sagaflow_dead_letters_open_by_reason", "Open dead letters.", labels=("saga", "reason")
-    )
-    for labels, count in sorted(letters.items()):
-        by_reason.add_metric(labels, count)
-    yield by_reason
-    oldest = health.oldest_due(database)
-    yield GaugeMetricFamily(
-        "sagaflow_oldest_due_run_age_seconds",
-        "The longest that a run has now waited for a worker.",
-        oldest[2] if oldest else 0,
-    )
-    silence = health.since_last_sweep(database)
-    yield GaugeMetricFamily(
-        "sagaflow_last_sweep_age_seconds",
-        "Time since any sweeper completed a pass.",
-        math.inf if silence is None else silence,
-    )
+    yield _gauge("dead_letters_open", "Open dead letters.", {(): letters.total()})
+    yield _gauge("dead_letters_open_by_reason", "Open dead letters.", letters, "saga", "reason")
+    oldest, silence = health.oldest_due(database), health.since_last_sweep(database)
+    about = "The longest that a run has now waited for a worker."
+    yield _gauge("oldest_due_run_age_seconds", about, {(): oldest[2] if oldest else 0})
+    about = "Time since any sweeper completed a pass."
+    yield _gauge("last_sweep_age_seconds", about, {(): math.inf if silence is None else silence})
 
 
 def _alerts(database: Database) -> Iterator[Metric]:
-    owed = GaugeMetricFamily(
-        "sagaflow_alerts_undelivered", "Alerts that a sink has yet to take.", labels=("sink",)
-    )
-    age = GaugeMetricFamily(
-        "sagaflow_oldest_undelivered_alert_age_seconds",
-        "Age of the oldest alert that a sink has yet to take.",
-        labels=("sink",),
-    )
-    for backlog in deliveries.backlogs(database):
-        owed.add_metric((backlog.sink,), backlog.undelivered)
-        age.add_metric((backlog.sink,), backlog.oldest_age)
-    yield owed
-    yield age
+    backlogs = deliveries.backlogs(database)
+    owed = {(each.sink,): each.undelivered for each in backlogs}
+    yield _gauge("alerts_undelivered", "Alerts that a sink has yet to take.", owed, "sink")
+    ages = {(each.sink,): each.oldest_age for each in backlogs}
+    about = "Age of the oldest alert that a sink has yet to take."
+    yield _gauge("oldest_undelivered_alert_age_seconds", about, ages, "sink")
 
 
 def _up(value: int) -> Metric:
-    return GaugeMetricFamily("sagaflow_up", "Whether PostgreSQL could be read.", value)
+    return _gauge("up", "Whether PostgreSQL could be read.", {(): value})
+
+
+def _family(kind: Any, name: str, about: str, values: Mapping[Any, float], *labels: str) -> Metric:
+    family = kind(f"sagaflow_{name}", about, labels=labels)
+    for label_values, value in values.items():
+        family.add_metric(label_values, value)
+    return cast(Metric, family)
+
+
+_gauge = partial(_family, prometheus.GaugeMetricFamily)
+_counter = partial(_family, prometheus.CounterMetricFamily)

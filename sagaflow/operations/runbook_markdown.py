@@ -10,6 +10,7 @@ from sagaflow.operations.runbook_states import ITEMS, DeadEnd, Option
 
 # Names hold no square brackets, and an underscore inside a word means nothing.
 _MARKUP = re.compile(r"[\\`*<>|&~#$]|(?<![^\W_])_|_(?![^\W_])")
+_CONTRACT_HEADERS = "Action, Key, Timeout, Settle, Attempts, Backoff, Verify, In a rollback"
 
 
 def markdown(book: Runbook) -> str:
@@ -31,17 +32,7 @@ def _blocks(book: Runbook) -> Iterator[str]:
 
     yield "## Contracts"
     yield "Each action has one key in a run, or one for each item, the same on every attempt."
-    headers = (
-        "Action",
-        "Key",
-        "Timeout",
-        "Settle",
-        "Attempts",
-        "Backoff",
-        "Verify",
-        "In a rollback",
-    )
-    yield _table(headers, map(_contract_row, book.contracts))
+    yield _table(_CONTRACT_HEADERS.split(", "), map(_contract_row, book.contracts))
 
     yield "## What the run does by itself"
     yield (

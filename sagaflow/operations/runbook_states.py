@@ -262,14 +262,8 @@ class Explorer:
             return
         called = tuple(play.evidence(r).name for r in play.rollback if r.role is not Role.CONDITION)
         ending = Ending(_story(play), play.log.state, called, standing(play.log, play.now))
-        key = (
-            script.address,
-            script.fate,
-            ending.state,
-            frozenset(called),
-            _unordered(ending.standing),
-        )
-        self._endings.setdefault(key, ending)
+        outcome = ending.state, frozenset(called), _unordered(ending.standing)
+        self._endings.setdefault((script.address, script.fate, *outcome), ending)
 
     def _note_dead_end(self, play: Play) -> None:
         log, address = play.log, target(play.log)

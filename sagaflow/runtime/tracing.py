@@ -5,16 +5,16 @@ Spans never record an exception whole: its text may quote an input or a result.
 
 import json
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from sagaflow.core.log.log import Attempt, Log, Report
 from sagaflow.core.log.states import Kind
 
 if TYPE_CHECKING:
-    from opentelemetry.trace import Tracer
+    from opentelemetry.trace import Span, SpanKind, Tracer
 
 
 @contextmanager
@@ -25,13 +25,8 @@ def start_span(saga: str, run_id: str | None = None) -> Iterator[str | None]:
         return
     from opentelemetry import trace
 
-    with _tracer().start_as_current_span(
-        f"start {saga}",
-        kind=trace.SpanKind.PRODUCER,
-        attributes={"sagaflow.saga": saga, **({"sagaflow.run_id": run_id} if run_id else {})},
-        record_exception=False,
-        set_status_on_exception=False,
-    ) as span:
+    about = {"saga": saga, **({"run_id": run_id} if run_id else {})}
+    with _span(f"start {saga}", trace.SpanKind.PRODUCER, about) as span:
         headers = current_headers()
         try:
             yield json.dumps(headers) if headers else None
@@ -65,20 +60,9 @@ def in_attempt_span(
         propagate.extract(json.loads(log.trace)) if log.trace else context.get_current()
     )
     try:
-        with _tracer().start_as_current_span(
-            f"{verb} {attempt.action}",
-            kind=trace.SpanKind.CONSUMER,
-            attributes={
-                "sagaflow.run_id": log.id,
-                "sagaflow.saga": log.saga,
-                "sagaflow.step": str(attempt.address),
-                "sagaflow.action": attempt.action,
-                "sagaflow.kind": attempt.kind.value,
-                "sagaflow.attempt": attempt.number,
-            },
-            record_exception=False,
-            set_status_on_exception=False,
-        ) as span:
+        about = {"run_id": log.id, "saga": log.saga, "step": str(attempt.address)}
+        which = {"action": attempt.action, "kind": attempt.kind.value, "attempt": attempt.number}
+        with _span(f"{verb} {attempt.action}", trace.SpanKind.CONSUMER, about | which) as span:
             report, words = run()
             span.set_attribute("sagaflow.outcome", report.outcome.value)
             if report.error:
@@ -94,6 +78,13 @@ def _in_use() -> bool:
     trace = sys.modules.get("opentelemetry.trace")
     return trace is not None and not isinstance(
         trace.get_tracer_provider(), trace.ProxyTracerProvider
+    )
+
+
+def _span(name: str, kind: "SpanKind", about: Mapping[str, Any]) -> "AbstractContextManager[Span]":
+    attributes = {f"sagaflow.{key}": value for key, value in about.items()}
+    return _tracer().start_as_current_span(
+        name, None, kind, attributes, record_exception=False, set_status_on_exception=False
     )
 
 

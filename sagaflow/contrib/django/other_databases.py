@@ -65,17 +65,10 @@ def _read_only(action: OpenAction, connection: Connection) -> Iterator[None]:
             tenants.forget_search_path(connection)
 
 
-def _explain(
-    action: OpenAction,
-    run: Callable[..., Any],
-    sql: object,
-    values: object,
-    many: bool,
-    context: Any,
-) -> Any:
-    connection = context["connection"]
+def _explain(action: OpenAction, run: Callable[..., Any], *statement: Any) -> Any:
+    connection = statement[-1]["connection"]
     try:
-        return run(sql, values, many, context)
+        return run(*statement)
     except DatabaseError as error:
         if was_a_write(error.__cause__):
             same = connection.alias == getattr(action.transaction.connection, "alias", None)

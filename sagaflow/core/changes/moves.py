@@ -10,16 +10,9 @@ from sagaflow.core.errors import CannotCancel, InvalidValue, Refused
 from sagaflow.core.log.log import Entry
 from sagaflow.core.log.states import Cause, EntryType, Reason, Role, RunState
 from sagaflow.core.move import RECOVERY, Advice, Move
+from sagaflow.core.rules import moves as rules
 from sagaflow.core.rules.decision import Situation, rollback, rollback_after
-from sagaflow.core.rules.moves import (
-    Objection,
-    letters_aside,
-    letters_version,
-    objection_to,
-    stopped_alike,
-    target,
-    target_letter,
-)
+from sagaflow.core.rules.moves import Objection, objection_to, target
 from sagaflow.core.text.printing import brief
 from sagaflow.core.values import tagged
 from sagaflow.core.views.advice import advise
@@ -86,8 +79,8 @@ class Request:
         _make(move, draft, data)
 
     def _is_stale(self, draft: Draft) -> str | None:
-        log, letter = draft.log, target_letter(draft.log)
-        if self.seen not in (None, letters_version(log)):
+        log, letter = draft.log, rules.target_letter(draft.log)
+        if self.seen not in (None, rules.letters_version(log)):
             now = "has another dead letter now" if log.open_letters() else f"is {log.state}"
             now += "" if log.open_letters() or self.move is Move.CANCEL else ", not parked"
             return f"The run has moved on since you read it, and {now}. Read it again."
@@ -125,10 +118,10 @@ def _make(move: Move, draft: Draft, data: dict[str, Any]) -> None:
         draft.add(rollback(Cause.CANCELLED, "cancelled", **data))
         return
     log, address = draft.log, target(draft.log)
-    answered = letters_aside(log) if move is Move.CLOSE else []
+    answered = rules.letters_aside(log) if move is Move.CLOSE else []
     draft.add(Entry(_ENTRIES[move], answered[0].address if answered else address, data))
     if move is Move.RETRY and address:  # Or one outage would park the run once for each item.
-        for other in stopped_alike(draft, address):
+        for other in rules.stopped_alike(draft, address):
             draft.add(Entry(EntryType.RETRY, other, data))
     if move is Move.COMPENSATE and address and not log.first(EntryType.ROLLBACK):
         draft.add(rollback_after(draft.evidence(address)))

@@ -6,16 +6,11 @@ from collections.abc import Mapping
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.states import EntryType, Role, RunState
 from sagaflow.core.move import RECOVERY, Advice, Move
+from sagaflow.core.rules import moves as rules
 from sagaflow.core.rules.backward import obstacle_to_rollback
 from sagaflow.core.rules.decision import Situation
 from sagaflow.core.rules.evidence import Evidence
-from sagaflow.core.rules.moves import (
-    Objection,
-    letters_aside,
-    letters_version,
-    objection_to,
-    target,
-)
+from sagaflow.core.rules.moves import Objection, objection_to, target
 from sagaflow.core.text.printing import command
 from sagaflow.core.text.times import clock_time, span
 from sagaflow.core.views.snapshot import Standing, condensed, standing
@@ -62,7 +57,7 @@ def _command(move: Move, run: Situation) -> str:
     # What a person found out or decided holds for one dead letter only. Pasted from an old
     # alert, the command must not act on the run's next parking.
     if run.log.open_letters() and move not in (Move.VERIFY, Move.RETRY):
-        words += f" --seen {letters_version(run.log)}"
+        words += f" --seen {rules.letters_version(run.log)}"
     return command(words, run.log.id)
 
 
@@ -167,7 +162,7 @@ def _about_compensate(run: Situation) -> str:
 
 
 def _about_close(run: Situation) -> str:
-    if letters := letters_aside(run.log):
+    if letters := rules.letters_aside(run.log):
         about = ", ".join(dict.fromkeys(letter.action for letter in letters))
         return (
             f"Once you have dealt with it: resolves the dead letter about {about}. "

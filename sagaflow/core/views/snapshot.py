@@ -40,15 +40,8 @@ def failure_of(log: Log, now: float) -> Failure | None:
 
 def dead_letter_of(log: Log, letter: DeadLetterRow) -> DeadLetter:
     resolved_at = None if letter.resolved_at is None else moment(letter.resolved_at)
-    return DeadLetter(
-        log.id,
-        log.saga,
-        letter.action,
-        letter.reason,
-        letter.detail,
-        moment(letter.opened_at),
-        resolved_at,
-    )
+    about = letter.action, letter.reason, letter.detail
+    return DeadLetter(log.id, log.saga, *about, moment(letter.opened_at), resolved_at)
 
 
 @dataclass(frozen=True)

@@ -45,13 +45,7 @@ class Alarm:
         self._lock = threading.Lock()
 
     def sound(
-        self,
-        error: SagaflowError,
-        what: str,
-        *,
-        run_id: str = "",
-        saga: str = "",
-        action: str | None = None,
+        self, error: SagaflowError, what: str, run_id: str = "", saga: str = "", action: str = ""
     ) -> None:
         """Logs and alerts once for each run and cause, however often it is called. Never waits.
 
@@ -64,9 +58,9 @@ class Alarm:
             return
         detail = f"{what}. {error}"
         about = f"run {printable(run_id)}: " if run_id else ""
-        extra = {"run_id": run_id, "step": action} if run_id else {}
+        extra = {"run_id": run_id, "step": action or None} if run_id else {}
         logger.error("%s: %s%s", DATABASE_ERROR, about, detail, extra=extra)
-        data = alert_data(run_id, saga, action, reason, detail) | {"dead_letter": None}
+        data = alert_data(run_id, saga, action or None, reason, detail) | {"dead_letter": None}
         if not run_id:
             data["commands"] = ["sagaflow check"]
         # Other processes meet the same fault, and give it the same ids with no table to agree in.

@@ -14,6 +14,7 @@ import kombu
 from celery import Celery
 from pydantic import SecretStr
 
+from sagaflow.core.changes.draft import alert_data
 from sagaflow.core.errors import ConfigurationError
 from sagaflow.core.text.printing import brief
 from sagaflow.runtime.alerts.http import post
@@ -51,17 +52,11 @@ def send_test(celery: Celery, settings: Settings) -> dict[str, str | None]:
             "No alert sink is configured. Set SAGAFLOW_ALERT_WEBHOOK_URL and its _SECRET, "
             "SAGAFLOW_ALERT_SLACK_URL, SAGAFLOW_ALERT_PAGERDUTY_KEY or SAGAFLOW_ALERT_QUEUE."
         )
-    id = str(uuid4())
-    data = {
-        "run_id": "test",
-        "saga": "test",
-        "action": None,
-        "reason": "test",
-        "detail": "sent by `sagaflow alerts test`; nothing is wrong",
-        "commands": ["sagaflow check"],
-        "dead_letter": None,
-    }
-    now = datetime.now(UTC)
+    id, now = str(uuid4()), datetime.now(UTC)
+    data = alert_data(
+        "test", "test", None, "test", "sent by `sagaflow alerts test`; nothing is wrong"
+    )
+    data |= {"commands": ["sagaflow check"], "dead_letter": None}
     notice = Notice(id, id, TEST, now, data, now)
 
     def attempt(sink: Sink) -> str | None:

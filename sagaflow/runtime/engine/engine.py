@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 
 from celery import Celery
@@ -26,25 +27,23 @@ from sagaflow.store.runs import Loaded
 from sagaflow.store.store import Store
 
 
+@dataclass(eq=False)
 class Engine:
     """A catalog with a store, a waker, a host and a runner. Its time is the store's."""
 
-    def __init__(
-        self,
-        celery: Celery,
-        catalog: Catalog,
-        store: Store,
-        waker: Waker,
-        host: Host,
-        runner: Runner,
-    ) -> None:
-        self.celery, self.catalog, self.settings = celery, catalog, host.settings
-        self.store, self.waker, self.host, self.runner = store, waker, host, runner
-        self.database = store.database
-        self.routes = Routes(celery, catalog, self.settings)
-        program = Program(catalog, self.routes.of_work)
-        self.writer = Writer(store, waker, program, error_text=self.settings.error_text)
-        self.alarm = PerProcess(partial(Alarm, celery, self.settings))
+    celery: Celery
+    catalog: Catalog
+    store: Store
+    waker: Waker
+    host: Host
+    runner: Runner
+
+    def __post_init__(self) -> None:
+        self.settings, self.database = self.host.settings, self.store.database
+        self.routes = Routes(self.celery, self.catalog, self.settings)
+        program = Program(self.catalog, self.routes.of_work)
+        self.writer = Writer(self.store, self.waker, program, error_text=self.settings.error_text)
+        self.alarm = PerProcess(partial(Alarm, self.celery, self.settings))
         self.kept_reports = PerProcess(KeptReports)
         self.recent_logs = RecentLogs()
 

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 from uuid import uuid4
@@ -49,16 +49,16 @@ class LeaseKeeper:
         self._held: set[Lease] = set()
         self._started = threading.Lock()
 
-    def hold(self, run_id: str, seq: int, time_left: float) -> Lease:
+    @contextmanager
+    def holding(self, run_id: str, seq: int, time_left: float) -> Iterator[Lease]:
         if self._started.acquire(blocking=False):
             threading.Thread(target=self._keep, name="sagaflow-leases", daemon=True).start()
         now = time.monotonic()
-        lease = Lease(run_id, seq, now + time_left, now)
-        self._held.add(lease)
-        return lease
-
-    def release(self, lease: Lease) -> None:
-        self._held.discard(lease)
+        self._held.add(lease := Lease(run_id, seq, now + time_left, now))
+        try:
+            yield lease
+        finally:
+            self._held.discard(lease)
 
     def _keep(self) -> None:
         while True:
@@ -85,7 +85,7 @@ class LeaseKeeper:
 
 
 class Runner:
-    """Runs attempts for real."""
+    """The runner of real attempts."""
 
     # After this long a run goes to the back of its queue, which keeps things fair and a warm
     # shutdown short.
@@ -99,15 +99,10 @@ class Runner:
     def new_id(self) -> str:
         return str(uuid4())
 
-    @contextmanager
-    def holding(self, run: Loaded, attempt: Attempt) -> Iterator[Lease]:
+    def holding(self, run: Loaded, attempt: Attempt) -> AbstractContextManager[Lease]:
         """Surrounds an attempt, from before its call until its report is committed."""
-        keeper = self._leases.get()
-        lease = keeper.hold(run.log.id, attempt.seq, attempt.deadline - run.clock.latest())
-        try:
-            yield lease
-        finally:
-            keeper.release(lease)
+        time_left = attempt.deadline - run.clock.latest()
+        return self._leases.get().holding(run.log.id, attempt.seq, time_left)
 
     def call(
         self, action: Action[Any, Any], kind: Kind, ctx: Context[Any], log: Log, limit: TimeLimit

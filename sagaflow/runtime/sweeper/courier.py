@@ -24,12 +24,11 @@ class Courier:
         self._fresh = True
         self.duties = [Duty(self.attend, every=5), Duty(self.deliver, every=0.4, full=1)]
 
-    def attend(self) -> int:
+    def attend(self) -> None:
         deliveries.attend(self._database, self._name)
         if self._fresh:  # A restart often brings the corrected URL.
             deliveries.hurry(self._database, self._name)
             self._fresh = False
-        return 0
 
     def deliver(self) -> int:
         """A crash after the call leaves the row held for a while, and then it is sent again."""
@@ -37,16 +36,9 @@ class Courier:
         if delivery is None:
             return 0
         data = {**delivery.data, "dead_letter": delivery.dead_letter}
-        notice = Notice(
-            delivery.uid,
-            delivery.incident,
-            delivery.type,
-            delivery.created_at,
-            data,
-            delivery.taken_at,
-        )
+        ids, now = (delivery.uid, delivery.incident), delivery.taken_at
         try:
-            self._sink(notice)
+            self._sink(Notice(*ids, delivery.type, delivery.created_at, data, now))
         except Undelivered as failure:
             self._postpone(delivery, failure)
             return 0

@@ -21,9 +21,9 @@ _PAUSE_IF_REFUSED = 2
 
 @dataclass
 class Duty:
-    """A bounded pass that returns how much it did. After a full batch it runs again at once."""
+    """A bounded pass that may say how much it did. After a full batch it runs again at once."""
 
-    run: Callable[[], int]
+    run: Callable[[], int | None]
     every: float
     full: int = BATCH
     due: float = 0
@@ -41,7 +41,7 @@ def run_due(duties: Iterable[Duty], alarm: Alarm) -> bool:
     for duty in duties:
         if monotonic() >= duty.due:
             try:
-                full = duty.run() >= duty.full
+                full = (duty.run() or 0) >= duty.full
             except Exception as error:  # A thread that ended would go unnoticed.
                 _fail(duty, error, alarm)
             else:

@@ -37,12 +37,9 @@ class Sweeper:
     """A loop of duties that need none of the application's code. Any number may run at once."""
 
     def __init__(
-        self,
-        celery: Celery,
-        settings: Settings,
-        subscriptions: Mapping[Subscription, str] | None = None,
+        self, celery: Celery, settings: Settings, subscriptions: Mapping[Subscription, str] = {}
     ) -> None:
-        self._subscriptions = subscriptions or {}
+        self._subscriptions = subscriptions
         self._settings = settings
         self._database = Database(settings.database_url.get_secret_value())
         self._publisher = Publisher(celery, rest=2)
@@ -92,18 +89,15 @@ class Sweeper:
             self._was_cut_off = monotonic() - began > _STALL and not self._expiry_is_owed
         return more
 
-    def check_schema(self) -> int:
+    def check_schema(self) -> None:
         require_schema(self._database)
         logger.info("The sweeper is running.")
-        return 0
 
-    def subscribe(self) -> int:
+    def subscribe(self) -> None:
         inbox.subscribe(self._database, self._subscriptions)
-        return 0
 
-    def hurry_probes(self) -> int:
+    def hurry_probes(self) -> None:
         wakes.hurry_probes(self._database)  # A worker may have come with us.
-        return 0
 
     def expire_leases(self) -> int:
         self._expiry_is_owed = False
@@ -148,9 +142,8 @@ class Sweeper:
                     wakes.hurry_probes(self._database)  # None of them is on its way any more.
         return count
 
-    def beat(self) -> int:
+    def beat(self) -> None:
         health.beat(self._database)
-        return 0
 
 
 @contextmanager

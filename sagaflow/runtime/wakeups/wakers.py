@@ -20,6 +20,7 @@ from sagaflow.store.db.transactions import CallerTransaction
 
 # The runs that this thread is at work on, each with the messages that have come for it since.
 _in_hand: ContextVar[Mapping[object, deque[Message]]] = ContextVar("sagaflow_in_hand")
+OffLoop = Callable[[Callable[[], None]], None]
 _DELIVERING = object()  # Among them while it delivers events.
 
 
@@ -68,11 +69,7 @@ class EagerWaker(Waker):
     backlog = None
 
     def __init__(
-        self,
-        celery: Celery,
-        catalog: Catalog,
-        database: Database,
-        off_event_loop: Callable[[Callable[[], None]], None],
+        self, celery: Celery, catalog: Catalog, database: Database, off_event_loop: OffLoop
     ) -> None:
         super().__init__(celery)
         self._catalog = catalog

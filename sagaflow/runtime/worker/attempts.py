@@ -155,8 +155,8 @@ class Caller:
         try:
             self._engine.change(log.id, Noticed(letter))
         except SagaflowError as fault:
-            about = {"run_id": log.id, "saga": log.saga, "action": attempt.action}
-            self._engine.alarm.get().sound(fault, f"{summary}, which cannot be recorded", **about)
+            what = f"{summary}, which cannot be recorded"
+            self._engine.alarm.get().sound(fault, what, log.id, log.saga, attempt.action)
 
 
 def _failed(outcome: Outcome, error: BaseException) -> Ending:

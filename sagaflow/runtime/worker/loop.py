@@ -130,8 +130,7 @@ class Coordinator:
             if engine.host.in_process:
                 raise
             what = f"the report of {attempt.action} ({report.outcome}) cannot be recorded"
-            about = {"run_id": self._id, "saga": run.log.saga, "action": attempt.action}
-            engine.alarm.get().sound(error, what, **about)
+            engine.alarm.get().sound(error, what, self._id, run.log.saga, attempt.action)
             if not isinstance(error, RunNotFound):
                 later = self._write(news, goes_on=False)._replace(run=replace(run))
                 engine.kept_reports.get().keep(partial(engine.writer.write_patiently, later))
