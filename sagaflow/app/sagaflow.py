@@ -85,15 +85,8 @@ class Sagaflow:
                 on = check_event_name(on)
             except InvalidValue as error:
                 raise DefinitionError(f"Saga {name!r}: {error}") from None
-        definition = self._catalog.add_saga(
-            name,
-            steps,
-            input,
-            deadline,
-            lock=lock,
-            on_rollback=on_rollback,
-            on_compensated=on_compensated,
-        )
+        hooks = on_rollback, on_compensated
+        definition = self._catalog.add_saga(name, steps, input, deadline, lock, *hooks)
         if on is not None:
             intake.subscribe(self._catalog, definition, on, lambda: self._engine)
         return Saga(lambda: self._engines, definition)
@@ -126,9 +119,8 @@ class Sagaflow:
 
         With `session`, the event exists only if that transaction commits.
         """
-        engine = self._engine
-        joined = engine.host.transaction(session)
-        return publishing.publish(engine, event, payload, id, correlation, joined)
+        engine, given = self._engine, publishing.Publication(event, payload, id, correlation)
+        return publishing.publish(engine, given, engine.host.transaction(session))
 
     def get(self, id: str) -> Run:
         """Reads a run afresh, or raises `RunNotFound`."""

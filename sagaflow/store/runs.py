@@ -86,29 +86,20 @@ class NewRun:
     lock: str | None
     given: object = None  # What `input` was made from.
     carried: str | None = None
+    trace: str | None = None
     secret: str = field(default_factory=lambda: str(uuid4()))
 
 
 def insert(
-    executor: Executor,
-    saga: SagaDefinition,
-    new: NewRun,
-    queue: str,
-    *,
-    backlog: int | None,
-    trace: str | None = None,
+    executor: Executor, saga: SagaDefinition, new: NewRun, queue: str, backlog: int | None
 ) -> tuple[Loaded, bool] | None:
     """None if the id is taken. Else the run, and whether the caller is to send its wake-up.
 
     The sweeper sends it instead if `backlog` of them are waiting, so always with 0.
     """
-    asked = monotonic()
+    run, asked = (new.id, saga.name, saga.plan.stored, new.input, new.secret, queue), monotonic()
     row = executor.scalar(
-        _START,
-        (
-            *(new.id, saga.name, saga.plan.stored, new.input, new.secret),
-            *(queue, saga.deadline, backlog, trace, new.lock, FORMAT, new.carried),
-        ),
+        _START, (*run, saga.deadline, backlog, new.trace, new.lock, FORMAT, new.carried)
     )
     if row is None:
         return None
@@ -116,11 +107,7 @@ def insert(
 
 
 def insert_many(
-    executor: Executor,
-    saga: SagaDefinition,
-    runs: Sequence[NewRun],
-    queue: str,
-    trace: str | None = None,
+    executor: Executor, saga: SagaDefinition, runs: Sequence[NewRun], queue: str, trace: str | None
 ) -> dict[str, Loaded]:
     """Those whose ids were free. They all carry what the first does."""
     carried = runs[0].carried if runs else None

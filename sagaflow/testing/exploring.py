@@ -4,7 +4,7 @@ import logging
 import re
 import sys
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
@@ -144,11 +144,7 @@ class _Explorer:
         kit, worker = self.kit, self.kit._worker
         # Under Flask, a new session: a start or a cancel would join one that has made a query.
         afresh = self.saga._engines().current().host.surround
-        with (
-            self._restoring(),
-            sandbox(kit._clock) as providers,
-            afresh(),
-        ):
+        with self._restoring(), sandbox(kit._clock) as providers, afresh():
             if self.reset:
                 with afresh():
                     self.reset()
@@ -196,12 +192,7 @@ class _Explorer:
 
 
 def _require_sense(
-    saga: object,
-    check: object,
-    depth: object,
-    signals: Mapping[str, object],
-    expect: str,
-    may_fail: list[Any],
+    saga: object, check: object, depth: object, signals: Collection[str], expect: str, may_fail: Any
 ) -> None:
     if not isinstance(saga, Saga):
         raise ConfigurationError(f"explore takes what sagas.saga(...) returns, not {saga!r}.")
@@ -218,7 +209,7 @@ def _require_sense(
     if not all(isinstance(action, Action) for action in may_fail):
         raise ConfigurationError("may_fail takes steps and compensations, not their names.")
     waits = saga._definition.waits
-    for name in signals.keys() - waits.keys():
+    for name in set(signals) - waits.keys():
         raise ConfigurationError(
             f"Saga {saga.name!r} has no wait_for({name!r}). It takes: {', '.join(waits) or 'none'}."
         )

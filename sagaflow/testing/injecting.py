@@ -168,28 +168,23 @@ class Injector:
                     self._run.cancel()
 
     def call(
-        self,
-        action: Action[Any, Any],
-        kind: Kind,
-        context: Context[Any],
-        log: Log,
-        limit: TimeLimit,
+        self, action: Action[Any, Any], kind: Kind, ctx: Context[Any], log: Log, limit: TimeLimit
     ) -> Called:
         if (visit := self._visit) is None:
-            return call(action, kind, context, log, limit)
+            return call(action, kind, ctx, log, limit)
         fault, contract, attempt = visit.fault, action.contract, visit.attempt
         assert attempt
 
         def raising(error: Exception) -> Called:
             stand_in = copy.copy(action)  # So that the engine says what the error means.
             stand_in.function = stand_in.verifier = partial(_raise, error)
-            return call(stand_in, kind, context, log, TimeLimit(context.time_left, interrupt=False))
+            return call(stand_in, kind, ctx, log, TimeLimit(ctx.time_left, interrupt=False))
 
         trap = Trap(_mishap(fault, action, kind), catches_lookups=kind is Kind.VERIFY)
         called = None
         if fault not in (Fault.REJECT, Fault.CRASH_BEFORE, Fault.DOWN, Fault.OUTAGE):
             token = armed_trap.set(trap)
-            called = call(action, kind, context, log, limit)
+            called = call(action, kind, ctx, log, limit)
             armed_trap.reset(token)
             visit.report, visit.error = called
             visit.operations = trap.operations

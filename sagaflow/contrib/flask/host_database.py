@@ -9,14 +9,7 @@ import sqlalchemy
 from sqlalchemy import Connection, event
 from sqlalchemy.orm import Session
 
-from sagaflow.contrib.flask import attempt_connections
-from sagaflow.contrib.flask.joining import (
-    NotCommitted,
-    WatchedTransaction,
-    commit_last,
-    refuse_uncommitted_writes,
-    watch_writes,
-)
+from sagaflow.contrib.flask import attempt_connections, joining
 from sagaflow.runtime.engine import open_action
 from sagaflow.runtime.engine.engine import Engines
 from sagaflow.store.db.identity import is_same_database
@@ -42,7 +35,7 @@ class HostDatabase:
         self._default = db.engines.get(None)
         for each in db.engines.values():
             attempt_connections.watch(each, must_write=each is self._default)
-            watch_writes(each)
+            joining.watch_writes(each)
 
     def owns(self, session: SessionLike) -> bool:
         scoped = self._db.session
@@ -54,12 +47,12 @@ class HostDatabase:
         if open_action.current():  # The engine sees to this commit.
             action = open_action.joined(self._engines.settings, session if asked else None)
             return action or SqlAlchemyTransaction(session)
-        joining = asked or bool(session.in_transaction() and self._shared)
-        refuse_uncommitted_writes(session, joining=joining)
-        if not joining:
+        joins = asked or bool(session.in_transaction() and self._shared)
+        joining.refuse_uncommitted_writes(session, joining=joins)
+        if not joins:
             return None
-        joined = WatchedTransaction(session)
-        commit_last(session)
+        joined = joining.WatchedTransaction(session)
+        joining.commit_last(session)
         return joined
 
     def commit_what_is_left(self) -> None:
@@ -72,7 +65,7 @@ class HostDatabase:
             try:
                 session.commit()
             except Exception as error:  # Its own type might be in `rejected_on`.
-                raise NotCommitted(
+                raise joining.NotCommitted(
                     f"The function returned, but its db.session could not be committed: {error}"
                 ) from error
 

@@ -78,7 +78,6 @@ class Catalog:
         flow: object,
         input_type: Any = None,
         deadline: Duration | None = None,
-        *,
         lock: Function | None = None,
         on_rollback: object = None,
         on_compensated: object = None,

@@ -3,16 +3,7 @@
 import inspect
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import replace
-from typing import (
-    Any,
-    ClassVar,
-    Generic,
-    Protocol,
-    TypeAlias,
-    TypeVar,
-    Unpack,
-    overload,
-)
+from typing import Any, ClassVar, Generic, Protocol, TypeAlias, TypeVar, Unpack, overload
 
 from sagaflow.core.declare.annotations import input_type, result_type, signature
 from sagaflow.core.declare.context import Context, HasResult

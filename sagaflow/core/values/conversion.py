@@ -12,22 +12,7 @@ from pydantic import BaseModel, RootModel, TypeAdapter, ValidationError
 from typing_extensions import is_typeddict
 
 from sagaflow.core.errors import InvalidValue
-from sagaflow.core.values import tagged
-from sagaflow.core.values.classes import (
-    ABSENT,
-    SEQUENCES,
-    children,
-    declared_fields,
-    fields_of,
-    has_validators,
-    is_model,
-    is_validator,
-    members_of,
-    mentions_validators,
-    parts_of,
-    unwrap,
-    validate,
-)
+from sagaflow.core.values import classes, tagged
 from sagaflow.core.values.exact import Exact, fits
 from sagaflow.core.values.fidelity import require_same
 from sagaflow.core.values.json_input import TypedObject
@@ -49,7 +34,7 @@ class Converter:
         self._adapter = adapter
         self._exact = exact
         self._subject = subject
-        self._parts = parts_of(annotation)
+        self._parts = classes.parts_of(annotation)
 
     def convert(self, given: object) -> Any:
         """Raises `ValidationError` or `InvalidValue`."""
@@ -71,20 +56,24 @@ class Converter:
 
     @cached_property
     def _has_validators(self) -> bool:
-        return mentions_validators(self._annotation)
+        return classes.mentions_validators(self._annotation)
 
     @cached_property
     def _is_only_a_type(self) -> bool:
         """With no constraint or validator, but for those inside its models."""
-        outer = parts_of(self._annotation, into_models=False)
-        return all(isinstance(part, type) or members_of(part) for part in outer)
+        outer = classes.parts_of(self._annotation, into_models=False)
+        return all(isinstance(part, type) or classes.members_of(part) for part in outer)
 
     def _validate(self, data: object) -> Any:
         return self._adapter.validate_python(data, strict=False, by_name=True)
 
-    def _copy(self, value: Any, spoil: tuple[object, object] = (ABSENT, None)) -> object:
+    def _copy(self, value: Any, spoil: tuple[object, object] = (classes.ABSENT, None)) -> object:
         """For validators to work on. `spoil` is a dict in it and a key, whose value is replaced."""
-        if is_model(type(value)) and self._has_validators and self._exact.knows(type(value)):
+        if (
+            classes.is_model(type(value))
+            and self._has_validators
+            and self._exact.knows(type(value))
+        ):
             return deepcopy(value)  # Pydantic runs a model's own validators on an instance too.
         if isinstance(value, float) or self._exact.knows(type(value)):
             return value
@@ -92,7 +81,7 @@ class Converter:
             return type(value)(self._copy(item, spoil) for item in value)
         if type(value) in tagged.TAGGED and type(value) is not dict:
             return value
-        if (fields := value if isinstance(value, Mapping) else fields_of(value)) is None:
+        if (fields := value if isinstance(value, Mapping) else classes.fields_of(value)) is None:
             return tagged.load(tagged.dump(value, self._subject))
         if isinstance(value, RootModel):
             return self._copy(value.root, spoil)
@@ -104,26 +93,30 @@ class Converter:
 
         In a union it prefers a model to the dict that was given, and it validates a model again.
         """
-        annotation, metadata = unwrap(annotation)
-        if given is value or given is ABSENT or any(map(is_validator, metadata)):
+        annotation, metadata = classes.unwrap(annotation)
+        if given is value or given is classes.ABSENT or any(map(classes.is_validator, metadata)):
             return value
-        if is_model(type(given)) and type(given) is type(value):
+        if classes.is_model(type(given)) and type(given) is type(value):
             return given
-        if members := members_of(annotation):
+        if members := classes.members_of(annotation):
             if _is_choice(annotation) and not self._exact.identical(given, value):
                 # A string may have been changed on purpose, as by `str_strip_whitespace`.
                 for member in () if type(given) is str and type(value) is str else members:
                     with suppress(Exception):  # Whatever its validators raise.
-                        other = self._choose(given, validate(member, self._copy(given)), member)
+                        other = self._choose(
+                            given, classes.validate(member, self._copy(given)), member
+                        )
                         if self._exact.identical(given, other):
                             return other
             return self._choose(given, value, next((m for m in members if fits(value, m)), Any))
         kind, arguments = get_origin(annotation) or annotation, get_args(annotation)
-        if not isinstance(kind, type) or (is_model(kind) and has_validators(type(value))):
+        if not isinstance(kind, type) or (
+            classes.is_model(kind) and classes.has_validators(type(value))
+        ):
             return value
-        fields = declared_fields(kind)
+        fields = classes.declared_fields(kind)
         chosen = {}
-        for key, source, item in children(given, value):
+        for key, source, item in classes.children(given, value):
             if fields:
                 name = list(fields)[key] if isinstance(value, tuple) else key
                 inner = fields[name].annotation if name in fields else Any
@@ -139,7 +132,7 @@ class Converter:
         self, root: object, given: object, value: object, path: tagged.Path, read: set[object]
     ) -> None:
         """`read` has the keys that no field has, but which a validator was found to read."""
-        if given is value or given is ABSENT:
+        if given is value or given is classes.ABSENT:
             return
         if isinstance(value, date):
             _require_no_timestamp_by_mistake([given], [value], path)
@@ -151,14 +144,14 @@ class Converter:
             for key, names in self._keys_without_a_field(given, value):
                 meant = next((name for name in names if _bare(name) == _bare(key)), None)
                 if not isinstance(given, TypedObject) and (
-                    meant is None or given.get(meant, ABSENT) == given[key]
+                    meant is None or given.get(meant, classes.ABSENT) == given[key]
                 ):
                     continue
                 if (type(value), key) not in read and not self._reads(root, given, key):
                     fix = f"Write it as {meant!r}." if meant else f"It has: {', '.join(names)}."
                     raise InvalidValue(f"{tagged.spell(path)} has no field {key!r:.80}. {fix}")
                 read.add((type(value), key))
-        for key, source, item in children(given, value):
+        for key, source, item in classes.children(given, value):
             self._check(
                 root, source, item, path if isinstance(value, RootModel) else (*path, key), read
             )
@@ -169,13 +162,13 @@ class Converter:
         """Each with the keys that there are fields for."""
         if isinstance(value, RootModel):
             return []
-        if (fields := fields_of(value)) is not None:
+        if (fields := classes.fields_of(value)) is not None:
             kinds, kept = [type(value)], fields.keys()
         elif isinstance(value, dict) and len(value) < len(given):
             kinds, kept = [k for k in self._typed_dicts if fits(value, k)], value.keys()
         else:
             return []
-        declared = (f for kind in kinds for f in declared_fields(kind).values() if f.init)
+        declared = (f for kind in kinds for f in classes.declared_fields(kind).values() if f.init)
         names = list(dict.fromkeys(str(key.path[0]) for field in declared for key in field.keys))
         return [(key, names) for key in given if key not in kept and key not in names]
 
@@ -193,7 +186,7 @@ class Converter:
 
 
 def _is_choice(part: object) -> bool:
-    return len([member for member in members_of(part) if member is not type(None)]) > 1
+    return len([member for member in classes.members_of(part) if member is not type(None)]) > 1
 
 
 def _bare(key: object) -> str:
@@ -205,7 +198,7 @@ def _with_items(value: Any, items: Mapping[Any, object]) -> object:
         merged = [items.get(index, item) for index, item in enumerate(value)]
         return value._make(merged) if hasattr(value, "_make") else tuple(merged)
     for key, item in items.items():
-        if isinstance(value, (dict, *SEQUENCES)):
+        if isinstance(value, (dict, *classes.SEQUENCES)):
             value[key] = item  # type: ignore[index]
         else:
             object.__setattr__(value, key, item)
@@ -215,7 +208,7 @@ def _with_items(value: Any, items: Mapping[Any, object]) -> object:
 def _require_no_field_among_extras(model: BaseModel, path: tagged.Path) -> None:
     """A model that keeps unknown keys would keep `dryRun`, and leave `dry_run` at its default."""
     extras = {_bare(key): key for key in model.model_extra or ()}
-    for name, field in declared_fields(type(model)).items():
+    for name, field in classes.declared_fields(type(model)).items():
         for meant in () if name in model.model_fields_set else field.keys:
             if (key := extras.get(_bare(meant.path[0]))) not in (None, meant.path[0]):
                 raise InvalidValue(
@@ -230,7 +223,7 @@ def _require_no_timestamp_by_mistake(
     days = {value.timetuple()[:3] for value in values if isinstance(value, date)}
     for given in filter(_is_no_timestamp, sources if days else ()):
         with suppress(ValidationError):  # Then a validator of the user's has read it.
-            if (read := validate(datetime, given)).timetuple()[:3] in days:
+            if (read := classes.validate(datetime, given)).timetuple()[:3] in days:
                 raise InvalidValue(
                     f"{tagged.spell(path)} is only digits, and would be read as a Unix time in "
                     f"{read.year}. {USE_DASHES}"

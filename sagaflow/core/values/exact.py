@@ -17,19 +17,7 @@ from pydantic import AnyHttpUrl, BaseModel, HttpUrl, JsonValue, RootModel, Valid
 from typing_extensions import is_typeddict
 
 from sagaflow.core.errors import InvalidValue
-from sagaflow.core.values import tagged
-from sagaflow.core.values.classes import (
-    ABSENT,
-    declared_fields,
-    fields_of,
-    is_coding,
-    is_model,
-    members_of,
-    mentions_validators,
-    parts_of,
-    unwrap,
-    validate,
-)
+from sagaflow.core.values import classes, tagged
 
 _NEED_NO_MENTION = (
     *(Counter, OrderedDict, deque, bytearray, type(Path()), type(PurePath())),
@@ -48,12 +36,12 @@ class Exact:
         self._subject = subject
         self._subclasses = subclasses
         self._known = _mentioned(annotations) | set(_NEED_NO_MENTION)
-        self._models = tuple(filter(is_model, self._known))
+        self._models = tuple(filter(classes.is_model, self._known))
 
     def knows(self, kind: type) -> bool:
         if kind in self._known:
             return True
-        if not (self._subclasses and is_model(kind) and issubclass(kind, self._models)):
+        if not (self._subclasses and classes.is_model(kind) and issubclass(kind, self._models)):
             return False
         self._known = self._known | _mentioned([kind])
         return True
@@ -66,8 +54,10 @@ class Exact:
         if (kind := type(one)) is type(other):
             if kind in _COMPARED_AS_THEY_ARE:
                 return bool(one == other)
-            if is_model(kind):
-                return self.identical(fields_of(one, derived=True), fields_of(other, derived=True))
+            if classes.is_model(kind):
+                return self.identical(
+                    classes.fields_of(one, derived=True), classes.fields_of(other, derived=True)
+                )
             if kind is list:
                 return len(one) == len(other) and all(map(self.identical, one, other))
             if kind is dict and all(type(key) is str for key in (*one, *other)):
@@ -81,17 +71,17 @@ class Exact:
         kind: Any = self._find(name, module)
         if issubclass(kind, RootModel):
             return self._model(kind, {"root": data})
-        if is_model(kind):
+        if classes.is_model(kind):
             return self._model(kind, data)
         if hasattr(kind, "_fields"):
-            fields = declared_fields(kind).values()
+            fields = classes.declared_fields(kind).values()
             settled = (as_declared(x, f.annotation) for x, f in zip(data, fields, strict=False))
             return kind(*settled)
         if kind is deque:
             return deque(*data)
         if issubclass(kind, Enum) or kind in _NEED_NO_MENTION:
             return kind(dict(data) if kind is OrderedDict else data)
-        return validate(kind, data)
+        return classes.validate(kind, data)
 
     def _find(self, name: str, module: str) -> type:
         named = [kind for kind in self._known if kind.__qualname__ == name]
@@ -111,19 +101,21 @@ class Exact:
 
     def _model(self, kind: type, stored: dict[str, Any]) -> object:
         """Built as usual if it can be, for today's checks and defaults. Then its fields are set."""
-        declared = declared_fields(kind)
+        declared = classes.declared_fields(kind)
         arguments = {k: v for k, v in stored.items() if k not in declared or declared[k].init}
         try:
             arguments = deepcopy(arguments)  # A validator may change what it is given.
-            model = validate(kind, arguments["root"] if issubclass(kind, RootModel) else arguments)
-            built = fields_of(model, derived=True) or {}
+            model = classes.validate(
+                kind, arguments["root"] if issubclass(kind, RootModel) else arguments
+            )
+            built = classes.fields_of(model, derived=True) or {}
         except Exception as error:
             if not _refuses_its_own(kind, error):
                 raise
             model, built = _unvalidated(kind, stored), {}
         for name, field in declared.items():
-            item = stored.get(name, ABSENT)
-            if item is ABSENT or (name in built and self.identical(item, built[name])):
+            item = stored.get(name, classes.ABSENT)
+            if item is classes.ABSENT or (name in built and self.identical(item, built[name])):
                 continue
             if name not in built or fits(item, field.annotation):
                 object.__setattr__(model, name, as_declared(item, field.annotation))
@@ -132,23 +124,23 @@ class Exact:
 
 def as_declared(value: object, annotation: Any) -> Any:
     """Converts it only if it does not have that type, as when the code has changed since."""
-    return value if fits(value, annotation) else validate(annotation, value)
+    return value if fits(value, annotation) else classes.validate(annotation, value)
 
 
 def fits(value: Any, annotation: Any) -> bool:
     """Whether it has that type as it is. Constraints and validators have no say."""
     if annotation is JsonValue:
         return _passes_unchanged(value, annotation)
-    annotation, _ = unwrap(annotation)
+    annotation, _ = classes.unwrap(annotation)
     kind, arguments = get_origin(annotation) or annotation, get_args(annotation)
-    if annotation is Any or is_coding(annotation):
+    if annotation is Any or classes.is_coding(annotation):
         return True
-    if members_of(annotation):
+    if classes.members_of(annotation):
         return any(fits(value, member) for member in arguments)
     if kind is Literal:
         return any(type(value) is type(each) and value == each for each in arguments)
     if is_typeddict(kind):
-        fields = declared_fields(kind)
+        fields = classes.declared_fields(kind)
         return (
             isinstance(value, dict)
             and kind.__required_keys__ <= value.keys() <= fields.keys()
@@ -157,7 +149,7 @@ def fits(value: Any, annotation: Any) -> bool:
     if not isinstance(kind, type):
         return False
     if not isinstance(value, kind):  # Some, such as AwareDatetime, only stand for another class.
-        stands_in = hasattr(kind, "__get_pydantic_core_schema__") and not is_model(kind)
+        stands_in = hasattr(kind, "__get_pydantic_core_schema__") and not classes.is_model(kind)
         return stands_in and _passes_unchanged(value, annotation)
     if (type(value), kind) in ((bool, int), (datetime, date), (str, Sequence), (bytes, Sequence)):
         return False
@@ -172,16 +164,16 @@ def fits(value: Any, annotation: Any) -> bool:
 
 def _passes_unchanged(value: object, annotation: Any) -> bool:
     try:
-        validated = validate(annotation, value)
+        validated = classes.validate(annotation, value)
     except Exception:
         return False
     return type(validated) is type(value) and bool(validated == value)
 
 
 def _mentioned(annotations: Iterable[Any]) -> set[type]:
-    classes = (part for part in parts_of(*annotations) if isinstance(part, type))
+    kinds = (part for part in classes.parts_of(*annotations) if isinstance(part, type))
     # Those have tags of their own, or in a defaultdict's case a function that cannot be stored.
-    return {kind for kind in classes if kind not in (*tagged.TAGGED, defaultdict, object)}
+    return {kind for kind in kinds if kind not in (*tagged.TAGGED, defaultdict, object)}
 
 
 def _descendants(kinds: Iterable[type]) -> Iterator[type]:
@@ -193,13 +185,14 @@ def _descendants(kinds: Iterable[type]) -> Iterator[type]:
 def _refuses_its_own(kind: type, error: Exception) -> bool:
     """Whether the class may raise this for the fields of a valid instance."""
     if hasattr(kind, "__pydantic_decorators__"):
-        return mentions_validators(kind) or _keys_cross(kind)
+        return classes.mentions_validators(kind) or _keys_cross(kind)
     # Building a plain dataclass checked none of its fields, so what is said of those stands.
     problems = error.errors() if isinstance(error, ValidationError) else []
-    declared = declared_fields(kind)
+    declared = classes.declared_fields(kind)
     faulty = (declared.get(str(each["loc"][0])) for each in problems if each["loc"])
     return all(
-        mentions_validators(field.annotation) or any(map(is_coding, parts_of(field.annotation)))
+        classes.mentions_validators(field.annotation)
+        or any(map(classes.is_coding, classes.parts_of(field.annotation)))
         for field in faulty
         if field
     )
@@ -207,15 +200,15 @@ def _refuses_its_own(kind: type, error: Exception) -> bool:
 
 def _keys_cross(kind: type) -> bool:
     """Whether one field's alias is another's name."""
-    declared = declared_fields(kind)
+    declared = classes.declared_fields(kind)
     return any(key.path[0] in declared.keys() - {n} for n, f in declared.items() for key in f.keys)
 
 
 def _unvalidated(kind: type, stored: dict[str, Any]) -> object:
-    declared = declared_fields(kind)
+    declared = classes.declared_fields(kind)
     absent = {name: field for name, field in declared.items() if name not in stored}
     for name, field in absent.items():
-        if field.default is ABSENT and field.factory is None:
+        if field.default is classes.ABSENT and field.factory is None:
             raise InvalidValue(f"it has no {name!r}, which {kind.__name__} now requires")
     if issubclass(kind, BaseModel):
         return kind.model_construct(**stored)

@@ -32,14 +32,14 @@ class StepStatus:
 
     name: str
     state: StepState
-    key: str | None
-    attempts: int
-    compensation: str | None
-    compensation_key: str | None
-    compensation_attempts: int
-    started_at: datetime | None
-    ended_at: datetime | None
-    error: ErrorInfo | None  # The latest, of the step or its compensation.
+    key: str | None = None
+    attempts: int = 0
+    compensation: str | None = None
+    compensation_key: str | None = None
+    compensation_attempts: int = 0
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+    error: ErrorInfo | None = None  # The latest, of the step or its compensation.
 
 
 def statuses(log: Log, now: float) -> dict[str, StepStatus]:
@@ -56,7 +56,8 @@ def _expand(log: Log, address: Address, now: float) -> Iterator[StepStatus]:
         return
     listing = Evidence(log, below, None, now)
     items = None if listing.given_up() else log.attempts.items(below)
-    blank = _blank(address, StepState.COMPLETED if items == [] else _unapplied_state(listing))
+    state = StepState.COMPLETED if items == [] else _unapplied_state(listing)
+    blank = StepStatus(str(address), state)
     if not items:
         yield replace(blank, error=listing.calls[-1].error if listing.calls else None)
         return
@@ -85,10 +86,6 @@ def _summary(blank: StepStatus, items: list[StepStatus]) -> StepStatus:
     )
 
 
-def _blank(address: Address, state: StepState) -> StepStatus:
-    return StepStatus(str(address), state, None, 0, None, None, 0, None, None, None)
-
-
 def _pause_status(pause: Evidence) -> StepStatus:
     began = pause.last(EntryType.WAITING)
     ended = pause.last(EntryType.SIGNAL, EntryType.WOKE, EntryType.SKIP)
@@ -102,11 +99,9 @@ def _pause_status(pause: Evidence) -> StepStatus:
         state, ended, error = StepState.FAILED, latest, ErrorInfo("Timeout", pause.last_words())
     else:
         state = StepState.IN_PROGRESS if _wanted(pause) else StepState.SKIPPED
-    return replace(
-        _blank(pause.address, state),
-        started_at=moment(began.at) if began else None,
-        ended_at=moment(ended.at) if ended else None,
-        error=error,
+    started_at, ended_at = (moment(entry.at) if entry else None for entry in (began, ended))
+    return StepStatus(
+        str(pause.address), state, started_at=started_at, ended_at=ended_at, error=error
     )
 
 
@@ -124,8 +119,9 @@ def status_of(log: Log, address: Address, now: float) -> StepStatus:
     when = Evidence(log, address.condition, None, now)
     if when.calls and not step.calls:
         if (answer := when.answer()) is None:
-            return replace(_blank(address, _unapplied_state(when)), error=when.calls[-1].error)
-        return _blank(address, StepState.PENDING if answer.result == "true" else StepState.SKIPPED)
+            return StepStatus(str(address), _unapplied_state(when), error=when.calls[-1].error)
+        state = StepState.PENDING if answer.result == "true" else StepState.SKIPPED
+        return StepStatus(str(address), state)
     undo = Evidence(log, address.undo, None, now)
     attempts = sorted([*step.attempts, *undo.attempts], key=lambda attempt: attempt.seq)
     errors = [

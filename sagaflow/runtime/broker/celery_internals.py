@@ -59,18 +59,13 @@ def _undeclared_queue(celery: Celery, name: str) -> kombu.Queue:
 
 
 def send(
-    celery: Celery,
-    producer: kombu.Producer,
-    task_name: str,
-    args: Sequence[object],
-    queue: str,
-    serializer: str,
+    celery: Celery, producer: kombu.Producer, task: str, args: object, queue: str, serializer: str
 ) -> None:
     """`send_task` without the result backend, the host's time limits and expiry, or retries.
 
     The id is always new: a worker drops a message whose id was once revoked.
     """
-    message = celery.amqp.create_task_message(str(uuid4()), task_name, args, {})
+    message = celery.amqp.create_task_message(str(uuid4()), task, args, {})
     message.headers["ignore_result"] = True
     queues = celery.amqp.queues
     if queue not in queues and not queues.create_missing:
@@ -80,7 +75,7 @@ def send(
     priority = celery.conf.task_default_priority
     celery.amqp.send_task_message(
         producer,
-        task_name,
+        task,
         message,
         queue=queue if queue in queues else _undeclared_queue(celery, queue),
         retry=False,

@@ -20,8 +20,8 @@ def start(
 ) -> Loaded:
     engine.routes.check()
     engine.store.require_schema(joined)
-    with start_span(saga.name, new.id) as trace:
-        started = insert_and_wake(engine, saga, new, joined, trace)
+    with start_span(saga.name, new.id) as new.trace:
+        started = insert_and_wake(engine, saga, new, joined)
     if started:
         return started
     existing = runs.load(joined or engine.database, new.id)
@@ -30,17 +30,12 @@ def start(
 
 
 def insert_and_wake(
-    engine: Engine,
-    saga: SagaDefinition,
-    new: NewRun,
-    joined: CallerTransaction | None,
-    trace: str | None,
+    engine: Engine, saga: SagaDefinition, new: NewRun, joined: CallerTransaction | None
 ) -> Loaded | None:
     """None if the id is taken."""
     route = engine.routes.of(saga.plan, Address(saga.plan.first_step))
     backlog = engine.waker.backlog if engine.waker.will_send(joined) else 0
-    executor = joined or engine.database
-    inserted = runs.insert(executor, saga, new, route.queue, backlog=backlog, trace=trace)
+    inserted = runs.insert(joined or engine.database, saga, new, route.queue, backlog)
     if inserted is None:
         return None
     if joined:
@@ -72,10 +67,9 @@ def start_many(
         return loaded
 
     found = existing(list(unique))  # First, so that a conflict starts none of the others.
+    fresh = [new for new in unique.values() if new.id not in found]
     with start_span(saga.name) as trace:
-        started = runs.insert_many(
-            executor, saga, [n for n in unique.values() if n.id not in found], queue, trace=trace
-        )
+        started = runs.insert_many(executor, saga, fresh, queue, trace)
     if joined and started:
         joined.note_write()
     found |= started

@@ -18,7 +18,6 @@ from sagaflow.core.values import envelope
 from sagaflow.core.values.envelope import Envelope, Subscription
 from sagaflow.runtime.engine import starting
 from sagaflow.runtime.engine.engine import Engine
-from sagaflow.runtime.engine.starting import insert_and_wake
 from sagaflow.store import inbox, outbox
 from sagaflow.store.runs import NewRun
 
@@ -102,7 +101,9 @@ def _accept(engine: Engine, saga: SagaDefinition, event: Envelope, unless: str |
         if digest is None:
             return False
         if digest == event.digest:
-            _start(engine, saga, new, event)
+            # The event's trace context thus passes through a service that does not trace.
+            new.trace = json.dumps(event.trace_headers) if event.trace_headers else None
+            starting.insert_and_wake(engine, saga, new, None)
     if digest != event.digest:
         raise InvalidValue(f"{subject} came before with another payload, and started run {id}")
     return True
@@ -124,12 +125,6 @@ def _new_run(
     except Exception as error:
         why = f"the saga's lock= or a restore= raised {type(error).__name__}"
     raise InvalidValue(f"{subject}: {why}")
-
-
-def _start(engine: Engine, saga: SagaDefinition, new: NewRun, event: Envelope) -> None:
-    """With the event's trace context, which thus passes through a service that does not trace."""
-    trace = json.dumps(event.trace_headers) if event.trace_headers else None
-    insert_and_wake(engine, saga, new, None, trace)
 
 
 def _holder(saga: SagaDefinition) -> str:

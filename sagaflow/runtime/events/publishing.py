@@ -1,7 +1,10 @@
 """Writes an event in someone's transaction. Nothing here talks to a broker."""
 
 import json
+from collections.abc import Callable
 from datetime import UTC, datetime
+from itertools import count
+from typing import NamedTuple
 from uuid import UUID, uuid4, uuid5
 
 from sagaflow.core.errors import EventConflict
@@ -22,75 +25,58 @@ def source_of(engine: Engine, executor: Executor) -> str:
     return engine.settings.event_source or outbox.noted_source(executor) or "local"
 
 
-def publish(
-    engine: Engine,
-    event: str,
-    payload: object,
-    id: str | None,
-    correlation: str | None,
-    joined: CallerTransaction | None,
-) -> str:
-    id = str(uuid4()) if id is None else id
+class Publication(NamedTuple):
+    """An event as its publisher gives it."""
+
+    name: str
+    payload: object
+    id: str | None
+    correlation: str | None
+
+
+def publish(engine: Engine, event: Publication, joined: CallerTransaction | None) -> str:
     engine.store.require_schema(joined)
-    executor = joined or engine.database
-    source = source_of(engine, executor)
-    envelope = _envelope(source, event, payload, id, correlation, current_headers())
-    if _write(engine, executor, envelope, payload) and joined:
+    id, is_new = _write(engine, joined or engine.database, event, current_headers())
+    if is_new and joined:
         joined.note_write()
     engine.waker.leave_to_sweeper(joined)
-    return envelope.id
+    return id
 
 
-class AttemptPublisher:
+def publisher_for(
+    engine: Engine, transaction: AtomicTransaction, log: Log, attempt: Attempt
+) -> Callable[[str, object, str | None], str]:
     """`ctx.publish`, for one attempt of an atomic action."""
+    numbers = count(1)
 
-    def __init__(
-        self, engine: Engine, transaction: AtomicTransaction, log: Log, attempt: Attempt
-    ) -> None:
-        self._engine = engine
-        self._transaction = transaction
-        self._log = log
-        self._attempt = attempt
-        self._count = 0
-
-    def __call__(self, event: str, payload: object, id: str | None) -> str:
-        transaction, log = self._transaction, self._log
+    def publish(name: str, payload: object, id: str | None) -> str:
         if transaction.session is not None:
             # Opens the session's savepoints, so that its rollback takes the event back too.
             transaction.session.connection()
-        self._count += 1
-        if id is None:
-            # From the key, in case a failover loses this commit after it has been relayed.
-            id = str(uuid5(UUID(self._attempt.key), str(self._count)))
-        trace = current_headers() or json.loads(log.trace or "{}")
+        # From the key, in case a failover loses this commit after it has been relayed.
+        derived = str(uuid5(UUID(attempt.key), str(next(numbers))))
         correlation = inbox.correlation_of(transaction, log.id)
-        source = source_of(self._engine, transaction)
-        envelope = _envelope(source, event, payload, id, correlation, trace)
-        _write(self._engine, transaction, envelope, payload)
-        return envelope.id
+        event = Publication(name, payload, derived if id is None else id, correlation)
+        trace = current_headers() or json.loads(log.trace or "{}")
+        return _write(engine, transaction, event, trace)[0]
+
+    return publish
 
 
-def _envelope(
-    source: str,
-    event: str,
-    payload: object,
-    id: str,
-    correlation: str | None,
-    trace: dict[str, str],
-) -> Envelope:
-    id = check_id(id, "An event's id")
-    return Envelope(
-        source=source,
+def _write(
+    engine: Engine, executor: Executor, event: Publication, trace: dict[str, str]
+) -> tuple[str, bool]:
+    """Its id, and False for a repeat."""
+    name, payload, id, correlation = event
+    id = str(uuid4()) if id is None else check_id(id, "An event's id")
+    envelope = Envelope(
+        source=source_of(engine, executor),
         id=id,
-        type=check_event_name(event),
+        type=check_event_name(name),
         payload=dump_payload(payload),
         correlation=id if correlation is None else check_id(correlation, "A correlation id"),
         trace=trace,
     )
-
-
-def _write(engine: Engine, executor: Executor, envelope: Envelope, payload: object) -> bool:
-    """False for a repeat."""
     carriers = engine.catalog.carriers
     carried = carriers.capture()
     answer = outbox.insert(
@@ -107,9 +93,9 @@ def _write(engine: Engine, executor: Executor, envelope: Envelope, payload: obje
             f"Event {envelope.id!r} was published with another name or payload. An id is unique "
             "across all of a service's events: use another, such as one with a prefix."
         )
-    if carried and (name := carriers.conflict(outbox.carried_by(executor, envelope), carried)):
+    if carried and (other := carriers.conflict(outbox.carried_by(executor, envelope), carried)):
         raise EventConflict(
-            f"Event {envelope.id!r} was published for another {name}. An id is unique across the "
-            f"whole database: put the {name} in this one."
+            f"Event {envelope.id!r} was published for another {other}. An id is unique across the "
+            f"whole database: put the {other} in this one."
         )
-    return answer == "new"
+    return id, answer == "new"

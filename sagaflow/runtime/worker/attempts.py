@@ -17,7 +17,7 @@ from sagaflow.runtime.calls.error_summaries import frames_of, summary_of
 from sagaflow.runtime.calls.timeouts import TimeLimit
 from sagaflow.runtime.engine import open_action
 from sagaflow.runtime.engine.engine import Engine
-from sagaflow.runtime.events.publishing import AttemptPublisher
+from sagaflow.runtime.events.publishing import publisher_for
 from sagaflow.store import leases
 from sagaflow.store.db.faults import is_write_conflict
 from sagaflow.store.db.transactions import AtomicTransaction
@@ -79,7 +79,7 @@ class Caller:
         codec = engine.catalog.input_codec(log.saga, attempt.address)
         assert codec is not None
         session = transaction.session if transaction else None
-        publish = AttemptPublisher(engine, transaction, log, attempt) if transaction else None
+        publish = publisher_for(engine, transaction, log, attempt) if transaction else None
         ctx = AttemptContext(log, attempt, codec, clock.latest, session, publish, engine.catalog)
         # An atomic attempt is fenced at its commit, so only its deadline matters here.
         until = attempt.deadline if transaction else min(attempt.lease_until, attempt.deadline)

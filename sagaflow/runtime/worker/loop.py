@@ -42,8 +42,9 @@ logger = logging.getLogger("sagaflow")
 
 # A report, and what may be said of its error outside the database.
 Told = tuple[Report, str]
-# Runs the function inside the attempt's Celery task. Gives an error if the task never called it.
-AsTask = Callable[[Attempt, Callable[[], Told]], ErrorInfo | None]
+Make = Callable[[], Told]
+# Makes the attempt inside its Celery task. Gives an error if the task never came to that.
+AsTask = Callable[[Attempt, Make], ErrorInfo | None]
 
 _STOPS = (SystemExit, KeyboardInterrupt)
 

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
@@ -24,7 +24,7 @@ from sagaflow.runtime.events import intake
 from sagaflow.runtime.wakeups.publisher import in_groups
 from sagaflow.runtime.wakeups.routes import AttemptFailed, task_name
 from sagaflow.runtime.worker.log_context import logging_about
-from sagaflow.runtime.worker.loop import AsTask, Coordinator, Told
+from sagaflow.runtime.worker.loop import AsTask, Coordinator, Make, Told
 from sagaflow.runtime.worker.task_events import EventSender, TaskEvents
 from sagaflow.store import runs, wakes
 from sagaflow.store.db.per_process import PerProcess
@@ -33,9 +33,7 @@ from sagaflow.store.runs import Loaded
 logger = logging.getLogger("sagaflow")
 
 # How the coordinator hands a claimed attempt to the task that it runs in-process.
-_inline: ContextVar[tuple[Attempt, Callable[[], Told]] | None] = ContextVar(
-    "sagaflow_inline", default=None
-)
+_inline: ContextVar[tuple[Attempt, Make] | None] = ContextVar("sagaflow_inline", default=None)
 
 # Whatever the host's defaults are, retries and results are the saga log's business.
 _OPTIONS = {
@@ -151,12 +149,7 @@ class Tasks:
         self._event_sender.get().flush()
 
     def _run_inline(
-        self,
-        parent: Any,
-        run_id: str,
-        events: TaskEvents | None,
-        attempt: Attempt,
-        make: Callable[[], Told],
+        self, parent: Any, id: str, events: TaskEvents | None, attempt: Attempt, make: Make
     ) -> ErrorInfo | None:
         celery, name = self._engines.celery, task_name(attempt.address.role, attempt.action)
         if name not in self._tracers:
@@ -168,8 +161,8 @@ class Tasks:
             events.started(attempt)
         _inline.set((attempt, make))
         try:
-            with logging_about(run_id, attempt.action):
-                traced = self._tracers[name](attempt.id, (run_id, attempt.queue), {}, request)
+            with logging_about(id, attempt.action):
+                traced = self._tracers[name](attempt.id, (id, attempt.queue), {}, request)
         except BaseException as stop:  # Revoking with terminate raises SystemExit in the action.
             if events:
                 events.failed(attempt, AttemptFailed(f"stopped by {type(stop).__name__}"))
