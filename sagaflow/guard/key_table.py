@@ -1,12 +1,13 @@
 """Creates the schema and prunes keys, given nothing but a database URL."""
 
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
 from datetime import timedelta
 
 from sqlalchemy import URL
 
 from sagaflow.core.errors import InvalidValue
 from sagaflow.core.text.times import MAX_DURATION
+from sagaflow.runtime.engine.engine import suppliers
 from sagaflow.settings import load_settings
 from sagaflow.store import guard_keys
 from sagaflow.store.db import schema
@@ -35,5 +36,7 @@ def prune(
         return sum(guard_keys.prune(database, older_than.total_seconds(), forget=forget))
 
 
-def _open(url: str | URL | None) -> closing[Database]:
+def _open(url: str | URL | None) -> AbstractContextManager[Database]:
+    if suppliers:  # A test must not prune the real keys.
+        return nullcontext(suppliers[0].database)
     return closing(Database(load_settings(database_url=url).database_url.get_secret_value()))

@@ -12,7 +12,7 @@ from sagaflow.core.declare.context import Context
 from sagaflow.core.declare.definitions import Action, checked
 from sagaflow.core.errors import ConfigurationError
 from sagaflow.core.text.times import MAX_DURATION
-from sagaflow.runtime.engine.engine import supplied_by
+from sagaflow.runtime.engine.engine import suppliers
 from sagaflow.testing.clock import MovableClock
 from sagaflow.testing.databases import KitDatabase, new_database
 from sagaflow.testing.frameworks import uses_django
@@ -39,7 +39,8 @@ class Kit:
             # Django keeps its database. Our own is dropped, with any session left open on it.
             stack.enter_context(self._clock.installed(remove=uses_django()))
             stack.enter_context(sandbox(self._clock))
-            stack.enter_context(supplied_by(self._worker.engine_for))
+            suppliers.append(self._worker)
+            stack.callback(suppliers.clear)
             self._stack = stack.pop_all()
         Kit._open = self
         return self

@@ -55,7 +55,12 @@ class Worker:
     def engine_for(self, engines: Engines) -> Engine:
         """On the test database, and with no broker."""
         if engines.deployed not in self._engines:
-            self._engines[engines.deployed] = _Parts(self, engines).engine
+            find = partial(self._engines.__getitem__, engines.deployed)
+            self._engines[engines.deployed] = Engine(
+                *(engines.celery, engines.catalog, _Store(self, find), _Waker(self, engines, find)),
+                engines.make_host(engines.settings, self.database, True),
+                _Runner(self, engines),
+            )
         return self._engines[engines.deployed]
 
     @contextmanager
@@ -136,24 +141,19 @@ class Worker:
         raise SagaflowError(f"Run {run_id!r} was started before the kit was opened. Open it first.")
 
 
-class _Parts(Store, Waker, Runner):
-    """The store, the waker and the runner that the kit gives one engine."""
+class _Store(Store):
+    """The test database, whose writes an injector can spoil."""
 
-    backlog = None
-    seconds_per_message = math.inf  # So that a replay goes the same way on a slower machine.
-
-    def __init__(self, worker: Worker, engines: Engines) -> None:
-        Store.__init__(self, worker.database)
-        Waker.__init__(self, engines.celery)
-        host = engines.make_host(engines.settings, worker.database, True)
-        self.engine = Engine(engines.celery, engines.catalog, self, self, host, self)
-        self._worker, self._name = worker, worker.database.scalar(_NAME)
+    def __init__(self, worker: Worker, engine: Callable[[], Engine]) -> None:
+        super().__init__(worker.database)
+        self._worker, self._engine = worker, engine
+        self._name = self.database.scalar(_NAME)
 
     def require_schema(self, joined: CallerTransaction | None = None) -> None:
         """Whatever uses an engine asks this first."""
-        if self.engine not in self._worker.in_use:
-            require_reach(self.engine, self._name)
-            self._worker.in_use.append(self.engine)
+        if (engine := self._engine()) not in self._worker.in_use:
+            require_reach(engine, self._name)
+            self._worker.in_use.append(engine)
         if joined and (other := joined.scalar(_NAME)) != self._name:
             raise ConfigurationError(
                 f"This transaction is on database {other!r}, where a test must not start or "
@@ -170,11 +170,31 @@ class _Parts(Store, Waker, Runner):
         if injector := self._worker.injector:
             injector.after_commit()
 
+
+class _Waker(Waker):
+    """Keeps messages until the test lets runs move."""
+
+    backlog = None
+
+    def __init__(self, worker: Worker, engines: Engines, engine: Callable[[], Engine]) -> None:
+        super().__init__(engines.celery)
+        self._worker, self._engine = worker, engine
+
     def hurry(self, run_id: str) -> None:
-        self.engine.host.off_event_loop(partial(self._worker.finish, run_id))
+        self._engine().host.off_event_loop(partial(self._worker.finish, run_id))
 
     def _send(self, message: Message) -> None:
-        self._worker.messages.append((self.engine, message))
+        self._worker.messages.append((self._engine(), message))
+
+
+class _Runner(Runner):
+    """Notes each attempt, and lets an injector at it."""
+
+    seconds_per_message = math.inf  # So that a replay goes the same way on a slower machine.
+
+    def __init__(self, worker: Worker, engines: Engines) -> None:
+        super().__init__(engines.settings, worker.database)
+        self._worker = worker
 
     def new_id(self) -> str:
         return self._worker.injector.new_id() if self._worker.injector else super().new_id()

@@ -13,6 +13,7 @@ from sagaflow import (
     Sagaflow,
     SignalRefused,
     TryAgain,
+    guard,
     sleep,
     wait_for,
 )
@@ -260,3 +261,10 @@ def test_a_signal_that_is_refused_as_late_stores_the_rollback(sagas, saga_kit):
         run.signal("paid")
 
     assert sagas.get(run.id).state == "compensated"
+
+
+def test_the_guard_s_upkeep_stays_on_the_kit_s_database():
+    elsewhere = "postgresql:///production?host=/nowhere"
+    with Kit():
+        assert guard.migrate(elsewhere) is False
+        assert guard.prune(elsewhere, older_than=timedelta(0)) == 0

@@ -1,9 +1,10 @@
 """A program's definitions with all that they are run with, and the choice among such engines."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import Protocol
 
 from celery import Celery
 
@@ -70,17 +71,15 @@ class Engine:
         return lack
 
 
-_suppliers: "list[Callable[[Engines], Engine]]" = []
+class Supplier(Protocol):
+    """A test kit, which cannot know which Sagaflow the code under test will use."""
+
+    database: Database
+
+    def engine_for(self, engines: "Engines") -> Engine: ...
 
 
-@contextmanager
-def supplied_by(supplier: "Callable[[Engines], Engine]") -> Iterator[None]:
-    """For a test kit, which cannot know which Sagaflow the code under test will use."""
-    _suppliers.append(supplier)
-    try:
-        yield
-    finally:
-        _suppliers.remove(supplier)
+suppliers: list[Supplier] = []  # The open kit, if there is one.
 
 
 class Engines:
@@ -105,12 +104,12 @@ class Engines:
 
     def current(self) -> Engine:
         """For a caller."""
-        in_process = _suppliers or self.celery.conf.task_always_eager
+        in_process = suppliers or self.celery.conf.task_always_eager
         return self.in_process() if in_process else self.deployed
 
     def in_process(self) -> Engine:
         """For a task that did not come through the broker."""
-        return _suppliers[-1](self) if _suppliers else self._eager
+        return suppliers[0].engine_for(self) if suppliers else self._eager
 
     def close(self) -> None:
         self.deployed.database.close()
