@@ -81,8 +81,9 @@ def sweep(database: Database) -> None:
     health.beat(database)
     counts.tally(database, BATCH)
     stalls.find(database, 2700, BATCH)
-    deliveries.attend(database, "webhook")
-    deliveries.take(database, "webhook", 25)
+    mailbox = deliveries.Mailbox(database, "webhook", 10)
+    mailbox.attend()
+    mailbox.take()
     pruning.prune_batch(database, 400 * DAY.total_seconds(), BATCH)
 
 

@@ -9,14 +9,8 @@ from importlib.util import find_spec
 from typing import Annotated, Any, Self, TypedDict
 from urllib.parse import urlsplit
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    SecretStr,
-    ValidationError,
-    model_validator,
-)
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from sagaflow.core.errors import ConfigurationError
@@ -202,12 +196,12 @@ class Settings(BaseSettings):
     event_exchange: EventName = "sagaflow.events"
     event_kafka: Annotated[KafkaConfig, NoDecode, Field(repr=False)] = {}
 
-    @model_validator(mode="before")
+    @pydantic.model_validator(mode="before")
     @classmethod
     def _blank_is_unset(cls, given: dict[str, object]) -> dict[str, object]:
         return {name: meant for name, value in given.items() if (meant := _as_meant(value)) != ""}
 
-    @model_validator(mode="after")
+    @pydantic.model_validator(mode="after")
     def _check_pairs(self) -> Self:
         if self.event_url and not self.event_source:
             raise ValueError(
@@ -225,7 +219,7 @@ class Settings(BaseSettings):
 def load_settings(**given: Any) -> Settings:
     try:
         return Settings(**{name: value for name, value in given.items() if value is not None})
-    except ValidationError as error:
+    except pydantic.ValidationError as error:
         problems = []
         for problem in error.errors(include_input=False):
             name = str(problem["loc"][0]) if problem["loc"] else "settings"

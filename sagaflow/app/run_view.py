@@ -13,8 +13,10 @@ from sagaflow.core.rules.moves import letters_version, target
 from sagaflow.core.text.times import moment
 from sagaflow.core.values.json_input import read_typed_json
 from sagaflow.core.views.advice import advise
-from sagaflow.core.views.outline import outline, recent
+from sagaflow.core.views.outline import outline
 from sagaflow.core.views.timeline import Timeline, timeline_of
+
+ENTRIES_SHOWN = 200
 
 
 class Button(NamedTuple):
@@ -45,7 +47,7 @@ class RunView:
         self.letters = [letter for letter in run.dead_letters if letter.resolved_at is None]
         self.lines = list(outline(run._log, run.steps, whole=whole))
         self.abridged = not whole and len(self.lines) < len(run.steps)
-        self.history = recent(run.history, whole=whole)
+        self.history = run.history if whole else run.history[-ENTRIES_SHOWN:]
         self.needs_a_move = target(run._log) is not None
         self.moves = [advice for advice in run.moves if advice.safe or self.needs_a_move]
         self.seen, self.longest_note = letters_version(run._log), MAX_NOTE_LENGTH

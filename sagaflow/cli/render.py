@@ -13,7 +13,7 @@ from rich.text import Text
 from sagaflow.app.run import Run
 from sagaflow.app.run_view import RunView
 from sagaflow.core.text.printing import ErrorInfo, printable
-from sagaflow.core.views.outline import Line, recent
+from sagaflow.core.views.outline import Line
 
 _COLOURS = {
     "green": "applied completed signal",
@@ -77,8 +77,8 @@ def run_document(run: Run) -> dict[str, object]:
     return {**document, "standing": None} if run.pruned_at else document
 
 
-def print_timeline(console: Console, run: Run, *, whole: bool = False) -> None:
-    entries = recent(run.history, whole=whole)
+def print_timeline(console: Console, view: RunView) -> None:
+    run, entries = view.run, view.history
     if hidden := len(run.history) - len(entries):
         console.print(Text(f"{hidden:,} earlier entries are left out: add --all.", "dim"))
     rows = (
@@ -111,7 +111,7 @@ def print_run(run: Run, *, whole: bool = False) -> None:
     out.print()
     out.print(table(("Step", "State", "Attempts", "Key"), _step_rows(view.lines)))
     out.print()
-    print_timeline(out, run, whole=whole)
+    print_timeline(out, view)
     if view.moves:
         out.print(Text("\nSafe moves", "bold"))
     for advice in (each for each in view.moves if each.safe):

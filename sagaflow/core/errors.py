@@ -4,6 +4,9 @@ from collections.abc import Sequence
 
 from sagaflow.core.move import Advice
 
+# What parsing a stored plan, contract or word raises, if a newer release wrote it.
+UNKNOWN_FORMAT = (KeyError, TypeError, ValueError)
+
 
 class SagaflowError(Exception):
     """Base of every error below."""

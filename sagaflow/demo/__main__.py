@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from sagaflow.app.run_view import RunView
 from sagaflow.cli.render import print_timeline
 from sagaflow.demo.providers import OPERATIONS, Ledger, Providers
 from sagaflow.demo.scenes import SCENES, Scene
@@ -41,7 +42,7 @@ def play(console: Console, scene: Scene, providers: Providers) -> str:
         providers.faults[scene.order, operation] = fault
     order = Order(scene.order, sku="teapot", total=Decimal("42.50"), address=scene.address)
     run = checkout.start(order, id=order.id).wait(timeout=60)
-    print_timeline(console, run)
+    print_timeline(console, RunView(run))
     for dead_letter in run.dead_letters:
         console.print(f"\n{run.id} is {run.state}. Its {dead_letter.action} waits for a person.")
     return run.state

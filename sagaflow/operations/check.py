@@ -141,11 +141,9 @@ class _Inspector:
             elif each.failing or each.oldest_age > ALERT_PATIENCE:
                 why = each.error or "it is falling behind"
                 faults.append(f"{owed}, the oldest for {span(each.oldest_age)}: {why}.")
-        if faults:
-            return False, " ".join(faults)
-        if not backlogs:
+        if not (faults or backlogs):
             return True, "No sink is configured, so alerts are only logged."
-        return True, f"Delivering to {', '.join(backlogs)}."
+        return not faults, " ".join(faults) or f"Delivering to {', '.join(backlogs)}."
 
     def events(self) -> _Verdict:
         faults = list(_event_faults(self.engine, self.max_wait))

@@ -6,10 +6,10 @@ from functools import partial
 
 from sagaflow.core.declare.catalog import Catalog
 from sagaflow.core.declare.flows import Over
-from sagaflow.core.errors import InvalidValue, RunTooNew
+from sagaflow.core.errors import UNKNOWN_FORMAT, InvalidValue, RunTooNew
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.contract import Contract
-from sagaflow.core.log.log import FORMAT, UNKNOWN_FORMAT
+from sagaflow.core.log.log import FORMAT
 from sagaflow.core.log.plan import Plan
 from sagaflow.core.log.states import EntryType
 from sagaflow.core.views.readability import Lack, read_result

@@ -40,15 +40,9 @@ class Runbook:
 
 def runbook_of(catalog: Catalog, saga: SagaDefinition) -> Runbook:
     explored = Explorer(catalog, saga)
-    return Runbook(
-        saga.name,
-        saga.deadline,
-        saga.lock is not None,
-        diagram(catalog, saga.plan),
-        list(_contracts(catalog, saga)),
-        explored.endings,
-        explored.dead_ends,
-    )
+    chart, contracts = diagram(catalog, saga.plan), list(_contracts(catalog, saga))
+    about = saga.name, saga.deadline, saga.lock is not None
+    return Runbook(*about, chart, contracts, explored.endings, explored.dead_ends)
 
 
 def _contracts(catalog: Catalog, saga: SagaDefinition) -> Iterator[Contract]:

@@ -28,7 +28,7 @@ _HURRY = """
 UPDATE sagaflow.delivery SET due_at = sagaflow.now()
 WHERE (alert_id, sink) IN (
     SELECT alert_id, sink FROM sagaflow.delivery
-    WHERE sink = %s AND due_at > (SELECT sagaflow.now())
+    WHERE sink = %(sink)s AND due_at > (SELECT sagaflow.now())
     FOR UPDATE SKIP LOCKED
 )
 """
@@ -70,8 +70,8 @@ RETURNING a.id, taken.attempts, a.uid::text, coalesce((
 """
 
 _TAKE_TURN = """
-UPDATE sagaflow.sink SET resting_until = sagaflow.now() + make_interval(secs => %s)
-WHERE name = %s AND greatest(resting_until, asked_until) <= (SELECT sagaflow.now())
+UPDATE sagaflow.sink SET resting_until = sagaflow.now() + make_interval(secs => %(hold)s)
+WHERE name = %(sink)s AND greatest(resting_until, asked_until) <= (SELECT sagaflow.now())
 RETURNING failures
 """
 
@@ -89,13 +89,14 @@ RETURNING date_part('epoch', resting_until - sagaflow.now())
 
 _END_REST = """
 UPDATE sagaflow.sink SET failures = 0, resting_until = '-infinity'
-WHERE name = %s AND failures = %s
+WHERE name = %(sink)s AND failures = %(seen)s
 """
 
+_COMPLETE = "DELETE FROM sagaflow.delivery WHERE alert_id = %(alert)s AND sink = %(sink)s"
 _POSTPONE = """
-UPDATE sagaflow.delivery
-SET due_at = sagaflow.now() + make_interval(secs => %s), held_until = '-infinity', error = %s
-WHERE alert_id = %s AND sink = %s AND attempts = %s
+UPDATE sagaflow.delivery SET due_at = sagaflow.now() + make_interval(secs => %(pause)s),
+held_until = '-infinity', error = %(why)s
+WHERE alert_id = %(alert)s AND sink = %(sink)s AND attempts = %(tries)s
 """
 
 _BACKLOGS = """
@@ -145,54 +146,55 @@ class Backlog(NamedTuple):
     error: str | None
 
 
-def attend(database: Database, sink: str) -> None:
-    """Says that a live sweeper has this sink, which puts it in use."""
-    database.rows(_ATTEND, {"sink": sink})
+class Mailbox:
+    """The alerts that one sink is owed, and the rest that it is given while it fails."""
 
+    def __init__(self, database: Database, sink: str, timeout: float) -> None:
+        self.database, self.sink = database, sink
+        # How long others leave a request to its sender, who may have died.
+        self._hold = 2 * timeout + 5
 
-def hurry(database: Database, sink: str) -> None:
-    """Ends our own pauses, though not one that the sink asked for."""
-    database.rows(_HURRY, (sink,))
-    database.rows("UPDATE sagaflow.sink SET resting_until = '-infinity' WHERE name = %s", (sink,))
+    def attend(self) -> None:
+        """Says that a live sweeper has this sink, which puts it in use."""
+        self._run(_ATTEND)
 
+    def hurry(self) -> None:
+        """Ends our own pauses, though not one that the sink asked for."""
+        self._run(_HURRY)
+        self._run("UPDATE sagaflow.sink SET resting_until = '-infinity' WHERE name = %(sink)s")
 
-def take(database: Database, sink: str, hold: float) -> Delivery | None:
-    """If its taker is not heard from in `hold` seconds, another takes it."""
-    rows = database.rows(_TAKE, {"sink": sink, "hold": hold})
-    return Delivery(*rows[0]) if rows else None
+    def take(self) -> Delivery | None:
+        rows = self._run(_TAKE)
+        return Delivery(*rows[0]) if rows else None
 
+    def complete(self, delivery: Delivery) -> None:
+        self._run(_COMPLETE, alert=delivery.alert_id)
 
-def complete(database: Database, sink: str, delivery: Delivery) -> None:
-    database.rows(
-        "DELETE FROM sagaflow.delivery WHERE alert_id = %s AND sink = %s", (delivery.alert_id, sink)
-    )
+    def postpone(self, delivery: Delivery, pause: float, why: str) -> None:
+        self._run(_POSTPONE, pause=pause, why=why, alert=delivery.alert_id, tries=delivery.attempt)
 
+    def take_turn(self) -> int | None:
+        """For an alert that is not stored: the sink's failures in a row, or None while it rests.
 
-def postpone(database: Database, sink: str, delivery: Delivery, seconds: float, why: str) -> None:
-    database.rows(_POSTPONE, (seconds, why, delivery.alert_id, sink, delivery.attempt))
+        Nobody else sends to it until `rest` or `end_rest`, or the hold is over.
+        """
+        return next((failures for (failures,) in self._run(_TAKE_TURN)), None)
 
+    def rest(self, seen: int, asked: float, alert: int | None = None) -> float:
+        """Keeps everybody from the sink for a pause that doubles, and returns it.
 
-def take_turn(database: Database, sink: str, hold: float) -> int | None:
-    """For an alert that is not stored: the sink's failures in a row, or None while it rests.
+        `seen` is how many failures it had before this request.
+        """
+        return float(
+            self._run(_REST, alert=alert, seen=seen, asked=asked, most=_LONGEST_REST)[0][0]
+        )
 
-    Nobody else sends to it until `rest` or `end_rest`, or for `hold` seconds.
-    """
-    failures: int | None = database.scalar(_TAKE_TURN, (hold, sink))
-    return failures
+    def end_rest(self, seen: int) -> None:
+        """The sink has answered this request. That proves nothing if another has failed since."""
+        self._run(_END_REST, seen=seen)
 
-
-def rest(database: Database, sink: str, seen: int, asked: float, alert: int | None = None) -> float:
-    """Keeps everybody from the sink for a pause that doubles, and returns it.
-
-    `seen` is how many failures it had before this request.
-    """
-    failed = {"sink": sink, "alert": alert, "seen": seen, "asked": asked, "most": _LONGEST_REST}
-    return float(database.rows(_REST, failed)[0][0])
-
-
-def end_rest(database: Database, sink: str, seen: int) -> None:
-    """The sink has answered this request. That proves nothing if another has failed since."""
-    database.rows(_END_REST, (sink, seen))
+    def _run(self, sql: str, **values: object) -> list[tuple[Any, ...]]:
+        return self.database.rows(sql, {"sink": self.sink, "hold": self._hold, **values})
 
 
 def backlogs(database: Database) -> list[Backlog]:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import Any
 
+from sagaflow.core.errors import UNKNOWN_FORMAT
 from sagaflow.core.log.plan import Plan
 from sagaflow.store.counts import LIVE
 from sagaflow.store.db.database import Database
@@ -57,7 +58,7 @@ def live_plans(database: Database) -> Iterator[tuple[str, str, Plan]]:
     """Each saga and plan, stored and parsed, that a run which has not ended follows."""
     rows = database.rows(f"SELECT DISTINCT saga, plan FROM sagaflow.run WHERE {LIVE} ORDER BY 1, 2")
     for saga, stored in rows:
-        with suppress(KeyError, TypeError, ValueError):  # A newer release's, which loading finds.
+        with suppress(*UNKNOWN_FORMAT):  # A newer release's, which loading finds.
             yield saga, stored, Plan.parse(stored)
 
 

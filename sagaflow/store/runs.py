@@ -11,19 +11,10 @@ from uuid import uuid4
 from sagaflow.core.changes.coordinate import Answer
 from sagaflow.core.changes.draft import Changes
 from sagaflow.core.declare.catalog import SagaDefinition
-from sagaflow.core.errors import RunNotFound, RunTooNew
+from sagaflow.core.errors import UNKNOWN_FORMAT, RunNotFound, RunTooNew
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.contract import Contract
-from sagaflow.core.log.log import (
-    FORMAT,
-    UNKNOWN_FORMAT,
-    Attempt,
-    DeadLetterRow,
-    Entry,
-    Log,
-    Report,
-    Wake,
-)
+from sagaflow.core.log.log import FORMAT, Attempt, DeadLetterRow, Entry, Log, Report, Wake
 from sagaflow.core.log.plan import Plan
 from sagaflow.core.log.states import FINAL, EntryType, Kind, Outcome, Reason, RunState
 from sagaflow.core.rules.decision import Bookmarks
@@ -208,10 +199,8 @@ def save(executor: Executor, id: str, changes: Changes) -> Clock | None:
 def save_many(executor: Executor, changes: Mapping[str, Changes]) -> dict[str, Clock]:
     """In one statement. It leaves out the runs that someone else has written to, or holds."""
     asked, saves = monotonic(), [_save_arguments(*each) for each in changes.items()]
-    times, answered = (
-        json.loads(executor.scalar(_SAVE_MANY, (_to_json(saves),)) or "{}"),
-        monotonic(),
-    )
+    times = json.loads(executor.scalar(_SAVE_MANY, (_to_json(saves),)) or "{}")
+    answered = monotonic()
     return {id: Clock(now, asked, answered) for id, now in times.items() if now is not None}
 
 

@@ -55,12 +55,9 @@ class Worker:
     def engine_for(self, engines: Engines) -> Engine:
         """On the test database, and with no broker."""
         if engines.deployed not in self._engines:
-            find = partial(self._engines.__getitem__, engines.deployed)
-            self._engines[engines.deployed] = Engine(
-                *(engines.celery, engines.catalog, _Store(self, find), _Waker(self, engines, find)),
-                engines.make_host(engines.settings, self.database, True),
-                _Runner(self, engines),
-            )
+            host = engines.make_host(engines.settings, self.database, True)
+            parts = _Store(self, engines), _Waker(self, engines), host, _Runner(self, engines)
+            self._engines[engines.deployed] = Engine(engines.celery, engines.catalog, *parts)
         return self._engines[engines.deployed]
 
     @contextmanager
@@ -144,9 +141,9 @@ class Worker:
 class _Store(Store):
     """The test database, whose writes an injector can spoil."""
 
-    def __init__(self, worker: Worker, engine: Callable[[], Engine]) -> None:
+    def __init__(self, worker: Worker, engines: Engines) -> None:
         super().__init__(worker.database)
-        self._worker, self._engine = worker, engine
+        self._worker, self._engine = worker, partial(worker.engine_for, engines)
         self._name = self.database.scalar(_NAME)
 
     def require_schema(self, joined: CallerTransaction | None = None) -> None:
@@ -176,9 +173,9 @@ class _Waker(Waker):
 
     backlog = None
 
-    def __init__(self, worker: Worker, engines: Engines, engine: Callable[[], Engine]) -> None:
+    def __init__(self, worker: Worker, engines: Engines) -> None:
         super().__init__(engines.celery)
-        self._worker, self._engine = worker, engine
+        self._worker, self._engine = worker, partial(worker.engine_for, engines)
 
     def hurry(self, run_id: str) -> None:
         self._engine().host.off_event_loop(partial(self._worker.finish, run_id))

@@ -69,7 +69,7 @@ def test_it_spares_what_is_live_recent_open_or_undelivered(deploy):
     park(shop)
     with_letter, undelivered = park(shop).close(), park(shop).close()
     old, recent, overdue = (shop.finish("orders.checkout", shop.ledger()) for _ in range(3))
-    deliveries.attend(shop.app.sagas._engine.database, "slack")
+    deliveries.Mailbox(shop.app.sagas._engine.database, "slack", 10).attend()
     shop.query(
         "DELETE FROM sagaflow.delivery USING sagaflow.alert WHERE id = alert_id AND run_id <> %s",
         undelivered.id,

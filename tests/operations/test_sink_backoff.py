@@ -36,7 +36,9 @@ class Couriers:
         self.use(partial(to_slack, SecretStr(url), timeout))
 
     def use(self, sink):
-        self.all = [Courier(self.database, "slack", sink, 5) for _ in range(SWEEPERS)]
+        self.all = [
+            Courier(deliveries.Mailbox(self.database, "slack", 5), sink) for _ in range(SWEEPERS)
+        ]
         self.all[0].attend()
 
     def work_for(self, seconds):
@@ -119,12 +121,13 @@ def test_retry_after_binds_every_sweeper_and_a_new_one_too(shop, couriers, as_da
 def test_of_several_sweepers_one_tries_a_failing_sink(shop, couriers):
     for _ in range(SWEEPERS + 1):
         park(shop)
-    take = partial(deliveries.take, couriers.database, "slack")
+    take = deliveries.Mailbox(couriers.database, "slack", 45).take
     with Endpoint(answer=503) as sink, ThreadPoolExecutor(SWEEPERS) as threads:
         couriers.send_to(sink.url)
         couriers.work_for(1)
         for _ in range(20):
-            assert sum(each is not None for each in threads.map(take, [100] * SWEEPERS)) == 1
+            taken = threads.map(lambda _: take(), range(SWEEPERS))
+            assert sum(each is not None for each in taken) == 1
             shop.query("UPDATE sagaflow.delivery SET held_until = '-infinity'")
             couriers.let_pass(100)
 

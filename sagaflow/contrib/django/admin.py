@@ -11,13 +11,7 @@ from django.template.response import TemplateResponse
 from django.urls import URLPattern, path
 
 from sagaflow.contrib.django import admin_lists, admin_run, conf, models
-from sagaflow.core.errors import (
-    ConfigurationError,
-    DatabaseRefused,
-    DatabaseUnavailable,
-    RunNotFound,
-    SchemaError,
-)
+from sagaflow.core import errors
 
 View = Callable[[HttpRequest], HttpResponse]
 
@@ -41,9 +35,13 @@ class _ReadOnly(admin.ModelAdmin):  # type: ignore[type-arg]
             request.current_app = self.admin_site.name
             try:
                 response = view(request)
-            except RunNotFound as error:
+            except errors.RunNotFound as error:
                 raise Http404(str(error)) from None
-            except (DatabaseRefused, DatabaseUnavailable, SchemaError) as error:
+            except (
+                errors.DatabaseRefused,
+                errors.DatabaseUnavailable,
+                errors.SchemaError,
+            ) as error:
                 context = {"title": "Sagas cannot be read", "problem": error}
                 response = TemplateResponse(
                     request, "admin/sagaflow/base.html", context, status=503
@@ -55,7 +53,7 @@ class _ReadOnly(admin.ModelAdmin):  # type: ignore[type-arg]
 
         url_name = f"sagaflow_{self.opts.model_name}_{name}"
         wrapped = self.admin_site.admin_view(permitted)
-        with suppress(ConfigurationError):  # A system check reports it.
+        with suppress(errors.ConfigurationError):  # A system check reports it.
             for alias in set(connections) - {conf.alias()}:  # Their transactions refuse a move.
                 wrapped = transaction.non_atomic_requests(using=alias)(wrapped)
         return path(route, wrapped, name=url_name)

@@ -106,11 +106,8 @@ def runs(request: HttpRequest) -> HttpResponse:
 
 def dead_letters(request: HttpRequest) -> HttpResponse:
     query = _DeadLetterQuery(request)
-    id, reason, offset = (
-        query.given.get("q"),
-        query.given.get("reason"),
-        query.given.get("after", 0),
-    )
+    id, reason = map(query.given.get, ("q", "reason"))
+    offset = query.given.get("after", 0)
     rows, more = query.fetch(_operator.dead_letters, run_id=id, reason=reason, offset=offset)
     context = query.context(
         {"reason": Reason, "saga": _operator.saga_names()}, more and offset + PAGE

@@ -12,15 +12,9 @@ from sqlalchemy.orm import Session
 from sagaflow.contrib.flask import attempt_connections, joining
 from sagaflow.runtime.engine import open_action
 from sagaflow.runtime.engine.engine import Engines
+from sagaflow.store.db import transactions
 from sagaflow.store.db.identity import is_same_database
-from sagaflow.store.db.transactions import (
-    AtomicTransaction,
-    CallerTransaction,
-    SessionLike,
-    SqlAlchemyTransaction,
-    atomic_transaction,
-    autocommits,
-)
+from sagaflow.store.db.transactions import AtomicTransaction, CallerTransaction, SessionLike
 
 if TYPE_CHECKING:
     from flask_sqlalchemy import SQLAlchemy
@@ -46,7 +40,7 @@ class HostDatabase:
         session = self._db.session()
         if open_action.current():  # The engine sees to this commit.
             action = open_action.joined(self._engines.settings, session if asked else None)
-            return action or SqlAlchemyTransaction(session)
+            return action or transactions.SqlAlchemyTransaction(session)
         joins = asked or bool(session.in_transaction() and self._shared)
         joining.refuse_uncommitted_writes(session, joining=joins)
         if not joins:
@@ -72,13 +66,17 @@ class HostDatabase:
     @contextmanager
     def atomic(self, seconds: float) -> Iterator[AtomicTransaction]:
         if self._shared is None:
-            with atomic_transaction(self._engines.current().database, seconds) as transaction:
+            with transactions.atomic_transaction(
+                self._engines.current().database, seconds
+            ) as transaction:
                 # So that what is pending in db.session is refused, and not dropped in silence.
                 flush = self._db.session.flush
                 event.listen(transaction.session, "before_commit", lambda _: flush())
                 yield transaction
         else:
-            opened = atomic_transaction(self._transactional, seconds, self._make_session)
+            opened = transactions.atomic_transaction(
+                self._transactional, seconds, self._make_session
+            )
             with opened as transaction, self._as_db_session(transaction.session):
                 yield transaction
 
@@ -103,7 +101,7 @@ class HostDatabase:
         """The host's engine and not ours, for its search path, types and isolation level."""
         assert self._shared is not None
         with self._shared.connect() as connection:
-            if autocommits(connection):
+            if transactions.autocommits(connection):
                 return self._shared.execution_options(isolation_level="READ COMMITTED")
         return self._shared
 

@@ -4,17 +4,9 @@ from typing import NamedTuple
 
 from sagaflow.core.changes.draft import Draft, open_letter, resolve_letter
 from sagaflow.core.errors import RunNotFound
+from sagaflow.core.log import states
 from sagaflow.core.log.log import Attempt, Log, Report
-from sagaflow.core.log.states import (
-    FINAL,
-    NO_ANSWER,
-    EntryType,
-    Kind,
-    Outcome,
-    Reason,
-    Role,
-    RunState,
-)
+from sagaflow.core.log.states import EntryType, Kind, Outcome, Reason, Role, RunState
 from sagaflow.core.rules.decision import NewDeadLetter
 from sagaflow.core.rules.evidence import Evidence
 
@@ -56,9 +48,9 @@ def _write(draft: Draft, attempt: Attempt, report: Report) -> Attempt:
 
 def _restore(draft: Draft, mine: Attempt, report: Report) -> None:
     """Puts back an attempt whose claim a failover has lost, since its worker knows the outcome."""
-    went_on = draft.log.attempts.of(mine.address) or draft.log.state in FINAL
+    went_on = draft.log.attempts.of(mine.address) or draft.log.state in states.FINAL
     draft.changes.claim = _write(draft, mine._replace(seq=draft.next_seq()), report)
-    had_effect = report.outcome is Outcome.APPLIED or report.outcome in NO_ANSWER
+    had_effect = report.outcome is Outcome.APPLIED or report.outcome in states.NO_ANSWER
     if had_effect and mine.contract.leaves_doubt and went_on:
         detail = f"{mine.action} was called, but the database lost that and went on without it"
         open_letter(draft, NewDeadLetter(mine.address, mine.action, Reason.LATE_REPORT, detail))
@@ -83,8 +75,8 @@ def _record_late(draft: Draft, lost: Attempt, report: Report) -> None:
             if (letter.address, letter.reason) == (attempt.address, Reason.HOOK_FAILED):
                 resolve_letter(draft, letter)
     elif (
-        report.outcome in NO_ANSWER
-        and log.state in FINAL
+        report.outcome in states.NO_ANSWER
+        and log.state in states.FINAL
         and not (was_applied or doubts or evidence.contract.harmless)
         and evidence.doubts()
     ):
@@ -100,7 +92,7 @@ def _harm_of_late_success(
     log, address = evidence.log, attempt.address
     if attempt.kind is Kind.VERIFY:
         # It changed nothing itself, but may contradict what the run has acted on.
-        if log.state in FINAL and not (was_applied or evidence.doubts()):
+        if log.state in states.FINAL and not (was_applied or evidence.doubts()):
             return "was found applied after the run had ended without it"
         return None
     if address.role is Role.STEP and log.attempts.of(address.undo):
@@ -116,7 +108,7 @@ def _harm_of_late_success(
         return (
             "succeeded after it was ruled not applied and done by hand: it may have applied twice"
         )
-    gave_up = log.state in FINAL or (
+    gave_up = log.state in states.FINAL or (
         address.role is Role.STEP
         and (log.first(EntryType.ROLLBACK) or evidence.last(EntryType.SKIP))
     )

@@ -34,11 +34,8 @@ class Failure:
     reason: str
 
     def __str__(self) -> str:
-        if self.step is None:
-            return self.reason
-        return f"{self.step} {self.cause.replace('_', ' ')}" + (
-            f": {self.reason}" if self.reason else ""
-        )
+        what = self.step and f"{self.step} {self.cause.replace('_', ' ')}"
+        return ": ".join(filter(None, (what, self.reason)))
 
 
 @dataclass(eq=False)

@@ -14,23 +14,14 @@ from typing import Any, NamedTuple
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.contract import Contract
 from sagaflow.core.log.plan import WHOLE_RUN, Plan, Scope
-from sagaflow.core.log.states import (
-    NO_ANSWER,
-    WRITE_CONFLICT,
-    EntryType,
-    Kind,
-    Outcome,
-    Reason,
-    Role,
-    RunState,
-)
+from sagaflow.core.log.states import NO_ANSWER, EntryType, Kind, Outcome, Reason, Role, RunState
 from sagaflow.core.text.printing import ErrorInfo
 
 # A run's format. Raise it with any change that an older reader would trip on or misjudge: a new
 # entry type, plan node, option, value tag or rule. Each save stamps it on the run.
 FORMAT = 2
-# What parsing a stored plan, contract or word raises, if a newer release wrote it.
-UNKNOWN_FORMAT = (KeyError, TypeError, ValueError)
+# The error's type when an atomic attempt could not commit because the run's log had moved on.
+WRITE_CONFLICT = "Outraced"
 
 
 class Report(NamedTuple):

@@ -78,8 +78,6 @@ class Outcome(_Word):
 
 RETURNED = frozenset({Outcome.APPLIED, Outcome.NOT_APPLIED})
 NO_ANSWER = frozenset({Outcome.ERROR, Outcome.TIMEOUT, Outcome.LOST})
-# The error's type when an atomic attempt could not commit because the run's log had moved on.
-WRITE_CONFLICT = "Outraced"
 
 
 class Cause(_Word):

@@ -124,9 +124,7 @@ class Evidence:
         calls = self.unanswered()
         if not calls or self.contract.harmless:
             return 0
-        contracts = [call.contract for call in calls] + (
-            [self.action.contract] if self.action else []
-        )
+        contracts = (each.contract for each in (*calls, self.action) if each)
         return self.settles_at() if any(contract.applies_repeats for contract in contracts) else 0
 
     def doubts(self) -> list[Attempt]:
@@ -148,9 +146,8 @@ class Evidence:
         for entry in self.entries:
             # `as_of` is the upgrade's time, on a ruling that format 1 took before settling.
             ruled_at = entry.data.get("as_of", entry.at)
-            if entry.type is EntryType.RESOLVE_NOT_APPLIED and ruled_at >= self.settles_at(
-                entry.seq
-            ):
+            said_no = entry.type is EntryType.RESOLVE_NOT_APPLIED
+            if said_no and ruled_at >= self.settles_at(entry.seq):
                 yield entry.seq
 
     def key(self) -> str:

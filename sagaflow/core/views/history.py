@@ -99,10 +99,9 @@ def _undone(attempt: Attempt) -> str:
 
 def _ending(log: Log, attempt: Attempt) -> tuple[str, str]:
     event, text = _outcome(log, attempt)
-    if attempt.error and attempt.error.text and attempt.error.type in ("Rejected", "TryAgain"):
-        text += f": {attempt.error.text}"
-    elif attempt.error and attempt.error.type not in ("Rejected", "TryAgain"):
-        text += f": {attempt.error}"
+    if error := attempt.error:
+        said = error.text if error.type in ("Rejected", "TryAgain") else str(error)
+        text += said and f": {said}"
     quiet_at = Evidence(log, attempt.address, None, attempt.over_at).quiet_at()
     if attempt.outcome is Outcome.APPLIED and attempt.over_at < quiet_at:
         text += f", and done once an earlier call has settled, at {clock_time(quiet_at)}"
@@ -146,9 +145,6 @@ def _line_for(log: Log, entry: Entry) -> HistoryLine:
         text += f" by {by}"
     if note := entry.data.get("note"):
         text += f": {note}"
-    action = (
-        Evidence(log, entry.address, None, entry.at).name
-        if entry.address and not rollback
-        else None
-    )
+    about = None if rollback else entry.address
+    action = about and Evidence(log, about, None, entry.at).name
     return HistoryLine(moment(entry.at), action, entry.type, text)

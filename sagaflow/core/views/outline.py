@@ -1,7 +1,7 @@
-"""A run's steps and history cut down to what a person can read, however many items it has."""
+"""A run's steps cut down to what a person can read, however many items it has."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
@@ -10,11 +10,9 @@ from sagaflow.core.log.log import Log
 from sagaflow.core.log.plan import ChainNode, EachNode, Node, ParallelNode
 from sagaflow.core.log.states import EntryType, StepState
 from sagaflow.core.text.times import clock_time
-from sagaflow.core.views.history import HistoryLine
 from sagaflow.core.views.statuses import StepStatus
 
 ITEMS_SHOWN = 10
-ENTRIES_SHOWN = 200
 _UNREMARKABLE = {
     StepState.PENDING,
     StepState.COMPLETED,
@@ -50,10 +48,6 @@ def outline(log: Log, steps: Mapping[str, StepStatus], *, whole: bool = False) -
             items.sort(key=lambda item: item.state is StepState.IN_PROGRESS)
             del items[ITEMS_SHOWN:]
         yield from (Line(item, _purpose(log, item) or "", is_item=True) for item in items)
-
-
-def recent(history: Sequence[HistoryLine], *, whole: bool = False) -> Sequence[HistoryLine]:
-    return history if whole else history[-ENTRIES_SHOWN:]
 
 
 def _innermost(items: list[StepStatus]) -> list[StepStatus]:

@@ -12,6 +12,7 @@ from sagaflow.core.log.states import FINAL, NO_ANSWER, EntryType, Kind, Outcome,
 from sagaflow.core.text.times import span
 from sagaflow.core.views.outline import Line
 
+_SUCCESSES = {Role.STEP: "applied", Role.COMPENSATION: "undone"}
 _THINNEST = 0.8
 _BETWEEN_TICKS = 18
 _PAINTING_ORDER = ("waiting", "asked", "applied", "undone", "running", "failed", "indeterminate")
@@ -154,9 +155,7 @@ def _meaning(attempt: Attempt) -> str:
     if attempt.outcome is None:
         return "running"
     if attempt.outcome is Outcome.APPLIED:
-        return {Role.STEP: "applied", Role.COMPENSATION: "undone"}.get(
-            attempt.address.role, "asked"
-        )
+        return _SUCCESSES.get(attempt.address.role, "asked")
     if attempt.kind is Kind.VERIFY:
         return "asked"
     in_doubt = attempt.outcome in NO_ANSWER and attempt.contract.leaves_doubt

@@ -3,11 +3,9 @@
 import logging
 import threading
 from collections import deque
-from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import partial
 from time import monotonic
 from uuid import NAMESPACE_URL, uuid5
 
@@ -17,11 +15,11 @@ from sagaflow.core.changes.draft import alert_data
 from sagaflow.core.errors import DatabaseRefused, SagaflowError, SchemaError
 from sagaflow.core.text.printing import printable
 from sagaflow.core.text.times import span
-from sagaflow.runtime.alerts.notice import LONGEST_PAUSE, Notice, Sink, Undelivered, hold_for
+from sagaflow.runtime.alerts.notice import LONGEST_PAUSE, Notice, Sink, Undelivered
 from sagaflow.runtime.alerts.sinks import configured_sinks
 from sagaflow.settings import Settings
-from sagaflow.store import deliveries
 from sagaflow.store.db.database import Database
+from sagaflow.store.deliveries import Mailbox
 
 logger = logging.getLogger("sagaflow")
 
@@ -35,10 +33,11 @@ class Alarm:
     """One process's sender of `database.error`. It opens nothing until it is sounded."""
 
     def __init__(self, celery: Celery, settings: Settings) -> None:
-        self._place = Database(settings.database_url.get_secret_value()).place
+        url = settings.database_url.get_secret_value()
+        self._place = Database(url).place
         self._closed = threading.Event()
         self._lines = [
-            _Line(name, sink, settings, self._closed)
+            _Line(Mailbox(Database(url), name, settings.alert_timeout), sink, self._closed)
             for name, sink in configured_sinks(celery, settings).items()
         ]
         self._last_seen: dict[str, float] = {}
@@ -87,11 +86,9 @@ class Alarm:
 class _Line:
     """What one sink is owed, and a thread for as long as that is anything."""
 
-    def __init__(self, name: str, sink: Sink, settings: Settings, closed: threading.Event) -> None:
-        self._name = name
+    def __init__(self, mailbox: Mailbox, sink: Sink, closed: threading.Event) -> None:
+        self._mailbox = mailbox
         self._sink = sink
-        self._database = Database(settings.database_url.get_secret_value())
-        self._hold = hold_for(settings.alert_timeout)
         self._closed = closed
         self._owed: deque[Notice] = deque()
         self._lock = threading.Lock()
@@ -114,7 +111,7 @@ class _Line:
                 pause = max(min(2 * pause, LONGEST_PAUSE), failure.retry_after, 1)
                 logger.warning(
                     "The %s sink did not take %s: %s. Trying again in %s.",
-                    *(self._name, notice.type, failure, span(pause)),
+                    *(self._mailbox.sink, notice.type, failure, span(pause)),
                 )
                 with self._lock:
                     self._owed.rotate(-1)  # The fault may be this one's.
@@ -128,23 +125,24 @@ class _Line:
     def _deliver(self, notice: Notice) -> None:
         """Shares the sink's rest with every other process, as far as the database allows."""
         seen = self._wait_for_turn() if notice.data["reason"] == "refused" else None
-        ending: Callable[[Database, str, int], object] = deliveries.end_rest
+        asked = None  # The pause that it wants, if the fault is the sink's.
         try:
             self._sink(replace(notice, sent_at=datetime.now(UTC)))
         except Undelivered as failure:
-            if not failure.for_content:
-                ending = partial(deliveries.rest, asked=failure.retry_after)
+            asked = None if failure.for_content else failure.retry_after
             raise
         finally:
-            if seen is not None:
-                with suppress(SagaflowError), closing(self._database):
-                    ending(self._database, self._name, seen)
+            with suppress(SagaflowError), closing(self._mailbox.database):
+                if seen is not None and asked is None:
+                    self._mailbox.end_rest(seen)
+                elif seen is not None:
+                    self._mailbox.rest(seen, asked or 0)
 
     def _wait_for_turn(self) -> int | None:
         with suppress(SagaflowError):
             while True:
-                with closing(self._database):  # A connection budget has none for waiting.
-                    seen = deliveries.take_turn(self._database, self._name, self._hold)
+                with closing(self._mailbox.database):  # A connection budget has none for waiting.
+                    seen = self._mailbox.take_turn()
                 if seen is not None or self._closed.wait(_ASK_AGAIN_AFTER):
                     return seen
         return None

@@ -44,10 +44,5 @@ class Undelivered(Exception):
         self.for_content = for_content
 
 
-def hold_for(timeout: float) -> float:
-    """How long others leave a request to its sender, who may have died."""
-    return 2 * timeout + 5
-
-
 # Returns once the notice has been taken, or raises `Undelivered`.
 Sink = Callable[[Notice], None]

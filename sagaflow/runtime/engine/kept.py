@@ -1,10 +1,9 @@
 """What a worker's process keeps past the end of a message: refused reports, and long logs."""
 
 import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
-from time import monotonic
+from time import monotonic, sleep
 
 from sagaflow.core.errors import SagaflowError
 from sagaflow.core.log.states import FINAL
@@ -27,20 +26,18 @@ class KeptReports:
             if not self._since:
                 threading.Thread(target=self._retry, name="sagaflow-reports", daemon=True).start()
             if len(self._since) < _MOST_REPORTS:
-                self._since[write] = time.monotonic()
+                self._since[write] = monotonic()
 
     def _retry(self) -> None:
         pause = 1.0
         while True:
-            time.sleep(pause)
+            sleep(pause)
             pause = min(pause * 1.5, _LONGEST_PAUSE)
             over = []
             for write, since in self._since.copy().items():
-                if time.monotonic() - since > _GIVE_UP_AFTER:
-                    over.append(write)
-                    continue
                 with suppress(SagaflowError):  # It has been alerted.
-                    write()
+                    if monotonic() - since <= _GIVE_UP_AFTER:
+                        write()
                     over.append(write)
             with self._lock:
                 for write in over:

@@ -16,15 +16,10 @@ from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.orm import Session
 
 from sagaflow.core.errors import NotAtomic
+from sagaflow.store.db import transactions
 from sagaflow.store.db.database import OWN_POOL
 from sagaflow.store.db.read_only import between_transactions, make_read_only, was_a_write
-from sagaflow.store.db.transactions import (
-    AtomicTransaction,
-    CallerTransaction,
-    SessionLike,
-    SqlAlchemyTransaction,
-    autocommits,
-)
+from sagaflow.store.db.transactions import AtomicTransaction, CallerTransaction, SessionLike
 
 Callbacks = list[Callable[[], object]]
 
@@ -87,7 +82,7 @@ def joined(owner: object, given: SessionLike | None = None) -> CallerTransaction
     return None
 
 
-class _Joined(SqlAlchemyTransaction):
+class _Joined(transactions.SqlAlchemyTransaction):
     """The action's transaction, as a caller's."""
 
     def __init__(self, session: Session, callbacks: Callbacks) -> None:
@@ -127,7 +122,7 @@ def _restrict(connection: Connection) -> None:
     if action is None or OWN_POOL in connection.get_execution_options():
         return
     driver, vendor = connection.connection.dbapi_connection, connection.dialect.name
-    autocommit = autocommits(connection)
+    autocommit = transactions.autocommits(connection)
     if autocommit or between_transactions(driver):
         _release(connection)
     if _UNDO not in connection.info:
@@ -141,7 +136,9 @@ def _release(connection: Connection, *, left_open: bool = False) -> None:
         return
     undo = connection.info.pop(_UNDO, None)
     # Otherwise the end of the transaction undoes it.
-    if undo and (left_open or autocommits(connection) or connection.dialect.name == "sqlite"):
+    if undo and (
+        left_open or transactions.autocommits(connection) or connection.dialect.name == "sqlite"
+    ):
         try:
             undo()
         except Exception:

@@ -1,6 +1,7 @@
 """Makes this code's subscriptions known beyond this process."""
 
 import logging
+from contextlib import closing
 
 from sagaflow.core.log.address import Address
 from sagaflow.core.values.envelope import Subscription
@@ -35,14 +36,12 @@ def register(engine: Engine) -> None:
     inbox.subscribe(engine.database, queues)
     if not queues or engine.host.in_process or engine.settings.event_url is None:
         return
-    transport = open_transport(engine.settings)
-    try:
-        for subscription in queues:
-            transport.declare(subscription)
-    except Exception as error:
-        logger.warning(
-            "The event queues could not be declared (%s). A running worker keeps trying.",
-            explain(error),
-        )
-    finally:
-        transport.close()
+    with closing(open_transport(engine.settings)) as transport:
+        try:
+            for subscription in queues:
+                transport.declare(subscription)
+        except Exception as error:
+            why = explain(error)
+            logger.warning(
+                "The event queues could not be declared (%s). A running worker keeps trying.", why
+            )

@@ -4,11 +4,9 @@ import logging
 
 from sagaflow.core.text.printing import printable
 from sagaflow.core.text.times import span
-from sagaflow.runtime.alerts.notice import LONGEST_PAUSE, Notice, Sink, Undelivered, hold_for
+from sagaflow.runtime.alerts.notice import LONGEST_PAUSE, Notice, Sink, Undelivered
 from sagaflow.runtime.sweeper.periodic import Duty
-from sagaflow.store import deliveries
-from sagaflow.store.db.database import Database
-from sagaflow.store.deliveries import Delivery
+from sagaflow.store.deliveries import Delivery, Mailbox
 
 logger = logging.getLogger("sagaflow.sweeper")
 
@@ -16,24 +14,21 @@ logger = logging.getLogger("sagaflow.sweeper")
 class Courier:
     """The sweeper's duties toward one sink."""
 
-    def __init__(self, database: Database, name: str, sink: Sink, timeout: float) -> None:
-        self._database = database
-        self._name = name
+    def __init__(self, mailbox: Mailbox, sink: Sink) -> None:
+        self._mailbox = mailbox
         self._sink = sink
-        self._hold = hold_for(timeout)
         self._fresh = True
         self.duties = [Duty(self.attend, every=5), Duty(self.deliver, every=0.4, full=1)]
 
     def attend(self) -> None:
-        deliveries.attend(self._database, self._name)
+        self._mailbox.attend()
         if self._fresh:  # A restart often brings the corrected URL.
-            deliveries.hurry(self._database, self._name)
+            self._mailbox.hurry()
             self._fresh = False
 
     def deliver(self) -> int:
         """A crash after the call leaves the row held for a while, and then it is sent again."""
-        delivery = deliveries.take(self._database, self._name, self._hold)
-        if delivery is None:
+        if (delivery := self._mailbox.take()) is None:
             return 0
         data = {**delivery.data, "dead_letter": delivery.dead_letter}
         ids, now = (delivery.uid, delivery.incident), delivery.taken_at
@@ -42,13 +37,13 @@ class Courier:
         except Undelivered as failure:
             self._postpone(delivery, failure)
             return 0
-        deliveries.complete(self._database, self._name, delivery)
+        self._mailbox.complete(delivery)
         self._end_rest(delivery)
         return 1
 
     def _end_rest(self, delivery: Delivery) -> None:
         if delivery.sink_failures:
-            deliveries.end_rest(self._database, self._name, delivery.sink_failures)
+            self._mailbox.end_rest(delivery.sink_failures)
 
     def _postpone(self, delivery: Delivery, failure: Undelivered) -> None:
         asked = failure.retry_after
@@ -56,12 +51,11 @@ class Courier:
         if failure.for_content:
             self._end_rest(delivery)
         else:
-            seen, alert = delivery.sink_failures, delivery.alert_id
-            pause = max(pause, deliveries.rest(self._database, self._name, seen, asked, alert))
-        deliveries.postpone(self._database, self._name, delivery, pause, str(failure))
+            pause = max(pause, self._mailbox.rest(delivery.sink_failures, asked, delivery.alert_id))
+        self._mailbox.postpone(delivery, pause, str(failure))
         run_id = delivery.data["run_id"]
         logger.warning(
             "The %s sink did not take %s of run %s: %s. Trying again in %s.",
-            *(self._name, delivery.type, printable(run_id), failure, span(pause)),
+            *(self._mailbox.sink, delivery.type, printable(run_id), failure, span(pause)),
             extra={"run_id": run_id, "step": delivery.data["action"]},
         )

@@ -24,6 +24,7 @@ from sagaflow.settings import Settings
 from sagaflow.store import counts, health, inbox, leases, pruning, wakes
 from sagaflow.store.db.database import Database
 from sagaflow.store.db.schema import require_schema
+from sagaflow.store.deliveries import Mailbox
 
 logger = logging.getLogger("sagaflow.sweeper")
 
@@ -163,7 +164,7 @@ def _slow_duties(
         chores.append(Duty(prune, every=min(age / 4, 60), full=1))
     rounds = {"chores": chores}
     for name, sink in configured_sinks(celery, settings).items():
-        rounds[name] = Courier(database, name, sink, settings.alert_timeout).duties
+        rounds[name] = Courier(Mailbox(database, name, settings.alert_timeout), sink).duties
     movers = (Relay(database, settings), Receiver(database, settings)) if settings.event_url else ()
     for mover in movers:
         rounds[type(mover).__name__.lower()] = [Duty(mover.run, every=0, full=1)]

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from sagaflow.core.changes.draft import Noticed
 from sagaflow.core.errors import SagaflowError
-from sagaflow.core.log.log import Attempt, Report
-from sagaflow.core.log.states import RETURNED, WRITE_CONFLICT, Outcome, Reason
+from sagaflow.core.log.log import WRITE_CONFLICT, Attempt, Report
+from sagaflow.core.log.states import RETURNED, Outcome, Reason
 from sagaflow.core.rules.decision import NewDeadLetter
 from sagaflow.core.text.printing import ErrorInfo, describe, printable
 from sagaflow.core.views.results import AttemptContext

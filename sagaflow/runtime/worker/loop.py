@@ -11,18 +11,11 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from sagaflow.core import errors
 from sagaflow.core.changes.claims import Claimant
 from sagaflow.core.changes.coordinate import News
 from sagaflow.core.changes.reports import Reported
 from sagaflow.core.changes.wakeups import COORDINATE, Message
-from sagaflow.core.errors import (
-    DatabaseRefused,
-    DatabaseUnavailable,
-    RunNotFound,
-    RunTooNew,
-    SagaflowError,
-    SchemaError,
-)
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.log import Attempt, Log, Report
 from sagaflow.core.log.states import NO_ANSWER, Kind, Outcome
@@ -88,11 +81,11 @@ class Coordinator:
             self._pass_the_lock()
             self._claimed = engine.writer.write_patiently(self._write(None, just_woken=True)).claim
             return True
-        except RunNotFound:
+        except errors.RunNotFound:
             pass  # Its start was rolled back, or is not yet committed.
-        except (DatabaseRefused, RunTooNew) as error:
+        except (errors.DatabaseRefused, errors.RunTooNew) as error:
             self._leave_for_later(error)
-        except (DatabaseUnavailable, SchemaError) as error:
+        except (errors.DatabaseUnavailable, errors.SchemaError) as error:
             logger.error("Run %s will be woken again. %s", printable(self._id), error)
         return False
 
@@ -127,12 +120,12 @@ class Coordinator:
             run.lag = Lag.NEWS  # Settling counts from the recorded end, so ask the store's clock.
         try:
             self._claimed = engine.writer.write_patiently(self._write(news, goes_on=goes_on)).claim
-        except (DatabaseRefused, SchemaError, RunNotFound) as error:
+        except (errors.DatabaseRefused, errors.SchemaError, errors.RunNotFound) as error:
             if engine.host.in_process:
                 raise
             what = f"the report of {attempt.action} ({report.outcome}) cannot be recorded"
             engine.alarm.get().sound(error, what, self._id, run.log.saga, attempt.action)
-            if not isinstance(error, RunNotFound):
+            if not isinstance(error, errors.RunNotFound):
                 later = self._write(news, goes_on=False)._replace(run=replace(run))
                 engine.kept_reports.get().keep(partial(engine.writer.write_patiently, later))
 
@@ -171,18 +164,18 @@ class Coordinator:
 
     def _hand_on_the_lock(self) -> None:
         """Of a run that has ended. If this fails, its wake is still there."""
-        with suppress(SagaflowError):
+        with suppress(errors.SagaflowError):
             if self._run.lag is Lag.NONE and self._pass_the_lock():
                 self._engine.writer.write(self._write(None, goes_on=False))
 
-    def _leave_for_later(self, error: DatabaseRefused | RunTooNew) -> None:
+    def _leave_for_later(self, error: errors.DatabaseRefused | errors.RunTooNew) -> None:
         if self._engine.host.in_process:
             raise error
-        if isinstance(error, RunTooNew):
+        if isinstance(error, errors.RunTooNew):
             logger.warning("%s It is left for another worker.", printable(str(error)))
         else:
             self._engine.alarm.get().sound(error, "it cannot go on", run_id=self._id)
-        with suppress(DatabaseRefused, DatabaseUnavailable):  # Then a probe will find it.
+        with suppress(errors.SagaflowError):  # Then a probe will find it.
             wakes.put_off(self._engine.database, self._id, self._message.queue)
 
     def _tell(self, attempt: Attempt, report: Report, error: BaseException | None) -> Told:

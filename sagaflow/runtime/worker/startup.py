@@ -22,6 +22,11 @@ from sagaflow.runtime.wakeups.publisher import serializer_for
 from sagaflow.runtime.wakeups.routes import task_name
 from sagaflow.runtime.worker.tasks import Tasks
 
+logger = logging.getLogger("sagaflow")
+
+_TIME_TO_REPORT = 300
+_BUILT_IN_SERIALIZERS = ("json", "msgpack", "pickle", "yaml")
+
 
 def bind(engines: Engines) -> None:
     """The first Sagaflow of a Celery app owns its tasks. Any other can only read and cancel."""
@@ -41,12 +46,6 @@ def _refuse(action: Action[Any, Any]) -> None:
         f"{action} is declared on a second Sagaflow of the same Celery app. "
         "Create one Sagaflow, and import it wherever steps are declared."
     )
-
-
-logger = logging.getLogger("sagaflow")
-
-_TIME_TO_REPORT = 300
-_BUILT_IN_SERIALIZERS = ("json", "msgpack", "pickle", "yaml")
 
 
 def add_worker_step(engines: Engines) -> None:

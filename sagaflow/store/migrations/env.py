@@ -1,4 +1,4 @@
-"""Alembic's entry point. `store.schema.migrate` supplies the connection and the transaction."""
+"""Alembic's entry point. `store.db.schema.migrate` supplies the connection and transaction."""
 
 from alembic import context
 
