@@ -101,28 +101,24 @@ class Operator:
             chosen.setdefault(letter.run_id, set()).add((letter.action, letter.reason))
         ids = list(chosen)
         for start in range(0, len(ids), _RUNS_PER_COMMIT):
-            outcomes: dict[str, object] = dict.fromkeys(ids[start : start + _RUNS_PER_COMMIT])
-            writes = {}
-            for id in outcomes:
+            writes = []
+            for id in ids[start : start + _RUNS_PER_COMMIT]:
                 try:
                     run, retry = engine.load(id), replace(request, chosen=chosen[id])
                     if dry_run:
                         retry.record(Draft(run.log, engine.catalog, run.clock.earliest()))
+                        yield id, None
                     else:
-                        writes[id] = Write(run, retry, joined=engine.host.connection())
+                        writes.append(Write(run, retry, joined=engine.host.connection()))
                 except (Refused, RunTooNew) as error:
-                    outcomes[id] = error
-            outcomes |= zip(writes, engine.writer.write_many([*writes.values()]), strict=True)
-            faults = []  # Raised last, since the others in their commit have been retried.
-            for id, outcome in outcomes.items():
+                    yield id, str(error)
+            for id, outcome in engine.writer.write_many(writes):
                 if isinstance(outcome, Refused | RunTooNew):
                     yield id, str(outcome)
                 elif isinstance(outcome, SagaflowError):
-                    faults.append(outcome)
+                    raise outcome
                 else:
                     yield id, None
-            if faults:
-                raise faults[0]
 
     def check(self, names: Collection[str], max_wait: timedelta) -> list[check.Finding]:
         return check.check(self._engine, names, max_wait)

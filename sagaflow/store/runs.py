@@ -65,7 +65,8 @@ class Loaded:
     lag: Lag = Lag.NONE
     unread: Unread = field(default_factory=Unread)
     bookmarks: Bookmarks | None = None
-    unconfirmed: tuple[Answer, ...] = ()  # Sent to be saved, with no word that they were.
+    # Sent to be saved, with no word that they were. By the `mark` of their changes.
+    unconfirmed: Mapping[object, Answer] = field(default_factory=dict)
 
 
 @dataclass(slots=True)

@@ -54,7 +54,7 @@ def test_the_coordinator_answers_with_data_and_changes_nothing(play, report, cla
         play.catalog, lambda log, work: Route("far" if work.address.name == "ship" else "queue")
     )
     message = Message(COORDINATE, play.log.id, "queue")
-    worker = Claimant("w", message, False, play.now + 1, lambda: "id", 8, lambda *_: None, 60)
+    worker = Claimant("w", message, False, play.now + 1, "id", 8, lambda *_: None, 60)
     before = pickle.dumps((play.log, play.bookmarks))
 
     first, second = (

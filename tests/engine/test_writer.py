@@ -1,4 +1,7 @@
-"""The writer on PostgreSQL: a claim that is held, and many runs in one commit."""
+"""The writer on PostgreSQL: a claim that is held or commits late, and many runs in one commit."""
+
+import time
+from itertools import count, islice
 
 import psycopg
 import pytest
@@ -6,6 +9,7 @@ import pytest
 from sagaflow import DatabaseUnavailable, Refused
 from sagaflow.core.changes.moves import Request
 from sagaflow.core.move import Move
+from sagaflow.runtime.engine import writer
 from sagaflow.runtime.engine.writer import Write
 from sagaflow.store import runs
 from sagaflow.store.store import Held
@@ -40,6 +44,28 @@ def test_a_held_claim_makes_no_call_and_loses_no_report(shop, monkeypatch):
     assert ledger.called == ["charge", "pack"]
 
 
+@pytest.mark.parametrize("claimed", ["charge", "pack"])
+def test_a_claim_that_commits_after_many_failed_saves_is_called(shop, monkeypatch, claimed):
+    engine, ledger, late, tries = shop.app.sagas._engine, shop.ledger(), [], count()
+    save = engine.store.save
+
+    def commit_late(executor, id, changes):
+        if not late and changes.claim and changes.claim.action == claimed:
+            late.append(changes)
+        if late and (failures := next(tries)) <= 40:
+            if failures == 40:
+                assert save(executor, id, late[0])
+            raise DatabaseUnavailable("no reply came")
+        return save(executor, id, changes)
+
+    monkeypatch.setattr(engine.store, "save", commit_late)
+    monkeypatch.setattr(writer, "sleep", lambda _: time.sleep(0.03))  # Later tries claim nothing.
+    shop.start("orders.pickup", ledger)
+
+    assert shop.app.sagas.get(ledger.run_id).state == "completed"
+    assert ledger.called == ["charge", "pack"]
+
+
 @pytest.fixture
 def parked(shop):
     """The ledgers of four parked runs, by id. A retry completes them."""
@@ -64,7 +90,7 @@ def assert_each_was_retried_once(shop, ledgers):
 def test_many_runs_share_one_commit(shop, parked):
     engine = shop.app.sagas._engine
 
-    engine.writer.write_many(retries(engine, parked))
+    assert dict(engine.writer.write_many(retries(engine, parked))).keys() == parked.keys()
 
     assert shop.query(LAST_COMMITS) == [(1,)]
     assert_each_was_retried_once(shop, parked.values())
@@ -75,28 +101,23 @@ def test_a_run_in_conflict_fails_no_other(shop, parked):
     batch = retries(engine, parked)
     shop.app.sagas.get(closed).close()
 
-    refusal, *answers = engine.writer.write_many(batch)
+    answers = dict(engine.writer.write_many(batch))
 
-    assert isinstance(refusal, Refused)
-    assert [answer.changes.state for answer in answers] == ["running"] * 3
+    assert isinstance(answers.pop(closed), Refused)
+    assert [answer.changes.state for answer in answers.values()] == ["running"] * 3
     assert_each_was_retried_once(shop, map(parked.get, others))
 
 
-def test_the_statement_for_many_waits_for_no_locked_run(shop, parked, monkeypatch):
+def test_a_locked_run_holds_up_neither_the_others_nor_their_wake_ups(shop, parked):
     engine, (locked, *others) = shop.app.sagas._engine, parked
-    save_many, saved = runs.save_many, []
     with psycopg.connect(shop.database_url) as holder:
         holder.execute("SELECT FROM sagaflow.run WHERE id = %s FOR UPDATE", (locked,))
+        outcomes = engine.writer.write_many(retries(engine, parked))
 
-        def save_then_unlock(*arguments):
-            saved.extend(clocks := save_many(*arguments))
-            holder.rollback()
-            return clocks
+        assert [id for id, _ in islice(outcomes, 3)] == others
+        assert [shop.app.sagas.get(id).state for id in others] == ["completed"] * 3
 
-        monkeypatch.setattr(runs, "save_many", save_then_unlock)
-        engine.writer.write_many(retries(engine, parked))
-
-    assert sorted(saved) == sorted(others)
+    assert [id for id, _ in outcomes] == [locked]
     assert_each_was_retried_once(shop, parked.values())
 
 
@@ -108,7 +129,7 @@ def test_many_runs_are_written_once_when_their_reply_is_lost(shop, parked, monke
         raise DatabaseUnavailable("the reply was lost")
 
     monkeypatch.setattr(runs, "save_many", unanswered)
-    answers = engine.writer.write_many(retries(engine, parked))
+    answers = dict(engine.writer.write_many(retries(engine, parked)))
 
-    assert [answer.changes.state for answer in answers] == ["running"] * 4
+    assert [answer.changes.state for answer in answers.values()] == ["running"] * 4
     assert_each_was_retried_once(shop, parked.values())

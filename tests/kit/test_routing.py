@@ -3,8 +3,10 @@
 import pytest
 from celery import Celery
 
-from sagaflow import Rejected, Sagaflow, parallel
+from sagaflow import Rejected, Sagaflow, parallel, sleep
 from sagaflow.testing import Kit
+from sagaflow.testing.processes import wait_until
+from tests.support.database import query
 
 ROUTES = "SELECT action, queue FROM sagaflow.attempt ORDER BY action"
 EXPECTED = [("limited", "celery"), ("named", "far"), ("plain", "celery"), ("routed", "by_rule")]
@@ -44,3 +46,24 @@ def test_eager_mode_follows_the_routes(routed):
 
     assert sagas.get(saga.start().id).state == "completed"
     assert sagas._engine.database.rows(ROUTES) == EXPECTED
+
+
+def test_eager_mode_takes_up_a_timer_that_fell_due_during_a_step(database_url):
+    celery = Celery(broker="memory://", set_as_current=False)
+    celery.conf.task_always_eager = True
+    sagas = Sagaflow(celery, database_url)
+    sagas.migrate()
+    due = "SELECT FROM sagaflow.wake WHERE queue = 'celery' AND due_at <= sagaflow.now()"
+
+    @sagas.step(idempotent=True, harmless=True, queue="far")
+    def slow(ctx):
+        wait_until(lambda: query(database_url, due), 20, "the timer")
+
+    first, after = (
+        sagas.step(idempotent=True, harmless=True, name=name)(lambda ctx: None)
+        for name in ("first", "after")
+    )
+    run = sagas.saga("timer", first | parallel(sleep(0.2) | after, slow)).start()
+
+    assert sagas.get(run.id).state == "completed"
+    sagas.close()

@@ -19,7 +19,7 @@ class Claimant(NamedTuple):
     message: Message
     just_woken: bool  # It has saved nothing since the message came.
     until: float | None  # When it stops taking more for this message. None if it has.
-    new_id: Callable[[], str]
+    claim_id: str
     lease: float
     lack: Callable[[Log, Address], Lack | None]  # Why it could not run an action.
     missing_step_after: float
@@ -47,7 +47,7 @@ def hand_out(
             if claimant.takes(routes[0], draft.now):
                 if not (lack := claimant.lack(log, work.address)):
                     claimed = claim(
-                        draft, work, claimant.new_id(), claimant.lease, here, claimant.name
+                        draft, work, claimant.claim_id, claimant.lease, here, claimant.name
                     )
                     continue
                 at = _postpone(draft, work.address, lack, claimant.missing_step_after)

@@ -60,15 +60,25 @@ class Changes:
         if self.wakes is not None:
             log.wakes = self.wakes
 
+    @property
+    def mark(self) -> object:
+        """The same for tries at one save, however many an outage takes."""
+        claim = self.claim and (self.claim.address, self.claim.id)
+        return claim, self.report and self.report.outcome
+
     def are_in(self, log: Log) -> bool:
-        """Whether this very save was committed. The store keeps a time to the microsecond."""
+        """Whether this save was committed. The store keeps a time to the microsecond."""
 
         def same(stored: float | None, ours: float | None) -> bool:
             return abs((stored or 0) - (ours or 0)) < 2e-6
 
-        if attempt := self.claim or self.report:
-            found = log.attempts.find(attempt)
-            return bool(found and (self.claim or same(found.ended_at, attempt.ended_at)))
+        if self.claim and not log.attempts.find(self.claim):
+            return False
+        if self.report:
+            found = log.attempts.find(self.report)
+            return bool(found and found.end_seq and found.outcome is self.report.outcome)
+        if self.claim:
+            return True
         for entry in self.entries[-1:]:
             stored = log.entries.of(entry.address)
             return any(e._replace(at=entry.at) == entry and same(e.at, entry.at) for e in stored)

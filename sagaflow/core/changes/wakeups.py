@@ -52,7 +52,7 @@ def schedule(
         if at > now:
             same = old and old.sent_at is None and abs(old.due_at - at) < 0.001
             wakes[queue] = old if old and same else Wake(at)
-        elif old and old.due_at <= now and queue != consumed:
+        elif old and old.due_at <= now and queue != consumed and (old.sent_at or not publish):
             wakes[queue] = old  # Already on its way.
         elif publish:
             wakes[queue] = Wake(now, now + route.held_for)

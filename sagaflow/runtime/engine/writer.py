@@ -1,9 +1,9 @@
 """The one writer of runs. It alone knows about write conflicts, reloads and lost replies."""
 
 import logging
-import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from time import sleep
 from typing import NamedTuple
 
 from sagaflow.core.changes.claims import Claimant
@@ -22,9 +22,6 @@ from sagaflow.store.runs import Lag, Loaded
 from sagaflow.store.store import Held, Store, for_one_try
 
 logger = logging.getLogger("sagaflow")
-
-# A claim that is forgotten is never called, and is then in doubt as if its worker had died.
-_MOST_UNCONFIRMED = 16
 
 
 class Write(NamedTuple):
@@ -63,10 +60,10 @@ class Writer:
                 answer = Answer(saved)
             if atomic:
                 self._store.commit(atomic)
+            return self._finish(write, answer, saved, clock)
         except BaseException:
             run.lag = Lag.UNKNOWN
             raise
-        return self._finish(write, answer, saved, clock)
 
     def write_patiently(self, write: Write) -> Answer:
         """Through any outage. Giving up would make doubt of a known outcome or an unmade call."""
@@ -77,32 +74,33 @@ class Writer:
             except DatabaseUnavailable as error:
                 id = printable(write.run.log.id)
                 logger.warning("Run %s: its log could not be written; trying again. %s", id, error)
-                time.sleep(pause)
+                sleep(pause)
                 pause = min(pause * 2, 2)
 
-    def write_many(self, writes: Sequence[Write]) -> list[Answer | SagaflowError]:
-        """One statement for different runs on one connection. Any that it leaves out goes alone."""
+    def write_many(self, writes: Sequence[Write]) -> Iterator[tuple[str, Answer | SagaflowError]]:
+        """One statement for different runs on one connection. Gives each run's id and outcome.
+
+        Those that it leaves out come last, each written alone, so that they hold up no other.
+        """
+        by_id = {write.run.log.id: write for write in writes}
         answers: dict[str, Answer] = {}
-        for write in writes:
+        for id, write in by_id.items():
             with suppress(SagaflowError):
                 if write.run.lag is Lag.NONE and (answer := self._ask(write)).changes:
-                    answers[write.run.log.id] = answer
+                    answers[id], write.run.lag = answer, Lag.UNKNOWN
         clocks: dict[str, Clock] = {}
         with suppress(DatabaseRefused, DatabaseUnavailable):
             if changes := {id: answer.changes for id, answer in answers.items()}:
                 clocks = runs.save_many(writes[0].joined or self._store.database, changes)
-        return [self._finish_or_write(write, answers, clocks) for write in writes]
-
-    def _finish_or_write(
-        self, write: Write, answers: Mapping[str, Answer], clocks: Mapping[str, Clock]
-    ) -> Answer | SagaflowError:
-        try:
-            if (id := write.run.log.id) in clocks:
-                return self._finish(write, answers[id], answers[id].changes, clocks[id])
-            write.run.lag = Lag.UNKNOWN
-            return self.write(write)
-        except SagaflowError as error:
-            return error
+        for id, clock in clocks.items():
+            by_id[id].run.lag = Lag.NONE
+            self._finish(by_id.pop(id), answers[id], answers[id].changes, clock)
+        yield from ((id, answer) for id, answer in answers.items() if id in clocks)
+        for id, write in by_id.items():
+            try:
+                yield id, self.write(write)
+            except SagaflowError as error:
+                yield id, error
 
     def _save(self, executor: Executor, write: Write) -> tuple[Answer, Changes, Clock]:
         """Load, decide, save, until no other writer has come first."""
@@ -143,7 +141,7 @@ class Writer:
         answer = coordinate(run.log, news, now, program, claimant, run.bookmarks, held)
         for alert in answer.changes.alerts if self._error_text else ():
             alert.data["detail"] = alert.full_detail or alert.data["detail"]
-        run.unconfirmed = (*run.unconfirmed[-_MOST_UNCONFIRMED:], answer)
+        run.unconfirmed = {**run.unconfirmed, answer.changes.mark: answer}
         return answer
 
     def _finish(self, write: Write, answer: Answer, saved: Changes, clock: Clock) -> Answer:
@@ -153,15 +151,16 @@ class Writer:
             run.clock, run.log.updated_at = clock, clock.reading
             if joined and not answer.refusal:  # A caller that is refused has nothing to lose.
                 joined.note_write()
-        run.bookmarks, run.unconfirmed = answer.bookmarks, ()
         log_alerts(answer.changes.alerts)
         self._waker.send(answer.messages, joined)
+        run.bookmarks, run.unconfirmed = answer.bookmarks, {}
         return answer
 
 
 def _own_save(run: Loaded) -> Answer | None:
     """The answer that was committed though its reply was lost, with its claim as it now stands."""
-    for answer in run.unconfirmed:
+    # Claims first: the same report may have been sent with one and without.
+    for answer in sorted(run.unconfirmed.values(), key=lambda each: not each.claim):
         if answer.changes.are_in(run.log):
             claim = answer.claim and run.log.attempts.find(answer.claim)
             return answer._replace(claim=claim, bookmarks=None)

@@ -139,7 +139,7 @@ class Coordinator:
     def _write(self, news: News | None, *, just_woken: bool = False, goes_on: bool = True) -> Write:
         engine, until = self._engine, self._until if goes_on else None
         claimant = Claimant(
-            *(self._worker, self._message, just_woken, until, engine.runner.new_id),
+            *(self._worker, self._message, just_woken, until, engine.runner.new_id()),
             *(engine.settings.lease, self._lack, engine.settings.missing_step_after),
         )
         return Write(self._run, news, claimant)
