@@ -91,9 +91,8 @@ class Run:
     @property
     def dead_letters(self) -> tuple[DeadLetter, ...]:
         """All of them, oldest first. An open one has no `resolved_at`."""
-        return tuple(
-            snapshot.dead_letter_of(self._log, letter) for letter in self._log.dead_letters.values()
-        )
+        log = self._log
+        return tuple(snapshot.dead_letter_of(log, row) for row in log.dead_letters.values())
 
     @property
     def lock(self) -> str | None:

@@ -21,15 +21,22 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 run_argument = click.argument("run_id", metavar="RUN")
 
 
-def parse_json(text: str, option: str) -> Any:
-    """JSON itself, `@` and the name of a file that has it, or `-` for standard input."""
+def value_option(flag: str, help: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """It takes JSON itself, `@` and the name of a file that has it, or `-` for standard input."""
+    help += " @FILE or - reads it."
+    return click.option(flag, metavar="JSON", help=help, callback=_parse_json)
+
+
+def _parse_json(context: object, option: click.Parameter, text: str | None) -> Any:
+    if text is None:
+        return None
     is_source = text == "-" or text.startswith("@")
     try:
         return read_typed_json(_read(text.removeprefix("@")) if is_source else text)
     except InvalidValue as error:
         example = json.dumps({"sku": "A1"})
         hint = "" if is_source else f" Quote it like '{example}', or give @FILE."
-        raise click.BadParameter(f"{error}{hint}", param_hint=option) from None
+        raise click.BadParameter(f"{error}{hint}", param_hint=option.opts[0]) from None
 
 
 def _read(path: str) -> str:

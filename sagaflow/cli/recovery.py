@@ -11,7 +11,7 @@ from rich.progress import track
 
 from sagaflow.app.run_view import RunView
 from sagaflow.cli import render
-from sagaflow.cli.parameters import duration, json_option, name, parse_json, run_argument
+from sagaflow.cli.parameters import duration, json_option, name, run_argument, value_option
 from sagaflow.cli.root import main, operator
 from sagaflow.core.changes.moves import Request
 from sagaflow.core.log.states import Reason
@@ -69,18 +69,15 @@ def verify(run_id: str, note: str | None, wait: float) -> None:
 
 @_move
 @click.option("--applied", is_flag=True, help="The provider shows the effect.")
-@click.option(
-    "--result", metavar="JSON", help="With --applied: the step's result. @FILE or - reads it."
-)
+@value_option("--result", "With --applied: the step's result.")
 @click.option("--not-applied", is_flag=True, help="The provider has nothing for the key.")
 @click.option("--new-key", is_flag=True, help="With --not-applied: try again under a new key.")
 @_seen_option
-def resolve(applied: bool, not_applied: bool, result: str | None, **given: Any) -> None:
+def resolve(applied: bool, not_applied: bool, **given: Any) -> None:
     """State what happened to a parked action. The run then goes on."""
     if applied == not_applied:
         raise click.UsageError("Say what you found: either --applied or --not-applied.")
-    value = None if result is None else parse_json(result, "--result")
-    _make(Move.APPLIED if applied else Move.NOT_APPLIED, "Resolved.", result=value, **given)
+    _make(Move.APPLIED if applied else Move.NOT_APPLIED, "Resolved.", **given)
 
 
 @_move

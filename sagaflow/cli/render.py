@@ -112,9 +112,9 @@ def print_run(run: Run, *, whole: bool = False) -> None:
     out.print(table(("Step", "State", "Attempts", "Key"), _step_rows(view.lines)))
     out.print()
     print_timeline(out, view)
-    if view.moves:
+    if safe := [each for each in (*view.moves, view.cancel()) if each and each.safe]:
         out.print(Text("\nSafe moves", "bold"))
-    for advice in (each for each in view.moves if each.safe):
+    for advice in safe:
         out.print(Text(f"  {advice.command}", "green"), soft_wrap=True)  # To be copied.
         out.print(Padding.indent(text(advice.reason), 6))
     if view.needs_a_move:

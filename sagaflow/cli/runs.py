@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from sagaflow.cli import render
-from sagaflow.cli.parameters import duration, json_option, name, parse_json, run_argument
+from sagaflow.cli.parameters import duration, json_option, name, run_argument, value_option
 from sagaflow.cli.root import main, operator
 from sagaflow.core.log.states import RunState
 from sagaflow.core.text.printing import printable, quote
@@ -14,18 +14,12 @@ from sagaflow.operations.runbook_markdown import markdown
 
 @main.command()
 @click.argument("saga")
-@click.option(
-    "--input",
-    "input_json",
-    default="null",
-    metavar="JSON",
-    help="The run's input. @FILE or - reads it.",
-)
+@value_option("--input", "The run's input.")
 @click.option("--id", help="Starting the same id again returns the same run.")
 @json_option
-def start(saga: str, input_json: str, id: str | None, as_json: bool) -> None:
+def start(saga: str, input: object, id: str | None, as_json: bool) -> None:
     """Start a run of SAGA, and print its id."""
-    run = operator().saga(saga).start(parse_json(input_json, "--input"), id=id and id.strip())
+    run = operator().saga(saga).start(input, id=id and id.strip())
     if as_json:
         render.print_json(render.run_document(run))
     else:
@@ -71,12 +65,10 @@ def show(run_id: str, whole: bool, as_json: bool) -> None:
 @main.command()
 @run_argument
 @click.argument("name", type=str.strip)
-@click.option(
-    "--payload", default="null", metavar="JSON", help="The wait's result. @FILE or - reads it."
-)
-def signal(run_id: str, name: str, payload: str) -> None:
+@value_option("--payload", "The wait's result.")
+def signal(run_id: str, name: str, payload: object) -> None:
     """Answer a run's wait_for(NAME)."""
-    run = operator().sagas.get(run_id).signal(name, parse_json(payload, "--payload"))
+    run = operator().sagas.get(run_id).signal(name, payload)
     click.echo(printable(f"Signalled. {run.id} is {run.state}."))
 
 

@@ -65,17 +65,15 @@ def _in_a_rollback(step: Step[Any, Any]) -> str:
 
 
 def _contract(action: Action[Any, Any], in_a_rollback: str) -> Contract:
-    contract = action.contract
+    contract, key = action.contract, "not idempotent"
     if contract.atomic:
         key = "atomic: commits with the log"
     elif contract.applies_repeats:
         key = "always safe to repeat"
     elif contract.keeps_keys:
         key = "repeats dropped for ever"
-    else:
-        key = (
-            f"repeats dropped for {span(contract.window)}" if contract.window else "not idempotent"
-        )
+    elif contract.window:
+        key = f"repeats dropped for {span(contract.window)}"
     return Contract(
         action.name,
         key,

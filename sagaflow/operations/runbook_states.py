@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from enum import Enum, auto
+from enum import Enum
 from itertools import product
 
 from sagaflow.core.changes.moves import Request, explain
@@ -28,12 +28,12 @@ ITEMS = 2  # Enough to show some items applied and others not.
 
 
 class Fate(Enum):
-    """How every attempt of an action ends."""
+    """How every attempt of an action ends, in the runbook's words."""
 
-    APPLIED = auto()
-    FAILED = auto()
-    INDETERMINATE = auto()
-    UNSTORABLE = auto()
+    APPLIED = ""
+    FAILED = "fails"
+    INDETERMINATE = "stays indeterminate"
+    UNSTORABLE = "returns a result that cannot be stored"
 
 
 _REPORTS = {
@@ -109,9 +109,8 @@ class Play(Simulation):
     def _end_pause(self, address: Address) -> Decision:
         """At once, so that a long sleep does not age the keys of other branches."""
         self._cancel_during(address)
-        ending = (
-            EntryType.SIGNAL if self.log.plan.pauses[address.name].for_signal else EntryType.WOKE
-        )
+        pause = self.log.plan.pauses[address.name]
+        ending = EntryType.SIGNAL if pause.for_signal else EntryType.WOKE
         ending = EntryType.TIMED_OUT if self._fate(address) is Fate.FAILED else ending
         self.add(Entry(ending, address, {"result": "null"}))
         return self.tell()
@@ -133,13 +132,6 @@ class Play(Simulation):
         if address.role is Role.ITEMS:
             return json.dumps([[None, None]] * ITEMS if wanted else [])
         return json.dumps(wanted) if address.role is Role.CONDITION else "null"
-
-
-_FATES = {
-    Fate.FAILED: "fails",
-    Fate.INDETERMINATE: "stays indeterminate",
-    Fate.UNSTORABLE: "returns a result that cannot be stored",
-}
 
 
 @dataclass(frozen=True)
@@ -194,9 +186,7 @@ class Explorer:
         self._broken: set[tuple[Address, Standing]] = set()
         optional = any(address.role is not Role.STEP for address in self._forward())
         # The items of an `each` may overlap like branches.
-        branches = any(
-            isinstance(node, EachNode | ParallelNode) for node in saga.plan.root.children
-        )
+        branches = any(isinstance(n, EachNode | ParallelNode) for n in saga.plan.root.children)
         ways = product(self._faults(), sorted({False, branches}), sorted({False, optional}))
         for script, ahead, lean in ways:
             self._explore(replace(script, others_ahead=ahead, lean=lean))
@@ -322,9 +312,9 @@ def _story(play: Play) -> str:
     action = play.evidence(script.address)
     if script.cancelled:
         story = f"The run is cancelled during {action.name}"
-        story += f", which {_FATES[script.fate]}" if script.fate in _FATES else ""
+        story += script.fate.value and f", which {script.fate.value}"
     else:
-        story = f"{action.name} {_FATES[script.fate] if action.calls else 'times out'}"
+        story = f"{action.name} {script.fate.value if action.calls else 'times out'}"
     if script.others_ahead:
         story += ", with other branches ahead"
     if script.lean:
@@ -333,7 +323,7 @@ def _story(play: Play) -> str:
         story += "; someone runs compensate"
     if script.aftermath:
         address, fate = script.aftermath
-        story += f"; then {play.evidence(address).name} {_FATES[fate]}"
+        story += f"; then {play.evidence(address).name} {fate.value}"
     return story
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 from sagaflow.core.errors import UNKNOWN_FORMAT
 from sagaflow.core.log.plan import Plan
@@ -43,10 +43,8 @@ def beat(database: Database) -> None:
 
 def since_last_sweep(database: Database) -> float | None:
     """None if no sweeper has ever run."""
-    seconds: float | None = database.scalar(
-        "SELECT date_part('epoch', sagaflow.now() - seen_at) FROM sagaflow.heartbeat"
-    )
-    return seconds
+    sql = "SELECT date_part('epoch', sagaflow.now() - seen_at) FROM sagaflow.heartbeat"
+    return cast(float | None, database.scalar(sql))
 
 
 def oldest_due(database: Database) -> tuple[str, str, float] | None:

@@ -5,8 +5,9 @@ from contextlib import closing
 
 import pytest
 from celery import Celery
-from sqlalchemy import NullPool, create_engine, text
+from sqlalchemy import NullPool, create_engine, event, text
 from sqlalchemy.ext.asyncio import create_async_engine
+from sqlalchemy.orm import Session
 
 from sagaflow import Sagaflow
 from tests.conftest import watch
@@ -181,3 +182,65 @@ def test_a_second_sagaflow_keeps_working(engine, atomically, database_url):
 
     assert atomically(lambda ctx: atomically(inner)) is None
     assert query(database_url, "SELECT entry FROM journal") == [("written",)]
+
+
+@pytest.mark.parametrize("before", [True, False], ids=["begun before", "begun inside"])
+@pytest.mark.parametrize("ending", ["commit", "close", "flush"])
+def test_a_session_in_savepoints_keeps_its_callers_transaction(
+    engine, atomically, database_url, before, ending
+):
+    """SQLAlchemy's own recipe for a test's transaction."""
+
+    def read(ctx):
+        session.scalar(text("SELECT 1"))
+        getattr(session, ending)()
+
+    with engine.begin() as connection:
+        connection.execute(WRITE)
+        session = Session(connection, join_transaction_mode="create_savepoint")
+        if before:
+            session.connection()
+        assert atomically(read) is None
+        assert atomically(lambda ctx: (read(ctx), session.execute(WRITE))) == "NotAtomic"
+        session.execute(WRITE)
+        session.commit()
+    assert query(database_url, "SELECT count(*) FROM journal") == [(2,)]
+
+
+def test_a_session_that_is_left_open_keeps_its_settings(engine, atomically):
+    tenant = text("SELECT set_config('app.tenant', 'a', true)")
+    with Session(engine) as session:
+        assert atomically(lambda ctx: session.scalar(tenant)) is None
+        assert session.scalar(text("SHOW app.tenant")) == "a"
+
+
+def test_each_action_finds_a_two_phase_session_read_only(engine, atomically):
+    def write(ctx):
+        with Session(engine, twophase=True) as session:
+            session.execute(WRITE)
+
+    assert [atomically(write) for _ in range(3)] == ["NotAtomic"] * 3
+
+
+def test_a_transaction_may_choose_its_isolation_but_not_to_write(engine, atomically):
+    seen = []
+
+    def step(ctx):
+        with engine.begin() as connection:
+            connection.execute(text("SET TRANSACTION ISOLATION LEVEL SERIALIZABLE, READ WRITE"))
+            seen.append(connection.scalar(text("SHOW transaction_isolation")))
+            connection.execute(WRITE)
+
+    assert (atomically(step), seen) == ("NotAtomic", ["serializable"])
+
+
+def test_sqlite_can_be_read_in_an_immediate_transaction(atomically, tmp_path):
+    engine = create_engine(f"sqlite:///{tmp_path}/other.sqlite3", poolclass=NullPool)
+    event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN IMMEDIATE"))
+
+    def run(sql):
+        with engine.begin() as connection:
+            connection.execute(text(sql))
+
+    assert atomically(lambda ctx: run("SELECT 1")) is None
+    assert atomically(lambda ctx: run(JOURNAL)) == "NotAtomic"

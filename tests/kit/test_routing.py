@@ -6,7 +6,7 @@ from celery import Celery
 from sagaflow import Rejected, Sagaflow, parallel, sleep
 from sagaflow.testing import Kit
 from sagaflow.testing.processes import wait_until
-from tests.support.database import query
+from tests.support.database import query, unique_name
 
 ROUTES = "SELECT action, queue FROM sagaflow.attempt ORDER BY action"
 EXPECTED = [("limited", "celery"), ("named", "far"), ("plain", "celery"), ("routed", "by_rule")]
@@ -67,3 +67,19 @@ def test_eager_mode_takes_up_a_timer_that_fell_due_during_a_step(database_url):
 
     assert sagas.get(run.id).state == "completed"
     sagas.close()
+
+
+def test_two_eager_apps_may_have_runs_of_one_id_in_hand(postgres, migrated_template):
+    def app(step):
+        celery = Celery(set_as_current=False)
+        celery.conf.task_always_eager = True
+        sagas = Sagaflow(celery, postgres.create_database(unique_name("app"), migrated_template))
+        return sagas, sagas.saga("one", sagas.step(idempotent=True, harmless=True, name="a")(step))
+
+    second, inner = app(lambda ctx: None)
+    first, outer = app(lambda ctx: inner.start(id=ctx.run_id).id)
+    outer.start(id="same")
+
+    assert [sagas.get("same").state for sagas in (first, second)] == ["completed"] * 2
+    first.close()
+    second.close()

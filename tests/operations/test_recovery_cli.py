@@ -118,6 +118,20 @@ def test_cancel_with_seen_is_refused_when_stale_or_repeated(shop):
     assert ledger.effects == ["charge", "refund"]
 
 
+def test_show_suggests_a_cancel_that_holds_for_a_run_that_was_recovered(shop):
+    ledger, run = park(shop, "invoicing", "send_invoice", REFUSE)
+    gate = ledger.hold("pack")
+    run.retry()
+    gate.wait()
+
+    command = suggested(command_line(shop, "show", run.id).stdout, "sagaflow cancel")
+
+    assert command.endswith("--seen 2")
+    assert command_line(shop, *command.split()[1:]).exit_code == 0
+    gate.release()
+    assert shop.wait(ledger).state == "compensated"
+
+
 def test_verify_waits_and_shows_the_outcome(shop):
     ledger, _ = park_while_search_is_down(shop)
 

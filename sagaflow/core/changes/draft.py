@@ -140,9 +140,9 @@ class Noticed(NamedTuple):
 
 
 def open_letter(draft: Draft, new: NewDeadLetter, *, parks: bool = False) -> None:
-    seq, action = draft.next_seq(), draft.evidence(new.address)
+    seq, action, now = draft.next_seq(), draft.evidence(new.address), draft.now
     draft.put_letter(
-        DeadLetterRow(seq, new.address, new.action, new.reason, new.detail, parks, draft.now)
+        DeadLetterRow(seq, new.address, new.action, new.reason, new.detail, parks, now)
     )
     advice = f". {until_settled(action)}" if action.is_unsettled() else ""
     data = alert_data(draft.log.id, draft.log.saga, new.action, new.reason, new.summary + advice)

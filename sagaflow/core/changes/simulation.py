@@ -18,9 +18,8 @@ class Simulation(Situation):
     """One run. Its user sets `now`, and plays the workers and the sweeper."""
 
     def __init__(self, catalog: Catalog, saga: SagaDefinition, now: float = 0) -> None:
-        super().__init__(
-            Log("RUN", saga.name, saga.plan, "null", "secret", "queue", now), catalog, now
-        )
+        log = Log("RUN", saga.name, saga.plan, "null", "secret", "queue", now)
+        super().__init__(log, catalog, now)
 
     def tell(self, news: News | None = None) -> Decision:
         """Commits the coordinator's answer, as the writer would."""

@@ -179,9 +179,8 @@ class Evidence:
     def repeat_until(self) -> float:
         """The last moment at which a repeat may be claimed while in doubt (rule 3)."""
         window, contract = self.window(), self._strictest(self.doubts())
-        return (
-            self.first_use() + window - contract.timeout - contract.settle if window else -math.inf
-        )
+        closes_at = self.first_use() + window if window else -math.inf
+        return closes_at - contract.timeout - contract.settle
 
     def round(self) -> list[Attempt]:
         """The calls since an operator last granted fresh attempts."""

@@ -57,9 +57,8 @@ class Forward:
         same = (each for each in self._stopped if letter and each[0].address == letter.address)
         action, reason = next(same, self._stopped[0])
         more = "" if reason else f"; {passed} cannot be undone"
-        return Decision(
-            RunState.PARKED, (), dead_letter(action, reason or Reason.IRREVERSIBLE, more)
-        )
+        new = dead_letter(action, reason or Reason.IRREVERSIBLE, more)
+        return Decision(RunState.PARKED, (), new)
 
     def walk(self, node: Node, indexes: tuple[int, ...]) -> Progress:
         if isinstance(node, StepNode):

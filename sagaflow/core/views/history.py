@@ -65,17 +65,14 @@ def _lines(log: Log) -> Iterator[tuple[float, HistoryLine]]:
     numbered += [(entry.seq, _line_for(log, entry)) for entry in told]
     for letter in log.dead_letters.values():
         word = "parked" if letter.parks else "dead_letter"
-        text = f"dead letter: {letter.detail}"
-        numbered.append(
-            (letter.seq, HistoryLine(moment(letter.opened_at), letter.action, word, text))
-        )
+        at, text = moment(letter.opened_at), f"dead letter: {letter.detail}"
+        numbered.append((letter.seq, HistoryLine(at, letter.action, word, text)))
         if letter.resolved_at is not None:
             at = moment(letter.resolved_at)
             timed.append(HistoryLine(at, letter.action, "resolved", "dead letter resolved"))
     if log.state in FINAL:
-        timed.append(
-            HistoryLine(moment(log.updated_at), None, log.state, f"{log.saga} {log.state}")
-        )
+        at = moment(log.updated_at)
+        timed.append(HistoryLine(at, None, log.state, f"{log.saga} {log.state}"))
     yield from numbered
     later, before = sorted(numbered, key=lambda each: each[1].at, reverse=True), 0.0
     for line in sorted(timed, key=lambda line: line.at):

@@ -99,10 +99,8 @@ def _pause_status(pause: Evidence) -> StepStatus:
         state, ended, error = StepState.FAILED, latest, ErrorInfo("Timeout", pause.last_words())
     else:
         state = StepState.IN_PROGRESS if _wanted(pause) else StepState.SKIPPED
-    started_at, ended_at = (moment(entry.at) if entry else None for entry in (began, ended))
-    return StepStatus(
-        str(pause.address), state, started_at=started_at, ended_at=ended_at, error=error
-    )
+    start, end = (moment(entry.at) if entry else None for entry in (began, ended))
+    return StepStatus(str(pause.address), state, started_at=start, ended_at=end, error=error)
 
 
 def _wanted(step: Evidence) -> bool:

@@ -53,9 +53,8 @@ def send_test(celery: Celery, settings: Settings) -> dict[str, str | None]:
             "SAGAFLOW_ALERT_SLACK_URL, SAGAFLOW_ALERT_PAGERDUTY_KEY or SAGAFLOW_ALERT_QUEUE."
         )
     id, now = str(uuid4()), datetime.now(UTC)
-    data = alert_data(
-        "test", "test", None, "test", "sent by `sagaflow alerts test`; nothing is wrong"
-    )
+    detail = "sent by `sagaflow alerts test`; nothing is wrong"
+    data = alert_data("test", "test", None, "test", detail)
     data |= {"commands": ["sagaflow check"], "dead_letter": None}
     notice = Notice(id, id, TEST, now, data, now)
 

@@ -5,6 +5,7 @@ atomic action is retried with no doubt recorded, so a write that escaped would b
 SQLAlchemy's connections are found here, and contrib/django finds Django's.
 """
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
@@ -24,6 +25,8 @@ from sagaflow.store.db.transactions import AtomicTransaction, CallerTransaction,
 Callbacks = list[Callable[[], object]]
 
 _UNDO = "sagaflow.read_only"  # In the `info` of a SQLAlchemy connection, while it is read-only.
+# On PostgreSQL our savepoint is always the innermost, so it makes way for these.
+_STEERS = re.compile(r"(?i)\s*(SAVEPOINT|RELEASE|ROLLBACK|SET\s+TRANSACTION)\b[^;]*(;\s*)?")
 
 
 class OpenAction:
@@ -53,7 +56,7 @@ current = _open.get
 @contextmanager
 def running(owner: object, transaction: AtomicTransaction) -> Iterator[Callbacks]:
     """Goes around the call and `end_action`. Gives what is to be called after the commit."""
-    _watch_sqlalchemy()
+    watch_sqlalchemy()
     token = _open.set(action := OpenAction(owner, transaction))
     try:
         yield action.after_commit
@@ -95,26 +98,41 @@ class _Joined(transactions.SqlAlchemyTransaction):
 
 
 @cache
-def _watch_sqlalchemy() -> None:
+def watch_sqlalchemy() -> None:
     """Every engine, but only in a process that runs atomic actions."""
     event.listen(Engine, "begin", _on_begin)
     for name in ("do_execute", "do_execute_no_params", "do_executemany"):
-        event.listen(Engine, name, _on_statement)
+        event.listen(Engine, name, _before_statement)
+    event.listen(Engine, "after_cursor_execute", _after_statement)
     event.listen(Engine, "handle_error", _on_error)
-    event.listen(Engine, "commit", _release)
-    event.listen(Engine, "rollback", _release)
+    for name in ("commit", "rollback", "begin_twophase"):
+        event.listen(Engine, name, lambda connection, *_: _release(connection))
 
 
 def _on_begin(connection: Connection) -> None:
     """For code that goes on with the driver's own cursor."""
-    with suppress(connection.dialect.loaded_dbapi.Error):  # The first statement will raise it.
-        _restrict(connection)
+    _release(connection)
+    if connection.dialect.name != "sqlite":  # Where the host's BEGIN IMMEDIATE counts as a write.
+        with suppress(connection.dialect.loaded_dbapi.Error):  # The first statement will raise it.
+            _restrict(connection)
 
 
-def _on_statement(*arguments: Any) -> None:
+def _before_statement(cursor: object, statement: str, *arguments: Any) -> None:
     connection = arguments[-1].root_connection
-    if connection.in_transaction():  # Or it is the dialect's first look at the server.
+    if _steers(connection, statement):
+        _release(connection, goes_on=True)
+    elif connection.in_transaction():  # Or it is the dialect's first look at the server.
         _restrict(connection)
+
+
+def _after_statement(connection: Connection, cursor: object, statement: str, *_: object) -> None:
+    if _steers(connection, statement):
+        _restrict(connection)
+
+
+def _steers(connection: Connection, statement: str) -> bool:
+    watched = restricting(connection) and connection.dialect.name == "postgresql"
+    return bool(watched and _STEERS.fullmatch(statement))
 
 
 def _restrict(connection: Connection) -> None:
@@ -126,19 +144,19 @@ def _restrict(connection: Connection) -> None:
     if autocommit or between_transactions(driver):
         _release(connection)
     if _UNDO not in connection.info:
-        begun = vendor == "postgresql" and not between_transactions(driver)
+        begun = vendor == "postgresql"  # Even a new one, which its session may go on with.
         connection.info[_UNDO] = make_read_only(driver, vendor, begun=begun, autocommit=autocommit)
-        action.undo.callback(_release, connection, left_open=True)
+        action.undo.callback(lambda: _release(connection, goes_on=connection.in_transaction()))
 
 
-def _release(connection: Connection, *, left_open: bool = False) -> None:
+def _release(connection: Connection, *, goes_on: bool = False) -> None:
+    """Unless its transaction goes on, the end of that is all that most connections need."""
     if connection.closed or connection.invalidated:
         return
     undo = connection.info.pop(_UNDO, None)
-    # Otherwise the end of the transaction undoes it.
-    if undo and (
-        left_open or transactions.autocommits(connection) or connection.dialect.name == "sqlite"
-    ):
+    if not undo or between_transactions(connection.connection.dbapi_connection):
+        return
+    if goes_on or transactions.autocommits(connection) or connection.dialect.name == "sqlite":
         try:
             undo()
         except Exception:

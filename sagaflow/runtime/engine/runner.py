@@ -50,11 +50,11 @@ class LeaseKeeper:
         self._started = threading.Lock()
 
     @contextmanager
-    def holding(self, run_id: str, seq: int, time_left: float) -> Iterator[Lease]:
+    def holding(self, run: Loaded, attempt: Attempt) -> Iterator[Lease]:
         if self._started.acquire(blocking=False):
             threading.Thread(target=self._keep, name="sagaflow-leases", daemon=True).start()
-        now = time.monotonic()
-        self._held.add(lease := Lease(run_id, seq, now + time_left, now))
+        time_left, now = attempt.deadline - run.clock.latest(), time.monotonic()
+        self._held.add(lease := Lease(run.log.id, attempt.seq, now + time_left, now))
         try:
             yield lease
         finally:
@@ -101,8 +101,7 @@ class Runner:
 
     def holding(self, run: Loaded, attempt: Attempt) -> AbstractContextManager[Lease]:
         """Surrounds an attempt, from before its call until its report is committed."""
-        time_left = attempt.deadline - run.clock.latest()
-        return self._leases.get().holding(run.log.id, attempt.seq, time_left)
+        return self._leases.get().holding(run, attempt)
 
     def call(
         self, action: Action[Any, Any], kind: Kind, ctx: Context[Any], log: Log, limit: TimeLimit

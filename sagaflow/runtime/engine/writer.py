@@ -170,7 +170,5 @@ def _own_save(run: Loaded) -> Answer | None:
 def log_alerts(alerts: Iterable[Alert]) -> None:
     for type, _, data, _ in alerts:
         level = logging.INFO if type == "dead_letter.resolved" else logging.ERROR
-        extra = {"run_id": data["run_id"], "step": data["action"]}
-        logger.log(
-            level, "%s: run %s: %s", type, printable(data["run_id"]), data["detail"], extra=extra
-        )
+        id, extra = printable(data["run_id"]), {"run_id": data["run_id"], "step": data["action"]}
+        logger.log(level, "%s: run %s: %s", type, id, data["detail"], extra=extra)

@@ -52,11 +52,8 @@ class Relay:
         outbox.confirm(self._database, [each for each in events if each.id not in errors])
         if errors:
             outbox.postpone(self._database, errors)
-            logger.warning(
-                "%d event(s) could not be relayed, and will be tried again: %s.",
-                len(errors),
-                max(errors.values()),
-            )
+            told = "%d event(s) could not be relayed, and will be tried again: %s."
+            logger.warning(told, len(errors), max(errors.values()))
         return len(events) - len(errors)
 
     def close(self) -> None:

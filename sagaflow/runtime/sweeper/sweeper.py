@@ -168,14 +168,11 @@ def _slow_duties(
     movers = (Relay(database, settings), Receiver(database, settings)) if settings.event_url else ()
     for mover in movers:
         rounds[type(mover).__name__.lower()] = [Duty(mover.run, every=0, full=1)]
-    threads = [
-        threading.Thread(
-            target=_repeat, name=name, args=(partial(run_due, duties, alarm), stop), daemon=True
-        )
-        for name, duties in rounds.items()
-    ]
-    for thread in threads:
-        thread.start()
+    threads = []
+    for name, duties in rounds.items():
+        repeat = partial(_repeat, partial(run_due, duties, alarm), stop)
+        threads.append(threading.Thread(target=repeat, name=name, daemon=True))
+        threads[-1].start()
     yield
     for thread in threads:
         thread.join()

@@ -19,9 +19,9 @@ from sagaflow.store.db.per_process import PerProcess
 from sagaflow.store.db.transactions import CallerTransaction
 
 # The runs that this thread is at work on, each with the messages that have come for it since.
+# An app itself is among them while its events are delivered.
 _in_hand: ContextVar[Mapping[object, deque[Message]]] = ContextVar("sagaflow_in_hand")
 OffLoop = Callable[[Callable[[], None]], None]
-_DELIVERING = object()  # Among them while it delivers events.
 
 
 class Waker:
@@ -89,19 +89,20 @@ class EagerWaker(Waker):
 
     def _send(self, message: Message) -> None:
         # A run's own wake-ups wait, as on a worker: its claim must be called before its lease ends.
-        if (waiting := _in_hand.get({}).get(message.subject)) is not None:
+        if (waiting := _in_hand.get({}).get((self._celery, message.subject))) is not None:
             waiting.append(message)
         else:
             self._off_event_loop(partial(self._work_on, message))
 
     def _work_on(self, message: Message) -> None:
         waiting = deque([message] if message.task != DELIVER else [])  # Events come last.
-        token = _in_hand.set(in_hand := {**_in_hand.get({}), message.subject: waiting})
+        run = self._celery, message.subject  # Another app may have one with the same id.
+        token = _in_hand.set(in_hand := {**_in_hand.get({}), run: waiting})
         try:
             while waiting:
                 apply(self._celery, waiting.popleft())
         finally:
-            del in_hand[message.subject]  # Also for any copy of this context.
+            del in_hand[run]  # Also for any copy of this context.
             _in_hand.reset(token)
         deliver_events(self._celery, self._catalog)
 
@@ -115,8 +116,8 @@ def apply(celery: Celery, message: Message) -> Any:
 
 def deliver_events(celery: Celery, catalog: Catalog) -> None:
     """Starts the runs of all waiting events in this thread, and of those that they publish."""
-    if catalog.subscriptions and _DELIVERING not in _in_hand.get({}):
-        token = _in_hand.set({**_in_hand.get({}), _DELIVERING: deque()})
+    if catalog.subscriptions and celery not in _in_hand.get({}):
+        token = _in_hand.set({**_in_hand.get({}), celery: deque()})
         try:
             while sum(apply(celery, Message(DELIVER, saga, "")) for saga in catalog.subscriptions):
                 pass

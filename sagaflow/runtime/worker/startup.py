@@ -15,6 +15,7 @@ from sagaflow.core.changes.wakeups import COORDINATE, DELIVER, PROBE
 from sagaflow.core.declare.definitions import Action
 from sagaflow.runtime.broker import brokers, celery_internals, consumer_internals
 from sagaflow.runtime.calls.timeouts import start_watchdog
+from sagaflow.runtime.engine import open_action
 from sagaflow.runtime.engine.engine import Engine, Engines
 from sagaflow.runtime.events import subscriptions
 from sagaflow.runtime.sweeper.process import Brief, Supervisor
@@ -62,6 +63,8 @@ def add_worker_step(engines: Engines) -> None:
             engine.routes.check()
             engine.runner.on_greenlets = celery_internals.has_green_pool(worker)
             _prepare_tasks(engine, worker)
+            if any(action.contract.atomic for action in engine.catalog.actions.values()):
+                open_action.watch_sqlalchemy()  # Adding listeners is not safe beside other threads.
             start_watchdog(partial(celery_internals.pool_children, worker))
 
         def start(self, worker: Any) -> None:

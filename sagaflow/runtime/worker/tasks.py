@@ -173,11 +173,9 @@ class Tasks:
         raised = traced.info and traced.info.retval
         if events and reached and not raised:
             events.succeeded(attempt, traced.retval)
-        elif events and isinstance(raised, AttemptFailed):
-            events.failed(attempt, raised)
-        elif events:  # Another's exception, whose text stays out of Flower.
-            why = type(raised).__name__ if raised else "the task did not run"
-            events.failed(attempt, AttemptFailed(why))
+        elif events:  # The text of another's exception stays out of Flower.
+            why = AttemptFailed(type(raised).__name__ if raised else "the task did not run")
+            events.failed(attempt, raised if isinstance(raised, AttemptFailed) else why)
         if reached:  # After a fault of our own, which the tracer has logged, the lease will lapse.
             return None
         # The host's task class raised, or did not call the task.

@@ -1,6 +1,7 @@
 """Has a database refuse the writes on one connection. Reading the SQL would miss a function's."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -25,13 +26,22 @@ def make_read_only(
     if autocommit:
         execute(driver, "START TRANSACTION READ ONLY")
         return partial(execute, driver, "COMMIT")
-    if begun:  # A test's transaction, or an eager caller's, whose earlier writes must stay.
+    if begun:  # Its earlier writes must stay.
         execute(driver, f"SAVEPOINT {_SAVEPOINT}")
-    if not begun or vendor == "postgresql":  # No other can restrict a transaction that has begun.
+    restricts = not begun or vendor == "postgresql"  # No other can once a transaction has begun.
+    if restricts:
         execute(driver, "SET TRANSACTION READ ONLY")
-    if begun:
-        return partial(execute, driver, f"ROLLBACK TO SAVEPOINT {_SAVEPOINT}")
-    return lambda: driver.rollback()
+    return partial(_leave_savepoint, driver, restricts) if begun else lambda: driver.rollback()
+
+
+def _leave_savepoint(driver: Driver, restricted: bool) -> None:
+    """A release allows writes again and keeps settings. It fails after an error."""
+    with suppress(Exception):
+        if restricted:
+            execute(driver, f"RELEASE SAVEPOINT {_SAVEPOINT}")
+            return
+    execute(driver, f"ROLLBACK TO SAVEPOINT {_SAVEPOINT}")
+    execute(driver, f"RELEASE SAVEPOINT {_SAVEPOINT}")
 
 
 def between_transactions(driver: Driver) -> bool:
@@ -42,8 +52,7 @@ def between_transactions(driver: Driver) -> bool:
 
 def was_a_write(error: Any) -> bool:
     """Of a driver's error, in PostgreSQL's, SQLite's and MySQL's words."""
-    return (
-        "25006" in (getattr(error, "sqlstate", None), getattr(error, "pgcode", None))
-        or getattr(error, "sqlite_errorname", None) == "SQLITE_READONLY"
-        or getattr(error, "args", ())[:1] == (1792,)
-    )
+    first = next(iter(getattr(error, "args", ())), None)
+    codes = [getattr(error, name, None) for name in ("sqlstate", "pgcode", "sqlite_errorname")]
+    codes.append(first.get("C") if isinstance(first, dict) else first)  # pg8000's, or MySQL's.
+    return any(code in ("25006", "SQLITE_READONLY", 1792) for code in codes)

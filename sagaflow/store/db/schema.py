@@ -2,13 +2,13 @@
 
 import threading
 from pathlib import Path
-from typing import Any
 
 import sqlalchemy
 
 from sagaflow.core.errors import SchemaError
 from sagaflow.store.db.database import Database, Executor
 from sagaflow.store.db.faults import MIGRATE, translate
+from sagaflow.store.db.transactions import OnConnection
 
 # Revisions are numbered, so that code can tell an older schema from a newer one.
 REVISION = "0002"
@@ -56,20 +56,16 @@ def _upgrade(connection: sqlalchemy.Connection) -> bool:
     from alembic import command  # Slow to import, and most processes never migrate.
     from alembic.config import Config
 
-    def scalar(sql: str) -> Any:
-        return connection.exec_driver_sql(sql).scalar()
-
-    encoding = scalar("SHOW server_encoding")
+    executor = OnConnection(connection)
+    encoding = executor.scalar("SHOW server_encoding")
     if encoding not in ("UTF8", "SQL_ASCII"):
         raise SchemaError(
             f"The database is encoded as {encoding}, which cannot hold every input, result or "
             "error. Use a database created with ENCODING 'UTF8'."
         )
-    if scalar("SELECT to_regnamespace('sagaflow')") is None:
+    if executor.scalar("SELECT to_regnamespace('sagaflow')") is None:
         connection.exec_driver_sql("CREATE SCHEMA sagaflow")
-    elif scalar("SELECT to_regclass('sagaflow.version')") and scalar(
-        f"SELECT version_num >= '{REVISION}' FROM sagaflow.version"
-    ):
+    elif (current_revision(executor) or "") >= REVISION:
         return False
     config = Config(attributes={"connection": connection})
     location = str(Path(__file__).parents[1] / "migrations")
