@@ -5,6 +5,7 @@ the order it was recorded, and the latest number is the run's version.
 """
 
 import json
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -78,7 +79,7 @@ class Attempt(NamedTuple):
         return self.lease_until if self.overdue else self.deadline
 
     def ended(self, report: Report, seq: int | None, at: float | None) -> "Attempt":
-        return self._replace(end_seq=seq, ended_at=at, **report._asdict())
+        return Attempt._make((*self[: -2 - len(report)], seq, at, *report))  # Its last fields.
 
 
 class Entry(NamedTuple):
@@ -142,7 +143,10 @@ class Attempts:
 
     def find(self, attempt: Attempt) -> Attempt | None:
         """The same attempt, as it stands here."""
-        return next((each for each in self.of(attempt.address) if each.id == attempt.id), None)
+        for each in self.of(attempt.address):
+            if each.id == attempt.id:
+                return each
+        return None
 
     def items(self, address: Address) -> list[object] | None:
         """The first listing of an `each` that was recorded. Its items are still encoded."""
@@ -161,10 +165,10 @@ class Attempts:
         attempts = self._own[address] = self._own.get(address) or [*self._under.get(address, ())]
         if not attempts or attempts[-1].seq < attempt.seq:
             attempts.append(attempt)
-        elif attempt in attempts:
+        elif attempts[index := bisect_left(attempts, (attempt.seq,))] == attempt:
             return
         else:
-            attempts[[each.seq for each in attempts].index(attempt.seq)] = attempt
+            attempts[index] = attempt
         if attempt.end_seq is None:
             self.unreported[attempt.seq] = attempt.id
         else:

@@ -17,6 +17,8 @@ def next_action(run: Situation, address: Address) -> Evidence | None:
     if step.attempts:
         return step
     when = run.evidence(address.condition)
+    if not (when.action or when.attempts or when.entries):
+        return step
     if answer := when.answer():
         return step if answer.result == "true" else None
     if when.calls and step.action is None:

@@ -31,6 +31,8 @@ class Work(NamedTuple):
 def judge(evidence: Evidence, *, stopping: bool = False) -> Verdict | Work:
     """With `stopping`, the run no longer wants the effect and only needs to know about it."""
     address, action = evidence.address, evidence.action
+    if not (evidence.attempts or evidence.entries or stopping):
+        return Work(address, Kind.CALL)
     if evidence.running:
         return Verdict.RUNNING
     if evidence.success():

@@ -111,7 +111,7 @@ class Writer:
             with for_one_try(executor, run.log.id, conflicts) as connection:
                 if run.lag is not Lag.NONE:
                     runs.refresh(connection, run)
-                if own := _own_save(run):
+                if own := run.unconfirmed and _own_save(run):
                     # A primary shows commits that its standby never got. Only a save that returns
                     # proves that this one is durable.
                     answer, changes = own, Changes.none_to(run.log)

@@ -12,6 +12,7 @@ from psycopg.conninfo import conninfo_attempts, conninfo_to_dict
 from psycopg.pq import TransactionStatus
 from sqlalchemy import event
 from sqlalchemy.engine import ExceptionContext
+from sqlalchemy.pool import ConnectionPoolEntry
 
 from sagaflow.core.text.database_url import place_of
 from sagaflow.store.db.faults import Replicated, is_write_conflict, on_read_only_node, translate
@@ -86,8 +87,8 @@ class Database:
 
     def _execute(self, sql: str, parameters: Parameters) -> list[tuple[Any, ...]]:
         # psycopg directly: SQLAlchemy's execution layer costs more than these statements do.
-        pooled = self._pool.get().raw_connection()
-        connection = cast(psycopg.Connection, pooled.dbapi_connection)
+        pool = cast(_Pool, self._pool.get().pool)
+        pooled, connection = pool.lend()
         try:
             if not connection.autocommit:
                 connection.autocommit = True
@@ -106,7 +107,7 @@ class Database:
             self.close()  # Whatever ended this one has probably ended the others.
             raise _Disconnected(error) from None
         finally:
-            pooled.close()
+            pool.take_back(pooled)
 
 
 class _Disconnected(Exception):
@@ -131,18 +132,30 @@ def create_pool(options: dict[str, Any], size: int) -> sqlalchemy.Engine:
         pool_size=size,
         max_overflow=0,
         pool_use_lifo=True,
-        pool_reset_on_return=None,  # `_reset` does it.
+        poolclass=_Pool,
         hide_parameters=True,  # They are inputs and results, and errors are logged.
     )
     event.listen(engine, "do_connect", partial(_open, options))
-    event.listen(engine, "reset", _reset)
     event.listen(engine, "handle_error", _leave_read_only_node)
     return engine
 
 
-def _reset(connection: psycopg.Connection, *_: object) -> None:
-    if connection.pgconn.transaction_status != TransactionStatus.IDLE:
-        connection.rollback()
+class _Pool(sqlalchemy.QueuePool):
+    """A pool that also lends its entries bare: their proxy would cost as much as a statement."""
+
+    def lend(self) -> tuple[ConnectionPoolEntry, psycopg.Connection]:
+        entry: Any = self._do_get()
+        try:
+            return entry, entry.get_connection()
+        except BaseException:
+            self._do_return_conn(entry)
+            raise
+
+    def take_back(self, entry: ConnectionPoolEntry) -> None:
+        driver = entry.dbapi_connection
+        if driver and driver.pgconn.transaction_status != TransactionStatus.IDLE:
+            entry.invalidate()  # The statement was interrupted.
+        self._do_return_conn(entry)
 
 
 class _Connection(psycopg.Connection):
