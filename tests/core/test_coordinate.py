@@ -13,7 +13,7 @@ from sagaflow.core.changes.moves import Request
 from sagaflow.core.changes.reports import Reported
 from sagaflow.core.changes.wakeups import COORDINATE, Message, Route
 from sagaflow.core.log.address import Address
-from sagaflow.core.log.log import Entry, Report
+from sagaflow.core.log.log import Attempt, Entry, Report
 from sagaflow.core.log.plan import WHOLE_RUN, Plan, Scope
 from sagaflow.core.log.states import TRANSITIONS, EntryType, Outcome, RunState
 from sagaflow.core.move import Move
@@ -170,3 +170,11 @@ def test_a_cancel_from_a_stale_page_is_refused_and_a_programs_is_not(play):
     assert play.log.version == version
     with pytest.raises(CannotCancel, match="already rolling back"):
         play.tell(Request(Move.CANCEL, seen=letters_version(play.log)))
+
+
+def test_an_attempt_ends_with_the_fields_of_its_report():
+    report, claimed = Report(*Report._fields), Attempt(*range(len(Attempt._fields)))
+
+    ended = claimed.ended(report, "seq", "at")
+
+    assert ended == claimed._replace(end_seq="seq", ended_at="at", **report._asdict())

@@ -43,9 +43,8 @@ class _ReadOnly(admin.ModelAdmin):  # type: ignore[type-arg]
                 errors.SchemaError,
             ) as error:
                 context = {"title": "Sagas cannot be read", "problem": error}
-                response = TemplateResponse(
-                    request, "admin/sagaflow/base.html", context, status=503
-                )
+                template = "admin/sagaflow/base.html"
+                response = TemplateResponse(request, template, context, status=503)
             if isinstance(response, TemplateResponse):
                 common = {**self.admin_site.each_context(request), "opts": self.opts}
                 response.context_data = common | (response.context_data or {})

@@ -109,8 +109,7 @@ def dead_letters(request: HttpRequest) -> HttpResponse:
     id, reason = map(query.given.get, ("q", "reason"))
     offset = query.given.get("after", 0)
     rows, more = query.fetch(_operator.dead_letters, run_id=id, reason=reason, offset=offset)
-    context = query.context(
-        {"reason": Reason, "saga": _operator.saga_names()}, more and offset + PAGE
-    )
+    filters: dict[str, Iterable[str]] = {"reason": Reason, "saga": _operator.saga_names()}
+    context = query.context(filters, more and offset + PAGE)
     context |= {"title": "Open dead letters", "hint": "A whole run id", "rows": rows}
     return TemplateResponse(request, "admin/sagaflow/dead_letters.html", context)

@@ -49,9 +49,8 @@ class _Handler(ConnectionHandler):
     def __getitem__(self, alias: str) -> Any:
         connection = super().__getitem__(alias)
         if _FIRST_CALLS[0] not in vars(connection):
-            vars(connection).update(
-                {name: partial(_use, connection, name) for name in _FIRST_CALLS}
-            )
+            for name in _FIRST_CALLS:
+                setattr(connection, name, partial(_use, connection, name))
         for listener in LOOKUP.get():
             listener(connection)
         return connection

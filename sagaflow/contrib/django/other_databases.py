@@ -72,9 +72,8 @@ def _explain(action: OpenAction, run: Callable[..., Any], *statement: Any) -> An
     except DatabaseError as error:
         if was_a_write(error.__cause__):
             same = connection.alias == getattr(action.transaction.connection, "alias", None)
-            raise action.refuse(
-                "a write from another thread" if same else f"a write to {connection.alias!r}"
-            ) from error
+            where = "from another thread" if same else f"to {connection.alias!r}"
+            raise action.refuse(f"a write {where}") from error
         if connection.vendor == "postgresql" and not connection.in_atomic_block:
             connection.rollback()  # As under autocommit, the next query is not affected.
         raise

@@ -1,6 +1,6 @@
 """Gives a worker the first action that it can take, and leaves any that it lacks for another."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from sagaflow.core.changes.draft import Draft, add_alert
@@ -32,7 +32,10 @@ class Claimant(NamedTuple):
 
 
 def hand_out(
-    draft: Draft, due: list[Work], route_of: Callable[[Log, Work], Route], claimant: Claimant | None
+    draft: Draft,
+    due: Sequence[Work],
+    route_of: Callable[[Log, Work], Route],
+    claimant: Claimant | None,
 ) -> tuple[Attempt | None, list[tuple[float, Route]]]:
     """The first work that the claimant can take, and when and where the rest is to be done."""
     log, claimed, left = draft.log, None, []

@@ -67,7 +67,7 @@ def coordinate(
         claimant = claimant._replace(until=None)  # Rule 9.
 
     decision = advance(draft)
-    work = list(decision.work)
+    work = decision.work
     if held:
         work = [each._replace(at=max(each.at, held.get(each.address, 0))) for each in work]
     claim, left = hand_out(draft, work, program.route_of, claimant)
@@ -93,9 +93,9 @@ def advance(draft: Draft) -> Decision:
     while isinstance(decision := decide(draft), list):
         for entry in decision:
             _announce(draft, draft.add(entry))
-    new, old = decision.dead_letter, log.parking_letter()
-    parked = [work for work in decision.work if old and work.address == old.address]
-    if any(work.kind and not draft.catalog.action(work.address) for work in parked):
+    new, old = decision.dead_letter, log.parking_letter() if log.dead_letters else None
+    parked = [work for work in decision.work if work.address == old.address] if old else ()
+    if parked and any(work.kind and not draft.catalog.action(work.address) for work in parked):
         # This program cannot judge the parked action, so the run stays parked until one can.
         kept = [w for w in decision.work if w in parked or w.address.name in log.plan.hooks]
         return Decision(log.state, kept)

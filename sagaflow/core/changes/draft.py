@@ -72,13 +72,12 @@ class Changes:
         def same(stored: float | None, ours: float | None) -> bool:
             return abs((stored or 0) - (ours or 0)) < 2e-6
 
-        if self.claim and not log.attempts.find(self.claim):
-            return False
-        if self.report:
-            found = log.attempts.find(self.report)
-            return bool(found and found.end_seq and found.outcome is self.report.outcome)
-        if self.claim:
-            return True
+        if attempts := [each for each in (self.claim, self.report) if each]:
+            return all(
+                (found := log.attempts.find(ours))
+                and (ours.end_seq is None or (found.end_seq and found.outcome is ours.outcome))
+                for ours in attempts
+            )
         for entry in self.entries[-1:]:
             stored = log.entries.of(entry.address)
             return any(e._replace(at=entry.at) == entry and same(e.at, entry.at) for e in stored)

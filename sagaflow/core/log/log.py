@@ -79,7 +79,8 @@ class Attempt(NamedTuple):
         return self.lease_until if self.overdue else self.deadline
 
     def ended(self, report: Report, seq: int | None, at: float | None) -> "Attempt":
-        return Attempt._make((*self[: -2 - len(report)], seq, at, *report))  # Its last fields.
+        """Those are its last fields, in that order. `_replace` would cost each step more."""
+        return Attempt._make((*self[: -2 - len(report)], seq, at, *report))
 
 
 class Entry(NamedTuple):

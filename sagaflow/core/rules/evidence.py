@@ -53,7 +53,7 @@ class Evidence:
 
     @property
     def running(self) -> bool:
-        return any(attempt.outcome is None for attempt in self.attempts)
+        return None in [attempt.outcome for attempt in self.attempts]
 
     @property
     def contract(self) -> Contract:
@@ -76,7 +76,9 @@ class Evidence:
         for entry in self.entries:
             if entry.type in (EntryType.RESOLVE_APPLIED, EntryType.SIGNAL):
                 found.append(Success(entry.seq, entry.at, entry.data["result"]))
-        return min(found, key=lambda each: (each.result is None, each.seq)) if found else None
+        if len(found) > 1:
+            found.sort(key=lambda each: (each.result is None, each.seq))
+        return found[0] if found else None
 
     def lacks_result(self) -> bool:
         success = self.success()

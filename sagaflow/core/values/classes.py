@@ -9,16 +9,8 @@ from functools import cache
 from types import UnionType
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar, Union, get_args, get_origin
 
-from pydantic import (
-    AliasPath,
-    BaseModel,
-    EncodedBytes,
-    EncodedStr,
-    Json,
-    JsonValue,
-    RootModel,
-    TypeAdapter,
-)
+import pydantic
+from pydantic import AliasPath, BaseModel, Json, JsonValue, RootModel, TypeAdapter
 from pydantic.fields import FieldInfo
 from pydantic_core import PydanticUndefined
 from typing_extensions import NotRequired, ReadOnly, Required, get_type_hints, is_typeddict  # noqa: UP035
@@ -176,7 +168,8 @@ def parts_of(*annotations: Any, into_models: bool = True) -> list[Any]:
 
 def is_coding(part: object) -> bool:
     """Base64 and Json, whose valid values are not valid input."""
-    return part is Json or isinstance(part, (EncodedBytes, EncodedStr, Json))  # type: ignore[misc]
+    codings = pydantic.EncodedBytes, pydantic.EncodedStr, Json
+    return part is Json or isinstance(part, codings)
 
 
 def is_validator(part: object) -> bool:

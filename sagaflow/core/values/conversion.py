@@ -69,11 +69,8 @@ class Converter:
 
     def _copy(self, value: Any, spoil: tuple[object, object] = (classes.ABSENT, None)) -> object:
         """For validators to work on. `spoil` is a dict in it and a key, whose value is replaced."""
-        if (
-            classes.is_model(type(value))
-            and self._has_validators
-            and self._exact.knows(type(value))
-        ):
+        is_model = classes.is_model(type(value))
+        if is_model and self._has_validators and self._exact.knows(type(value)):
             return deepcopy(value)  # Pydantic runs a model's own validators on an instance too.
         if isinstance(value, float) or self._exact.knows(type(value)):
             return value

@@ -67,10 +67,8 @@ class _Scale:
         first, last = min(self._places), max(self._places)
         ticks = [Bar(0, 0, title="start")]
         for at, x in self._places.items():
-            if (
-                ticks[-1].x + _BETWEEN_TICKS <= x <= 100 - 1.5 * _BETWEEN_TICKS
-                or first < at == last
-            ):
+            has_room = ticks[-1].x + _BETWEEN_TICKS <= x <= 100 - 1.5 * _BETWEEN_TICKS
+            if has_room or first < at == last:
                 ticks.append(Bar(round(x, 2), 0, title=f"+{span(at - first)}"))
         return ticks
 

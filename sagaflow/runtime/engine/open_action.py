@@ -165,10 +165,6 @@ def _release(connection: Connection, *, goes_on: bool = False) -> None:
 
 def _on_error(context: ExceptionContext) -> None:
     action, connection = current(), context.connection
-    if (
-        action
-        and connection
-        and was_a_write(context.original_exception)
-        and _UNDO in connection.info
-    ):
+    refused = was_a_write(context.original_exception)
+    if action and connection and refused and _UNDO in connection.info:
         raise action.refuse(f"a write to {connection.engine.url.database!r}")
