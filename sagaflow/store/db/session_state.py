@@ -143,6 +143,7 @@ def execute(driver: Driver, sql: str) -> Any:
 @contextmanager
 def unprepared(driver: Driver) -> Iterator[None]:
     """On a host's connection psycopg prepares what is repeated, which a pooler may then lose."""
+    driver = getattr(driver, "driver_connection", driver)  # Under SQLAlchemy's async adapter.
     threshold = getattr(driver, "prepare_threshold", None)
     if threshold is None:
         yield
