@@ -5,7 +5,6 @@ the order it was recorded, and the latest number is the run's version.
 """
 
 import json
-from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -166,10 +165,10 @@ class Attempts:
         attempts = self._own[address] = self._own.get(address) or [*self._under.get(address, ())]
         if not attempts or attempts[-1].seq < attempt.seq:
             attempts.append(attempt)
-        elif attempts[index := bisect_left(attempts, (attempt.seq,))] == attempt:
+        elif attempt in attempts:
             return
         else:
-            attempts[index] = attempt
+            attempts[[each.seq for each in attempts].index(attempt.seq)] = attempt
         if attempt.end_seq is None:
             self.unreported[attempt.seq] = attempt.id
         else:

@@ -56,7 +56,7 @@ def _command(move: Move, run: Situation) -> str:
             words += " --result JSON"
     # What a person found out or decided holds for one dead letter only. Pasted from an old
     # alert, the command must not act on the run's next parking.
-    if (run.log.open_letters() or move is Move.CANCEL) and move not in (Move.VERIFY, Move.RETRY):
+    if move is Move.CANCEL or (run.log.open_letters() and move not in (Move.VERIFY, Move.RETRY)):
         words += f" --seen {rules.letters_version(run.log)}"
     return command(words, run.log.id)
 

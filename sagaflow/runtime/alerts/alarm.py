@@ -132,11 +132,12 @@ class _Line:
             asked = None if failure.for_content else failure.retry_after
             raise
         finally:
-            with suppress(SagaflowError), closing(self._mailbox.database):
-                if seen is not None and asked is None:
-                    self._mailbox.end_rest(seen)
-                elif seen is not None:
-                    self._mailbox.rest(seen, asked or 0)
+            if seen is not None:
+                with suppress(SagaflowError), closing(self._mailbox.database):
+                    if asked is None:
+                        self._mailbox.end_rest(seen)
+                    else:
+                        self._mailbox.rest(seen, asked)
 
     def _wait_for_turn(self) -> int | None:
         with suppress(SagaflowError):
