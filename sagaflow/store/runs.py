@@ -19,6 +19,7 @@ from sagaflow.core.log.plan import Plan
 from sagaflow.core.log.states import FINAL, EntryType, Kind, Outcome, Reason, RunState
 from sagaflow.core.rules.decision import Bookmarks
 from sagaflow.core.text.printing import ErrorInfo
+from sagaflow.core.values.copies import Copies
 from sagaflow.core.views.readability import Unread
 from sagaflow.store.db.clock import Clock
 from sagaflow.store.db.database import Executor
@@ -64,6 +65,7 @@ class Loaded:
     clock: Clock
     lag: Lag = Lag.NONE
     unread: Unread = field(default_factory=Unread)
+    copies: Copies = field(default_factory=Copies)
     bookmarks: Bookmarks | None = None
     # Sent to be saved, with no word that they were. By the `mark` of their changes.
     unconfirmed: Mapping[object, Answer] = field(default_factory=dict)

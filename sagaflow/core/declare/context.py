@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, cast
 
@@ -12,6 +12,7 @@ from sagaflow.core.errors import SagaflowError
 from sagaflow.core.log.log import Attempt, Log
 from sagaflow.core.log.states import Cause
 from sagaflow.core.values.codec import Codec
+from sagaflow.core.values.copies import Decode
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
@@ -48,6 +49,7 @@ class Context(ABC, Generic[In_co]):
     _now: Callable[[], float]
     _db: "Session | None"
     _publish: Callable[[str, object, str | None], str] | None
+    _decode: Decode = field(default=Codec.decode, kw_only=True)
 
     @property
     def run_id(self) -> str:
@@ -76,7 +78,7 @@ class Context(ABC, Generic[In_co]):
     @cached_property
     def input(self) -> In_co:
         """A copy for this attempt: changing it changes nothing else."""
-        return cast(In_co, self._codec.decode(self._log.input))
+        return cast(In_co, self._decode(self._codec, self._log.input))
 
     @property
     @abstractmethod

@@ -13,11 +13,19 @@ from sagaflow.core.log.address import Address
 from sagaflow.core.log.log import Log
 from sagaflow.core.log.states import Role, StepState
 from sagaflow.core.rules.evidence import Evidence
+from sagaflow.core.values.codec import Codec
+from sagaflow.core.values.copies import Decode
 from sagaflow.core.views.snapshot import failure_of
 from sagaflow.core.views.statuses import status_of
 
 
-def result_of(log: Log, source: HasResult[Any], now: float, asker: Address | None = None) -> Any:
+def result_of(
+    log: Log,
+    source: HasResult[Any],
+    now: float,
+    asker: Address | None = None,
+    decode: Decode = Codec.decode,
+) -> Any:
     """`asker` is the action that wants it: within an item, a step's result is that item's own."""
     whole = isinstance(source, Each)
     part: object = source
@@ -32,7 +40,7 @@ def result_of(log: Log, source: HasResult[Any], now: float, asker: Address | Non
         eaches = (log.plan.eaches_around.get(name, ()) for name in (part.name, asker.name))
         shared = zip(*eaches, asker.indexes, strict=False)
         indexes = tuple(index for mine, theirs, index in shared if mine == theirs)
-    return _collect(log, part, indexes, now, listed=False)
+    return _collect(log, part, indexes, now, decode, listed=False)
 
 
 def item_of(log: Log, catalog: Catalog, address: Address) -> Any:
@@ -47,18 +55,26 @@ def item_of(log: Log, catalog: Catalog, address: Address) -> Any:
 
 
 def _collect(
-    log: Log, source: Step[Any, Any] | Wait[Any], indexes: tuple[int, ...], now: float, listed: bool
+    log: Log,
+    source: Step[Any, Any] | Wait[Any],
+    indexes: tuple[int, ...],
+    now: float,
+    decode: Decode,
+    listed: bool,
 ) -> Any:
     address = Address(source.name, indexes)
     if listing := log.plan.listing_below(address):
         if (items := log.attempts.items(listing)) is None:
             raise _no_result(log, source.name, "its items have not been listed")
-        return [_collect(log, source, (*indexes, n), now, listed=True) for n in range(len(items))]
+        return [
+            _collect(log, source, (*indexes, n), now, decode, listed=True)
+            for n in range(len(items))
+        ]
     evidence = Evidence(log, address, None, now)
     if success := evidence.success():
         if success.result is None:
             raise _no_result(log, address, "what it returned could not be stored")
-        return source.codec.decode(success.result)
+        return decode(source.codec, success.result)
     if source.name not in (*log.plan.steps, *log.plan.hooks):
         raise _no_result(log, address, "it is not in the plan that this run started with")
     state = status_of(log, address, now).state
@@ -90,4 +106,4 @@ class AttemptContext(Context[Any]):
         return failure_of(self._log, self._now())
 
     def result(self, step: HasResult[Any]) -> Any:
-        return result_of(self._log, step, self._now(), self._attempt.address)
+        return result_of(self._log, step, self._now(), self._attempt.address, self._decode)

@@ -11,6 +11,7 @@ from sagaflow.core.log.log import WRITE_CONFLICT, Attempt, Report
 from sagaflow.core.log.states import RETURNED, Outcome, Reason
 from sagaflow.core.rules.decision import NewDeadLetter
 from sagaflow.core.text.printing import ErrorInfo, describe, printable
+from sagaflow.core.values.codec import Codec
 from sagaflow.core.views.results import AttemptContext
 from sagaflow.runtime.calls.call import timed_out
 from sagaflow.runtime.calls.error_summaries import frames_of, summary_of
@@ -80,7 +81,10 @@ class Caller:
         assert codec is not None
         session = transaction.session if transaction else None
         publish = publisher_for(engine, transaction, log, attempt) if transaction else None
-        ctx = AttemptContext(log, attempt, codec, clock.latest, session, publish, engine.catalog)
+        decode = self._run.copies.decode if attempt.address.indexes else Codec.decode
+        ctx = AttemptContext(
+            log, attempt, codec, clock.latest, session, publish, engine.catalog, _decode=decode
+        )
         # An atomic attempt is fenced at its commit, so only its deadline matters here.
         until = attempt.deadline if transaction else min(attempt.lease_until, attempt.deadline)
         if attempt.outcome is not None or clock.latest() >= until:
