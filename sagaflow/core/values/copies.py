@@ -131,7 +131,7 @@ class _Original:
 
     def _place(self, value: Any, seen: dict[int, _Place]) -> _Place | None:
         """None for what can be shared. An object that occurs twice does so in the copy too."""
-        kind: type = type(value)
+        kind: Any = type(value)
         if kind in _SCALARS or issubclass(kind, _OTHER_SCALARS):
             return None
         if id(value) in seen:
