@@ -3,9 +3,18 @@
 from sagaflow.app.run import Run
 from sagaflow.app.saga import Saga
 from sagaflow.app.sagaflow import Sagaflow
-from sagaflow.core.declare.context import Context, Failure
+from sagaflow.core.declare.context import Context, Failure, PartFailure
 from sagaflow.core.declare.definitions import Step
-from sagaflow.core.declare.flows import each, parallel, sleep, wait_for
+from sagaflow.core.declare.flows import (
+    each,
+    first_of,
+    optional,
+    parallel,
+    repeat,
+    sleep,
+    wait_for,
+    when,
+)
 from sagaflow.core.declare.outcomes import Applied, NotApplied, Rejected, TryAgain
 from sagaflow.core.errors import (
     CannotCancel,
@@ -39,6 +48,7 @@ __all__ = [
     "NoResult",
     "NotApplied",
     "NotAtomic",
+    "PartFailure",
     "Refused",
     "Rejected",
     "Run",
@@ -52,7 +62,11 @@ __all__ = [
     "Step",
     "TryAgain",
     "each",
+    "first_of",
+    "optional",
     "parallel",
+    "repeat",
     "sleep",
     "wait_for",
+    "when",
 ]

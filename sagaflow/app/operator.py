@@ -89,12 +89,19 @@ class Operator:
 
     def move(self, run_id: str, request: Request) -> Run:
         """Raises `Refused` if the move rules forbid it, or the run has moved on since `seen`."""
-        return self.sagas.get(run_id)._move(request)
+        run = self.sagas.get(run_id)
+        if request.move is Move.CLOSE and request.seen is None:
+            # Nobody has seen this snapshot, so it cannot vouch for closing several dead letters.
+            request.letter(run._log)
+        return run._move(request)
 
     def retry_all(
         self, letters: Iterable[DeadLetter], *, dry_run: bool = False, note: str | None = None
     ) -> Iterator[tuple[str, str | None]]:
-        """Yields each run's id, and why if its retry was refused. Stopping loses nothing."""
+        """Yields each run's id, and why if its retry was refused. Stopping loses nothing.
+
+        A run with several dead letters, of which only some are retried, is yielded both ways.
+        """
         engine, request = self._engine, signed(Request(Move.RETRY, note=note))
         chosen: dict[str, set[tuple[str, str]]] = {}
         for letter in letters:
@@ -106,8 +113,8 @@ class Operator:
                 try:
                     run, retry = engine.load(id), replace(request, chosen=chosen[id])
                     if dry_run:
-                        retry.record(Draft(run.log, engine.catalog, run.clock.earliest()))
-                        yield id, None
+                        left = retry.record(Draft(run.log, engine.catalog, run.clock.earliest()))
+                        yield from _retried(id, left)
                     else:
                         writes.append(Write(run, retry, joined=engine.host.connection()))
                 except (Refused, RunTooNew) as error:
@@ -118,7 +125,7 @@ class Operator:
                 elif isinstance(outcome, SagaflowError):
                     raise outcome
                 else:
-                    yield id, None
+                    yield from _retried(id, outcome.refusal)
 
     def check(self, names: Collection[str], max_wait: timedelta) -> list[check.Finding]:
         return check.check(self._engine, names, max_wait)
@@ -168,6 +175,10 @@ class Operator:
             known = {*catalog.actions, *pauses}
             if (name := action.partition("[")[0]) not in known:
                 _require_among(name, "action", known | queries.actions_with_dead_letters(database))
+
+
+def _retried(id: str, left: Refused | None) -> list[tuple[str, str | None]]:
+    return [(id, None), *([(id, str(left))] if left else [])]
 
 
 def _require_among(name: str, what: str, known: Collection[str]) -> None:

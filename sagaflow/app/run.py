@@ -12,17 +12,17 @@ from typing import Any, TypeVar, cast
 from sagaflow.core.changes.coordinate import News
 from sagaflow.core.changes.moves import Request, explain
 from sagaflow.core.changes.signals import Signalled
-from sagaflow.core.declare.context import Failure, HasResult
+from sagaflow.core.declare.context import Failure, HasResult, PartFailure
 from sagaflow.core.errors import DatabaseUnavailable, InvalidValue, SagaflowError
 from sagaflow.core.log.states import MOVING, RunState
 from sagaflow.core.move import Advice, Move
 from sagaflow.core.rules.decision import Situation
-from sagaflow.core.rules.moves import letters_version
 from sagaflow.core.text.times import moment
 from sagaflow.core.values import tagged
 from sagaflow.core.views import snapshot
 from sagaflow.core.views.history import HistoryLine, history_of
-from sagaflow.core.views.results import result_of
+from sagaflow.core.views.items import part_failures
+from sagaflow.core.views.results import Reader
 from sagaflow.core.views.snapshot import DeadLetter, Standing, standing
 from sagaflow.core.views.statuses import StepStatus, statuses
 from sagaflow.runtime.engine.engine import Engines
@@ -81,6 +81,11 @@ class Run:
         return snapshot.failure_of(self._log, self._now)
 
     @cached_property
+    def failures(self) -> tuple[PartFailure, ...]:
+        """The failures that parts have absorbed, oldest first."""
+        return part_failures(self._log, self._engines.catalog)
+
+    @cached_property
     def steps(self) -> Mapping[str, StepStatus]:
         return statuses(self._log, self._now)
 
@@ -119,12 +124,12 @@ class Run:
 
     @cached_property
     def moves(self) -> tuple[Advice, ...]:
-        """Each recovery move, whether it is safe now, and why."""
+        """Each recovery move, whether it is safe now, and why: for the first ten dead letters."""
         return tuple(explain(self._situation()))
 
     def result(self, step: HasResult[Result]) -> Result:
         """What the step returned. Raises `NoResult` if it has not been applied."""
-        return cast(Result, result_of(self._log, step, self._now))
+        return cast(Result, Reader(self._log, self._now).result(step))
 
     def wait(self, timeout: float | timedelta | None = None) -> "Run":
         """Returns the run once it has ended or parked, or raises `TimeoutError`."""
@@ -167,13 +172,20 @@ class Run:
         """Rolls the run back. Raises `CannotCancel` if it has completed or cannot be undone."""
         return self._move(Request(Move.CANCEL, by, note), session)
 
-    def retry(self, *, by: str | None = None, note: str | None = None) -> "Run":
-        """Gives the parked action fresh attempts. Like every move, it may raise `Refused`."""
-        return self._move(Request(Move.RETRY, by, note))
+    def retry(
+        self, *, action: str | None = None, by: str | None = None, note: str | None = None
+    ) -> "Run":
+        """Gives the parked action fresh attempts. Like every move, it may raise `Refused`.
 
-    def verify(self, *, by: str | None = None, note: str | None = None) -> "Run":
+        `action` says which dead letter a move answers, if the run has several.
+        """
+        return self._move(Request(Move.RETRY, by, note, action=action))
+
+    def verify(
+        self, *, action: str | None = None, by: str | None = None, note: str | None = None
+    ) -> "Run":
         """Has a worker run the parked action's `verify` again."""
-        return self._move(Request(Move.VERIFY, by, note))
+        return self._move(Request(Move.VERIFY, by, note, action=action))
 
     def resolve(
         self,
@@ -181,6 +193,7 @@ class Run:
         applied: bool,
         result: object = None,
         new_key: bool = False,
+        action: str | None = None,
         by: str | None = None,
         note: str | None = None,
     ) -> "Run":
@@ -188,19 +201,25 @@ class Run:
         if not isinstance(applied, bool):
             raise InvalidValue(f"applied must be True or False, not {applied!r}.")
         move = Move.APPLIED if applied else Move.NOT_APPLIED
-        return self._move(Request(move, by, note, result, new_key))
+        return self._move(Request(move, by, note, result, new_key, action=action))
 
-    def skip(self, *, by: str | None = None, note: str | None = None) -> "Run":
+    def skip(
+        self, *, action: str | None = None, by: str | None = None, note: str | None = None
+    ) -> "Run":
         """Goes on without the parked action."""
-        return self._move(Request(Move.SKIP, by, note))
+        return self._move(Request(Move.SKIP, by, note, action=action))
 
-    def compensate(self, *, by: str | None = None, note: str | None = None) -> "Run":
-        """Rolls back what can be, even if an irreversible step stands."""
-        return self._move(Request(Move.COMPENSATE, by, note))
+    def compensate(
+        self, *, action: str | None = None, by: str | None = None, note: str | None = None
+    ) -> "Run":
+        """Rolls back what can be of the action's part, or else of the run, irreversible or not."""
+        return self._move(Request(Move.COMPENSATE, by, note, action=action))
 
-    def close(self, *, by: str | None = None, note: str | None = None) -> "Run":
+    def close(
+        self, *, action: str | None = None, by: str | None = None, note: str | None = None
+    ) -> "Run":
         """Ends a parked run that was settled by hand, or resolves another run's dead letters."""
-        return self._move(Request(Move.CLOSE, by, note))
+        return self._move(Request(Move.CLOSE, by, note, action=action))
 
     def _situation(self) -> Situation:
         return Situation(self._log, self._engines.catalog, self._now)
@@ -208,7 +227,7 @@ class Run:
     def _move(self, request: Request, session: SessionLike | None = None) -> "Run":
         # A cancel is not tied to this snapshot: a program cancels whatever has become of the run.
         if request.seen is None and request.move is not Move.CANCEL:
-            request = replace(request, seen=letters_version(self._log))
+            request = request.tied_to(self._log)
         return self._tell(signed(request), session)
 
     def _tell(self, news: News, session: SessionLike | None = None) -> "Run":

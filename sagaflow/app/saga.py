@@ -7,6 +7,7 @@ from uuid import uuid4
 
 from sagaflow.app.run import Run
 from sagaflow.core.declare.catalog import SagaDefinition
+from sagaflow.core.declare.definitions import WholeSaga
 from sagaflow.core.errors import InvalidValue
 from sagaflow.core.text.ids import check_id
 from sagaflow.core.values import envelope
@@ -22,7 +23,7 @@ MAX_RUNS = 100_000
 MAX_BYTES = 64 << 20
 
 
-class Saga(Generic[In]):
+class Saga(WholeSaga, Generic[In]):
     """A declared saga, as `sagas.saga(...)` returns it."""
 
     def __init__(self, engines: Callable[[], Engines], definition: SagaDefinition) -> None:

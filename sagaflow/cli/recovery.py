@@ -29,6 +29,14 @@ _seen_option = click.option(
 )
 
 
+_action_option = click.option(
+    "--action",
+    type=name,
+    metavar="NAME",
+    help="Whose dead letter to answer, if the run has several.",
+)
+
+
 def _move(function: Callable[..., None]) -> click.Command:
     function = click.option("--note", help="Why, for the run's history.")(function)
     return main.command()(run_argument(function))
@@ -47,6 +55,7 @@ def cancel(**given: Any) -> None:
 
 
 @_move
+@_action_option
 def retry(**given: Any) -> None:
     """Give a parked action fresh attempts, with the same key."""
     _make(Move.RETRY, "Retrying.", **given)
@@ -60,10 +69,11 @@ def retry(**given: Any) -> None:
     show_default=True,
     help="Seconds to wait for the outcome.",
 )
-def verify(run_id: str, note: str | None, wait: float) -> None:
+@_action_option
+def verify(run_id: str, wait: float, **given: Any) -> None:
     """Have a worker ask the provider what happened."""
     with suppress(TimeoutError):
-        operator().move(run_id, Request(Move.VERIFY, note=note)).wait(wait)
+        operator().move(run_id, Request(Move.VERIFY, **given)).wait(wait)
     render.print_run(operator().sagas.get(run_id))
 
 
@@ -73,6 +83,7 @@ def verify(run_id: str, note: str | None, wait: float) -> None:
 @click.option("--not-applied", is_flag=True, help="The provider has nothing for the key.")
 @click.option("--new-key", is_flag=True, help="With --not-applied: try again under a new key.")
 @_seen_option
+@_action_option
 def resolve(applied: bool, not_applied: bool, **given: Any) -> None:
     """State what happened to a parked action. The run then goes on."""
     if applied == not_applied:
@@ -82,6 +93,7 @@ def resolve(applied: bool, not_applied: bool, **given: Any) -> None:
 
 @_move
 @_seen_option
+@_action_option
 def skip(**given: Any) -> None:
     """Go on without a parked action."""
     _make(Move.SKIP, "Skipped.", **given)
@@ -89,17 +101,19 @@ def skip(**given: Any) -> None:
 
 @_move
 @_seen_option
-def compensate(run_id: str, note: str | None, seen: int | None) -> None:
-    """Roll back what can be, past the point of no return too."""
-    view = RunView(operator().sagas.get(run_id))
-    outlook = next(each.reason for each in view.run.moves if each.move is Move.COMPENSATE)
-    seen = view.seen if seen is None else seen  # The outlook holds for this dead letter only.
-    run = operator().move(run_id, Request(Move.COMPENSATE, note=note, seen=seen))
+@_action_option
+def compensate(run_id: str, note: str | None, seen: int | None, action: str | None) -> None:
+    """Roll back what can be, of the action's part or else of the run, irreversible or not."""
+    view = RunView(operator().sagas.get(run_id), action=action)
+    advice = next((each for each in view.moves if each.move is Move.COMPENSATE), None)
+    request = Request(Move.COMPENSATE, note=note, seen=seen, action=action)
+    run, outlook = view.move(request), advice and advice.reason
     click.echo(printable(f"{run.id} is {run.state}. {outlook}"))
 
 
 @_move
 @_seen_option
+@_action_option
 def close(**given: Any) -> None:
     """End a parked run that was settled by hand, or resolve a late dead letter."""
     _make(Move.CLOSE, "Done.", **given)
@@ -156,7 +170,7 @@ def list_dead_letters(as_json: bool, **filters: Any) -> None:
 def retry_all(dry_run: bool, note: str | None, as_json: bool, **filters: Any) -> None:
     """Retry every parked run where that is safe, and leave the others."""
     letters, stderr = operator().dead_letters(**filters).rows, Console(stderr=True)
-    outcomes = dict(
+    outcomes = list(
         track(
             operator().retry_all(letters, dry_run=dry_run, note=note),
             "Checking" if dry_run else "Retrying",
@@ -165,8 +179,8 @@ def retry_all(dry_run: bool, note: str | None, as_json: bool, **filters: Any) ->
             disable=not stderr.is_terminal,
         )
     )
-    retried = [id for id, refusal in outcomes.items() if refusal is None]
-    left = [{"run_id": id, "reason": refusal} for id, refusal in outcomes.items() if refusal]
+    retried = [id for id, refusal in outcomes if refusal is None]
+    left = [{"run_id": id, "reason": refusal} for id, refusal in outcomes if refusal]
     verb = "Would retry" if dry_run else "Retried"
     lines = [f"{verb} {len(retried)}. Left {len(left)}, where a retry is not safe."]
     lines += [printable(f"  {each['reason']}") for each in left[:_REFUSALS_SHOWN]]

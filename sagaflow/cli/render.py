@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 
 import click
+from pydantic_core import to_jsonable_python
 from rich.console import Console
 from rich.padding import Padding
 from rich.table import Column, Table
@@ -13,11 +14,11 @@ from rich.text import Text
 from sagaflow.app.run import Run
 from sagaflow.app.run_view import RunView
 from sagaflow.core.text.printing import ErrorInfo, printable
-from sagaflow.core.views.outline import Line
 
 _COLOURS = {
     "green": "applied completed signal",
-    "cyan": "compensated compensating compensation_complete compensation_in_progress rollback",
+    "cyan": "compensated compensating compensation_complete compensation_in_progress rollback "
+    "part_failed part_undone",
     "yellow": "indeterminate compensation_indeterminate cannot_tell not_yet try_again",
     "red": "rejected timed_out hook_failed failed compensation_failed",
     "bold red": "parked dead_letter",
@@ -67,12 +68,18 @@ def report(words: str, as_json: bool, **facts: object) -> None:
     click.echo(json.dumps(facts, indent=2) if as_json else words)
 
 
-def run_document(run: Run) -> dict[str, object]:
+def run_document(run: Run, action: str | None = None) -> dict[str, object]:
     fields = (
         "id saga state created_at updated_at failure steps history dead_letters standing moves "
         "lock waits_for holds_up pruned_at"
     )
     document = {name: getattr(run, name) for name in fields.split()}
+    document["failures"] = [
+        {**vars(each), "item": to_jsonable_python(each.item, fallback=str, bytes_mode="base64")}
+        for each in run.failures
+    ]
+    if action:
+        document["moves"] = RunView(run, action=action).moves
     # What a pruned run left standing is unknown, which is not the same as nothing.
     return {**document, "standing": None} if run.pruned_at else document
 
@@ -92,8 +99,8 @@ def print_timeline(console: Console, view: RunView) -> None:
     console.print(table(("", "", ""), rows))
 
 
-def print_run(run: Run, *, whole: bool = False) -> None:
-    view, out = RunView(run, whole=whole), console()
+def print_run(run: Run, *, whole: bool = False, action: str | None = None) -> None:
+    view, out = RunView(run, whole=whole, action=action), console()
     out.print(Text("  ").join((text(run.id), text(run.saga), text(run.state, run.state))))
     out.print(text(f"Started {run.created_at:%Y-%m-%d %H:%M:%S} UTC"))
     if run.pruned_at:
@@ -103,13 +110,23 @@ def print_run(run: Run, *, whole: bool = False) -> None:
         out.print(text(f"Failure: {run.failure}"))
     for letter in view.letters:
         out.print(text(f"Dead letter: {letter.detail}", "dead_letter"))
+    if view.more_letters:
+        more = f"{view.more_letters:,} more dead letters: add --all, or --action for one's moves."
+        out.print(text(more, "dead_letter"))
+    if view.failures:
+        out.print(text(f"Parts that failed: {view.failure_count:,}"))
+    for failure, about in view.failures:
+        item = view.item(about)
+        out.print(Padding.indent(text(f"{failure} (item {item})" if item else failure), 2))
+    if hidden := view.failure_count - len(view.failures):
+        out.print(Text(f"  and {hidden:,} more: add --all.", "dim"))
     if run.waits_for:
         out.print(text(f"Waits for run {run.waits_for}, which holds lock {run.lock}"))
     if run.holds_up:
         out.print(text(f"Holds lock {run.lock}. Next in line: {', '.join(run.holds_up)}"))
     out.print(text(f"Standing: {run.standing}"))
     out.print()
-    out.print(table(("Step", "State", "Attempts", "Key"), _step_rows(view.lines)))
+    out.print(table(("Step", "State", "Attempts", "Key"), _step_rows(view)))
     out.print()
     print_timeline(out, view)
     if safe := [each for each in (*view.moves, view.cancel()) if each and each.safe]:
@@ -120,14 +137,17 @@ def print_run(run: Run, *, whole: bool = False) -> None:
     if view.needs_a_move:
         out.print(Text("\nRefused", "bold"))
     for advice in (each for each in view.moves if not each.safe):
-        out.print(Text(f"  {advice.move}", "red"))  # No command, which might be copied.
+        # No command, which might be copied.
+        out.print(text(f"  {advice.move}{f' of {advice.action}' * bool(advice.action)}", "failed"))
         out.print(Padding.indent(text(advice.reason), 6))
 
 
-def _step_rows(lines: Iterable[Line]) -> Iterator[Sequence[object]]:
-    for line in lines:
+def _step_rows(view: RunView) -> Iterator[Sequence[object]]:
+    for line in view.lines:
         step, indent = line.step, "  " * line.is_item
-        key = " ".join(filter(None, (step.key, line.remark and f"({line.remark})")))
+        item = view.item(step.name) if line.is_item and line.needs_a_look else ""
+        remark = "; ".join(filter(None, (item and f"item {item}", line.remark)))
+        key = " ".join(filter(None, (step.key, remark and f"({remark})")))
         yield indent + step.name, text(step.state, step.state), step.attempts, key
         if undo := line.compensation:
             yield f"{indent}  {undo}", "", step.compensation_attempts, step.compensation_key

@@ -52,14 +52,15 @@ def list_runs(as_json: bool, limit: int, **filters: Any) -> None:
 @main.command()
 @run_argument
 @click.option("--all", "whole", is_flag=True, help="Every item and entry of a long run.")
+@click.option("--action", type=name, metavar="NAME", help="The moves for this dead letter alone.")
 @json_option
-def show(run_id: str, whole: bool, as_json: bool) -> None:
+def show(run_id: str, whole: bool, action: str | None, as_json: bool) -> None:
     """Show a run's steps, keys and timeline."""
     run = operator().sagas.get(run_id)
     if as_json:
-        render.print_json(render.run_document(run))
+        render.print_json(render.run_document(run, action))
     else:
-        render.print_run(run, whole=whole)
+        render.print_run(run, whole=whole, action=action)
 
 
 @main.command()

@@ -3,13 +3,14 @@
 from collections import Counter
 from datetime import UTC, datetime
 from enum import StrEnum
+from functools import partial
 from typing import TypeVar
 
 from flask import g, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
 from sagaflow.app.operator import Operator
-from sagaflow.app.run_view import BUTTONS, Reply, RunView, submit
+from sagaflow.app.run_view import BUTTONS, Reply, page_view, submit, typed_for
 from sagaflow.core.errors import InvalidValue
 from sagaflow.core.log.states import FINAL, Reason, RunState
 from sagaflow.core.move import RECOVERY
@@ -81,7 +82,7 @@ class Pages:
             reply = submit(self._operator, id, request.form, f"{g.user} (console)", RECOVERY)
             if reply is None:
                 return redirect(url_for("show", id=id), 303)
-        view = RunView(self._operator.sagas.get(id), whole="all" in request.args)
+        view = page_view(self._operator.sagas.get(id), request.args)
         # Never under someone who is typing, or reading why their move was refused.
         moving = not (view.moves or reply or view.run.state in FINAL)
         pause = 2 if (view.now - view.run.updated_at).total_seconds() < 60 else 30
@@ -90,7 +91,7 @@ class Pages:
             "run.html",
             **vars(view),
             problem=problem,
-            typed=typed,
+            typed=partial(typed_for, form=typed),
             buttons=BUTTONS,
             timeline=view.timeline(),
             refresh=pause if moving else None,

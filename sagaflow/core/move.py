@@ -29,3 +29,5 @@ class Advice:
     safe: bool
     reason: str  # What it does, or what it would cause.
     command: str
+    action: str | None = None  # Of the dead letter that it answers, in a run that can have several.
+    seen: int = 0  # What ties it to the dead letters as they are now.

@@ -11,6 +11,7 @@ import kombu
 
 from sagaflow.core.errors import DatabaseRefused, DatabaseUnavailable, SchemaError
 from sagaflow.core.log.address import Address
+from sagaflow.core.log.plan import PartNode, PauseNode
 from sagaflow.core.text.printing import quote
 from sagaflow.core.text.times import span
 from sagaflow.operations.readability import unreadable_runs
@@ -154,8 +155,8 @@ class _Inspector:
         lacking: dict[tuple[str, str], list[str]] = defaultdict(list)
         without_undo = set()
         for saga, stored, plan in health.live_plans(database):
-            for name in (*plan.eaches_around, *plan.hooks):
-                if name in plan.pauses:
+            for name in (*plan.nodes, *plan.hooks):
+                if isinstance(plan.nodes.get(name), PauseNode | PartNode):
                     continue
                 if name not in catalog.actions or catalog.input_codec(saga, Address(name)) is None:
                     lacking[saga, name].append(stored)

@@ -59,6 +59,8 @@ def _runs(database: Database) -> Iterator[Metric]:
     ended = {pair: count.runs for pair, count in runs.items() if count.state in FINAL}
     yield _gauge("runs", "Runs that are not pruned.", stored, "saga", "state")
     yield _counter("runs_ended", "Runs that have ended.", ended, "saga", "state")
+    failed = counts.failed_parts(database)
+    yield _counter("parts_failed", "Parts that have failed.", failed, "saga", "step", "cause")
 
 
 def _attempts(database: Database) -> Iterator[Metric]:

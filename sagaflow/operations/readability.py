@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from sagaflow.core.declare.catalog import Catalog
-from sagaflow.core.declare.flows import Over
+from sagaflow.core.declare.queries import Over
 from sagaflow.core.errors import UNKNOWN_FORMAT, InvalidValue, RunTooNew
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.contract import Contract

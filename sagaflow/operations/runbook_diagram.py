@@ -4,7 +4,15 @@ import re
 from itertools import count
 
 from sagaflow.core.declare.catalog import Catalog
-from sagaflow.core.log.plan import ChainNode, EachNode, Node, ParallelNode, PauseNode, Plan
+from sagaflow.core.log.plan import (
+    ChainNode,
+    EachNode,
+    Node,
+    ParallelNode,
+    PauseNode,
+    Plan,
+    StepNode,
+)
 from sagaflow.core.text.times import span
 
 # Mermaid reads a label as Markdown, where only some marks inside a word mean nothing.
@@ -57,6 +65,7 @@ class _Chart:
             what = f"wait for {node.name}, at most" if node.for_signal else f"{node.name} for"
             return [self.box(f"{what} {span(node.seconds)}", "{{}}", after)]
         if not isinstance(node, EachNode):
+            assert isinstance(node, StepNode)
             return self.step(node.name, after, undone=True)
         title = _quoted(f"each item, {node.concurrency} at a time")
         self.boxes.append(f"subgraph {next(self._ids)} [{title}]")

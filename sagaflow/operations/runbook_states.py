@@ -18,7 +18,7 @@ from sagaflow.core.log.plan import EachNode, ParallelNode, Plan
 from sagaflow.core.log.states import EntryType, Kind, Outcome, Reason, Role, RunState
 from sagaflow.core.move import Advice, Move
 from sagaflow.core.rules.decision import Decision, Situation
-from sagaflow.core.rules.moves import target
+from sagaflow.core.rules.moves import first_answerable
 from sagaflow.core.rules.verdict import Work
 from sagaflow.core.text.printing import ErrorInfo
 from sagaflow.core.text.times import span
@@ -67,7 +67,7 @@ class Play(Simulation):
         self._name = script.address.name
         self._order = {name: index for index, name in enumerate(saga.plan.steps)}
         for name in reversed(saga.plan.steps):
-            self._order |= dict.fromkeys(saga.plan.eaches_around[name], self._order[name])
+            self._order |= {loop.name: self._order[name] for loop in saga.plan.loops_around[name]}
         self._go_on(self.tell())
         if script.rolled_back_by_hand:
             self._go_on(self.tell(Request(Move.COMPENSATE)))
@@ -127,7 +127,7 @@ class Play(Simulation):
         return self.tell(Reported(attempt, report))
 
     def _result(self, address: Address) -> str:
-        around = self.log.plan.eaches_around[self._name]
+        around = [loop.name for loop in self.log.plan.loops_around[self._name]]
         wanted = not self.script.lean or address.name in (self._name, *around)
         if address.role is Role.ITEMS:
             return json.dumps([[None, None]] * ITEMS if wanted else [])
@@ -211,8 +211,8 @@ class Explorer:
     def _addresses(self, plan: Plan, name: str) -> Iterator[Address]:
         """The step's actions on the way forward, for the last item of each `each`."""
         address = Address(name)
-        while listing := plan.listing_below(address):
-            yield listing
+        while loop := plan.loop_below(address):
+            yield Address(loop.name, address.indexes, Role.ITEMS)
             address = Address(name, (*address.indexes, ITEMS - 1))
         if self._catalog.action(address.condition):
             yield address.condition
@@ -256,13 +256,13 @@ class Explorer:
         self._endings.setdefault((script.address, script.fate, *outcome), ending)
 
     def _note_dead_end(self, play: Play) -> None:
-        log, address = play.log, target(play.log)
-        if address is None:
+        if (letter := first_answerable(play.log)) is None:
             return
+        log, address = play.log, letter.address
         action, stands = play.evidence(address), standing(log, play.now)
         found = DeadEnd(
             _any_item(action.name),
-            next(letter.reason for letter in log.open_letters() if letter.address == address),
+            letter.reason,
             in_doubt=bool(action.doubts()),
             during_rollback=log.first(EntryType.ROLLBACK) is not None,
             moves=tuple(_options(play, address, stands)),

@@ -1,4 +1,4 @@
-"""Counts of runs and attempts: the tallies of ended runs, plus what is not in them yet.
+"""Counts of runs, attempts and parts: the tallies of ended runs, plus what is not in them yet.
 
 Each is one statement, so a run is counted once even while it moves into the tallies.
 """
@@ -42,6 +42,18 @@ SELECT saga, action, kind, outcome, bucket, sum(attempts)::bigint, sum(took) FRO
 GROUP BY 1, 2, 3, 4, 5 ORDER BY 1, 2, 3, 4, 5
 """
 
+_FAILED_PARTS = f"""
+SELECT saga, step, cause, sum(parts)::bigint FROM (
+    SELECT r.saga, p.step, p.cause, count(*) AS parts FROM ({_UNTALLIED}) r, LATERAL (
+        SELECT * FROM sagaflow.failed_part WHERE run_id = r.id OFFSET 0
+    ) p
+    GROUP BY 1, 2, 3
+    UNION ALL
+    SELECT * FROM sagaflow.part_tally
+) counted
+GROUP BY 1, 2, 3 ORDER BY 1, 2, 3
+"""
+
 
 class RunCount(NamedTuple):
     """How many runs of a saga are in one state."""
@@ -75,6 +87,11 @@ def runs(database: Database) -> list[RunCount]:
 
 def attempts(database: Database) -> list[AttemptCount]:
     return [AttemptCount(*row) for row in database.rows(_ATTEMPTS)]
+
+
+def failed_parts(database: Database) -> dict[tuple[str, ...], int]:
+    """By saga, by the step that failed, and by cause."""
+    return {tuple(labels): count for *labels, count in database.rows(_FAILED_PARTS)}
 
 
 def duration_bounds(database: Database) -> list[float]:

@@ -31,10 +31,10 @@ _START = Hot(
     "SELECT sagaflow.start(%s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s)",
     lambda array: [float(each) for each in array[1:-1].split(",")],
 )
-_LOAD = Hot("SELECT sagaflow.load_v2(%s)", str)
-_LOAD_NEWS = Hot("SELECT sagaflow.load_v2(%s, %s, CAST(%s AS integer[]))", str)
+_LOAD = Hot("SELECT sagaflow.load_v3(%s, %s)", str)
+_LOAD_NEWS = Hot("SELECT sagaflow.load_v3(%s, false, %s, CAST(%s AS integer[]))", str)
 _LOAD_MANY = Hot(
-    "SELECT CAST(json_object_agg(id, sagaflow.load_v2(id)) AS text) "
+    "SELECT CAST(json_object_agg(id, sagaflow.load_v3(id, %s)) AS text) "
     "FROM json_array_elements_text(CAST(%s AS json)) id",
     str,
 )
@@ -127,15 +127,18 @@ def _fresh(saga: SagaDefinition, new: NewRun, queue: str, clock: Clock) -> Loade
     return Loaded(log, clock, Lag.NEWS)  # It lacks its wake.
 
 
-def load(executor: Executor, id: str) -> Loaded:
+def load(executor: Executor, id: str, *, abridged: bool = False) -> Loaded:
+    """`abridged` leaves out the past rounds, which a worker has no use for."""
     asked = monotonic()
-    return _loaded(id, executor.scalar(_LOAD, (id,)), asked)
+    return _loaded(id, executor.scalar(_LOAD, (id, abridged)), asked)
 
 
-def load_many(executor: Executor, ids: Sequence[str]) -> dict[str, Loaded]:
+def load_many(
+    executor: Executor, ids: Sequence[str], *, abridged: bool = False
+) -> dict[str, Loaded]:
     """Those that exist."""
     asked = monotonic()
-    documents = json.loads(executor.scalar(_LOAD_MANY, (_to_json(ids),)) or "{}")
+    documents = json.loads(executor.scalar(_LOAD_MANY, (abridged, _to_json(ids))) or "{}")
     return {id: _loaded(id, text, asked) for id, text in documents.items() if text}
 
 
@@ -147,7 +150,7 @@ def refresh(executor: Executor, run: Loaded) -> None:
         document = executor.scalar(_LOAD_NEWS, (log.id, known, again))
         # After a failover that lost commits, the news may be of another history than ours. A
         # worker's claim is the last thing that it saved, so if that is there, all before it is too.
-        if document and all(id in document for id in log.attempts.unreported.values()):
+        if document and all(a.id in document for a in log.attempts.unreported.values()):
             run.clock = _loaded(log.id, document, asked, run).clock
             if log.version >= known:
                 run.lag = Lag.NONE
@@ -186,7 +189,7 @@ def _read(log: Log, unread: Unread, moving: Any, *rows: Any) -> None:
         log.entries.add(Entry(EntryType(type), step and Address.parse(step, role), data, seq, at))
         if step and data.get("result"):
             unread.results.append((Address.parse(step, role), data["result"]))
-    log.dead_letters = {
+    log.dead_letters = dict(log.dead_letters) | {
         seq: DeadLetterRow(seq, Address.parse(step, role), action, Reason(reason), *rest)
         for seq, step, role, action, reason, *rest in letters
     }

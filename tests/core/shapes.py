@@ -4,7 +4,7 @@ from datetime import timedelta
 from functools import reduce
 from operator import or_
 
-from sagaflow import each, parallel, sleep, wait_for
+from sagaflow import each, first_of, optional, parallel, repeat, sleep, wait_for, when
 from sagaflow.core.declare.catalog import Catalog
 from sagaflow.core.declare.definitions import Step
 
@@ -71,9 +71,46 @@ def random_flow(random, catalog, depth, in_each=False):
     return reduce(or_, [part() for _ in range(random.randint(1, 2 + (not in_each)))])
 
 
-def random_saga(random):
+def random_nest(random, catalog, depth, in_loop=False):
+    """Mostly parts, choices and loops, inside each other and the other flows."""
+
+    def inner(in_loop=in_loop):
+        return random_nest(random, catalog, depth - 1, in_loop)
+
+    def link():
+        shapes = ["step", "optional", "first_of", "when", "repeat", "each", "parallel", "pause"]
+        match random.choices(shapes, [4, 3, 3, 1, 1.5, 2, 1.5, 0.5])[0] if depth else "step":
+            case "optional":
+                return optional(inner())
+            case "first_of":
+                return first_of(*(inner() for _ in range(random.choice([2, 2, 3]))))
+            case "when":
+                return when(nothing, inner(), inner() if random.random() < 0.5 else None)
+            case "repeat":
+                return repeat(inner(True), until=nothing, at_most=random.choice([1, 2, 6, 6]))
+            case "each":
+                body = inner(True) | random_step(random, catalog, (12, 1, 1))
+                body = optional(body) if random.random() < 0.7 else body
+                return each(body, over=nothing, concurrency=random.choice([1, 1, 2]))
+            case "parallel":
+                return parallel(inner(), inner())
+            case "pause" if not in_loop and random.random() < 0.6:
+                return wait_for(f"wait{random.getrandbits(40)}", timeout=300)
+            case "pause":
+                return sleep(50)
+        return random_step(random, catalog, (12, 1, 1))
+
+    return reduce(or_, [link() for _ in range(random.choice([1, 1, 2]))])
+
+
+def random_saga(random, parts=False):
     catalog = Catalog()
-    flow = random_flow(random, catalog, depth=random.choice([0, 0, 1, 2]))
+    if parts:
+        flow = random_nest(random, catalog, depth=random.choice([1, 2, 2, 3]))
+        links = [flow, random_step(random, catalog, (2, 1, 2))]
+        flow = reduce(or_, random.sample(links, 2))
+    else:
+        flow = random_flow(random, catalog, depth=random.choice([0, 0, 1, 2]))
     hooks = {
         hook: random_step(random, catalog, roles=(0, 1, 0))
         for hook in ("on_rollback", "on_compensated")

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from sagaflow import CannotCancel, each, parallel
+from sagaflow import CannotCancel, each, optional, parallel
 from sagaflow.core.changes.claims import Claimant
 from sagaflow.core.changes.coordinate import Program, coordinate
 from sagaflow.core.changes.draft import Draft
@@ -14,8 +14,8 @@ from sagaflow.core.changes.reports import Reported
 from sagaflow.core.changes.wakeups import COORDINATE, Message, Route
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.log import Attempt, Entry, Report
-from sagaflow.core.log.plan import WHOLE_RUN, Plan, Scope
-from sagaflow.core.log.states import TRANSITIONS, EntryType, Outcome, RunState
+from sagaflow.core.log.plan import Plan
+from sagaflow.core.log.states import TRANSITIONS, EntryType, Outcome, Role, RunState
 from sagaflow.core.move import Move
 from sagaflow.core.rules.backward import roll_back
 from sagaflow.core.rules.decision import Progress
@@ -100,25 +100,24 @@ def test_each_node_answers_for_itself(play):
     assert Forward(draft).walk(both, ()) is Progress.FAILED
 
 
-def test_a_rollback_undoes_its_scope_alone_and_a_wider_one_repeats_nothing(play):
-    item = undoable(play, "reserve") | undoable(play, "label")
+def test_a_rollback_undoes_its_part_alone_and_a_wider_one_repeats_nothing(play):
+    item = optional(undoable(play, "reserve") | undoable(play, "label"))
     play.start(undoable(play, "charge") | each(item, over=nothing) | play.step("ship"))
     play.attempt(APPLIED)
     list_items(play, 2)
     for _ in range(4):
         play.attempt(APPLIED)
 
-    def undo(scope):
+    def undo(part):
         undone = []
-        while (undoing := roll_back(play, scope)).progress is Progress.BUSY:
+        while (undoing := roll_back(play, part)).progress is Progress.BUSY:
             play.report(attempt := play.claim(undoing.work[0]), APPLIED)
             undone.append(str(attempt.address))
         assert undoing.progress is Progress.DONE
         return undone
 
-    first_item = Scope(play.log.plan.nodes["saga.reserve.over"].body.id, (0,))
-    assert undo(first_item) == ["label[0]", "reserve[0]"]
-    assert undo(WHOLE_RUN) == ["label[1]", "reserve[1]", "charge"]
+    assert undo(Address("saga.reserve.part", (0,), Role.PART)) == ["label[0]", "reserve[0]"]
+    assert undo(None) == ["label[1]", "reserve[1]", "charge"]
 
 
 def test_the_manual_draws_the_table_of_states():

@@ -89,7 +89,9 @@ def test_compensate_says_if_another_branch_will_hold_it_up(play, report, safe_if
     play.report(first, Report(Outcome.REJECTED))
     play.report(second, report)
 
-    assert ("park again over visa" in advise(Move.COMPENSATE, play).reason) == parks
+    assert (
+        "park again over visa" in advise(Move.COMPENSATE, play, *play.log.parking_letters()).reason
+    ) == parks
     assert (play.move(Move.COMPENSATE).state == "parked") == parks
 
 
@@ -218,7 +220,7 @@ def test_a_compensation_gets_the_key_that_was_applied_and_not_a_newer_one(play):
     play.report(lost, APPLIED)
     play.attempt(Report(Outcome.REJECTED))
 
-    ctx = AttemptContext(play.log, play.claim(), None, None, None, None, play.catalog)
+    ctx = AttemptContext(play.log, play.claim(), None, None, None, None, play.catalog, None)
     assert ctx.step_key == lost.key
 
 

@@ -9,21 +9,24 @@ import itertools
 import random
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from sagaflow import CannotCancel, Refused, SignalRefused
 from sagaflow.core.changes.moves import Request
+from sagaflow.core.changes.past_rounds import sort_rows
 from sagaflow.core.changes.reports import Reported
 from sagaflow.core.changes.signals import Signalled
 from sagaflow.core.changes.simulation import LEASE, Simulation
 from sagaflow.core.declare.catalog import Catalog
-from sagaflow.core.log.log import Report
+from sagaflow.core.declare.queries import Delay
+from sagaflow.core.log.log import Attempt, Attempts, Entries, Report
 from sagaflow.core.log.states import FINAL, EntryType, Kind, Outcome, Role
 from sagaflow.core.move import Move
 from sagaflow.core.rules.decide import decide
 from sagaflow.core.rules.decision import Situation
 from sagaflow.core.rules.evidence import Evidence
-from sagaflow.core.rules.moves import letters_version, target
+from sagaflow.core.rules.moves import answerable, letters_version
 from sagaflow.core.rules.verdict import Verdict, judge
 from sagaflow.core.text.printing import ErrorInfo
 
@@ -36,9 +39,12 @@ class Provider:
         self.applied = Counter()
         self.standing = set()
         self.undone_while_absent = set()
+        self.refused_keys = set()
         self._first_seen = {}
 
     def apply(self, address, key, window, now):
+        if key in self.refused_keys:
+            return
         if key in self._first_seen and now - self._first_seen[key] < window:
             return
         self._first_seen[key] = now
@@ -66,6 +72,8 @@ class World(Simulation):
         self.operator_moves = 0
         self.overran = set()
         self._letters_seen = 0
+        self.on_their_way = Counter()  # Calls that have yet to land.
+        self.past_rows = set()  # The rows that a worker would no longer load.
 
     def after(self, delay, happening):
         heapq.heappush(self._agenda, (self.now + delay, next(self._order), happening))
@@ -98,15 +106,20 @@ class World(Simulation):
 
     def _operate(self):
         """An operator who tries any move at all, and states what the provider shows just now."""
-        address = target(self.log)
-        if address is None:
+        letters = answerable(self.log)
+        if not letters:
             return
+        letter = self.random.choice(letters)
         moves = [Move.RETRY, Move.VERIFY, Move.SKIP, Move.COMPENSATE]
-        moves.append(Move.APPLIED if self.provider.applied[address] else Move.NOT_APPLIED)
+        moves.append(Move.APPLIED if self.provider.applied[letter.address] else Move.NOT_APPLIED)
         self.random.shuffle(moves)
+        if self.random.random() < 0.05:
+            moves.insert(0, self.random.choice([Move.CLOSE, Move.CANCEL]))
         for move in moves:
+            whole = move in (Move.CLOSE, Move.CANCEL)
+            request = Request(move, by="operator", action=None if whole else letter.action)
             with suppress(Refused):
-                self.tell(Request(move, by="operator"))
+                self.tell(request.tied_to(self.log))
                 return
 
     def _look_at(self, at):
@@ -125,6 +138,7 @@ class World(Simulation):
             self._letters_seen = letters_version(self.log)
             self._check_bookmarks()
             self._check_split_code(work)
+            self._check_past_rounds()
             ready = [each for each in work if each.kind and each.at <= self.now]
             if not ready or self.random.random() < 0.1:
                 break
@@ -138,11 +152,9 @@ class World(Simulation):
 
     def _check_split_code(self, work):
         """A worker with one step alone comes to the same, or workers would pass the run around."""
-        letter = self.log.parking_letter()
-        for address in [each.address for each in work if each.kind][:1] or [
-            letter and letter.address
-        ]:
-            if address is None or self.catalog.step(address.name) is None:
+        parked = [letter.address for letter in self.log.parking_letters()]
+        for address in ([each.address for each in work if each.kind] or parked)[:1]:
+            if self.catalog.step(address.name) is None:
                 continue
             alone = Catalog()
             alone.add_action(self.catalog.step(address.name))
@@ -154,7 +166,26 @@ class World(Simulation):
             else:
                 assert (theirs.state, list(theirs.work)) == (self.log.state, list(work))
 
+    def _check_past_rounds(self):
+        """Nor must leaving out the rounds that were once found to be past."""
+        if not self.log.plan.has_rounds:
+            return
+        rows = [*self.log.attempts, *self.log.entries]
+        self.past_rows |= {row.seq for row in sort_rows(self)[1]}
+        if not self.past_rows:
+            return
+        log = replace(self.log, attempts=Attempts(), entries=Entries())
+        for row in sorted(rows, key=lambda row: row.seq):
+            if row.seq not in self.past_rows:
+                (log.attempts.put if isinstance(row, Attempt) else log.entries.add)(row)
+        assert decide(Situation(log, self.catalog, self.now)) == decide(self)
+
+    def before_first_call(self, address):
+        """For a test to look at the provider just as the run goes on to a step."""
+
     def _start(self, work):
+        if work.address.role is Role.STEP and not self.log.attempts.of(work.address):
+            self.before_first_call(work.address)
         attempt = self.claim(work)
         if attempt.contract.read_only:
             self._query(attempt)
@@ -173,6 +204,12 @@ class World(Simulation):
         took = self.random.uniform(0, contract.timeout)
         fate = self._fate("rejected", "busy", "error", "timeout", "crash", "frozen", "overdue")
         ended = {"timeout": contract.timeout, "crash": contract.timeout}.get(fate, took)
+        if attempt.key in self.provider.refused_keys or (
+            fate == "rejected" and attempt.number > 1 and self._can_refuse_key(attempt)
+        ):
+            self.provider.refused_keys.add(attempt.key)
+            self._report(attempt, took, Report(Outcome.REJECTED, conclusive=True))
+            return
         if fate in ("fine", "frozen"):
             self._effect(attempt, self.random.uniform(0, took))
         elif fate == "overdue":
@@ -193,6 +230,11 @@ class World(Simulation):
                 "busy": Report(Outcome.TRY_AGAIN, retry_after=self.random.choice([0, 400])),
             }
             self._report(attempt, ended, reports.get(fate, ERROR))
+
+    def _can_refuse_key(self, attempt):
+        """For good, so that a call of it which is still on its way will be dropped."""
+        untouched = not self.provider.applied[attempt.address]
+        return untouched and attempt.address not in self.overran and self.random.random() < 0.7
 
     def _overrun(self, attempt):
         """A thread that cannot be stopped: it says that it still runs, and applies at its end."""
@@ -227,6 +269,9 @@ class World(Simulation):
         """Answers differently each time, as a function that reads live data may."""
         if attempt.address.role is Role.CONDITION:
             value = self.random.random() < 0.6
+        elif attempt.address.role is Role.UNTIL:
+            last = self.log.plan.nodes[attempt.address.name].is_last(attempt.address.indexes[-1])
+            value = self.random.random() < 0.3 or (not last and Delay(self.random.choice([0, 70])))
         else:
             value = range(self.random.randint(0, 3))
         stored = self.catalog.action(attempt.address).store(value, self.log)
@@ -247,7 +292,10 @@ class World(Simulation):
             self._report(attempt, took, ERROR if fate == "error" else answer)
 
     def _effect(self, attempt, delay):
+        self.on_their_way[attempt.address] += 1
+
         def land():
+            self.on_their_way[attempt.address] -= 1
             if attempt.contract.applies_repeats and not attempt.contract.harmless:
                 action = Evidence(self.log, attempt.address, None, self.now)
                 if judge(action) is Verdict.APPLIED:

@@ -13,7 +13,7 @@ from sagaflow.core.declare.catalog import Catalog
 from sagaflow.core.declare.definitions import Step
 from sagaflow.core.log.plan import StepNode
 from sagaflow.core.rules.evidence import Evidence
-from sagaflow.core.rules.moves import target
+from sagaflow.core.rules.moves import first_answerable
 from sagaflow.core.views.snapshot import standing
 from sagaflow.operations.runbook import runbook_of
 from sagaflow.operations.runbook_markdown import markdown
@@ -55,15 +55,15 @@ def test_wherever_a_random_run_stops_the_runbook_has_that_state_and_its_moves(ba
         for luck in range(20):
             world = World(catalog, saga, luck, trouble=0.5)
             log = world.run()
-            if (address := target(log)) is None:
+            if (letter := first_answerable(log)) is None:
                 continue
+            address = letter.address
             if (
                 address.name in saga.plan.hooks
                 and Evidence(log, address, None, world.now).success()
             ):
                 continue  # A late report, after the hook was given up.
             stops += 1
-            letter = next(letter for letter in log.open_letters() if letter.address == address)
             moves = {(each.move, each.safe) for each in explain(world)}
             matching = [
                 each

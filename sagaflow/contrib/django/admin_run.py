@@ -8,7 +8,7 @@ from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
 
 from sagaflow.app.operator import Operator
-from sagaflow.app.run_view import BUTTONS, Reply, RunView, submit
+from sagaflow.app.run_view import BUTTONS, Reply, page_view, submit, typed_for
 from sagaflow.contrib.django import sagas
 from sagaflow.core.move import Move
 
@@ -23,14 +23,14 @@ def run_page(request: HttpRequest) -> HttpResponse:
         if reply is None:
             messages.success(request, f"Recorded: {BUTTONS[Move(form['move'])].label.lower()}.")
             return HttpResponseRedirect(request.get_full_path())
-    view = RunView(sagas.get(id), whole="all" in request.GET)
+    view = page_view(sagas.get(id), request.GET.dict())
     problem, status, typed = reply or Reply()
     offers = [
         {
             **vars(advice),
             **BUTTONS[advice.move]._asdict(),
             "permitted": _may(request, advice.move),
-            "typed": typed if typed.get("move") == advice.move else {},
+            "typed": typed_for(advice, typed),
         }
         for advice in filter(None, (*view.moves, view.cancel()))
     ]

@@ -8,16 +8,18 @@ from typing import NamedTuple, Protocol
 
 from sagaflow.core.changes.claims import Claimant, hand_out
 from sagaflow.core.changes.draft import Changes, Draft, add_alert, open_letter, resolve_letter
+from sagaflow.core.changes.past_rounds import note_past_rounds
 from sagaflow.core.changes.reports import Reported
 from sagaflow.core.changes.wakeups import Message, Route, schedule
 from sagaflow.core.declare.catalog import Catalog
 from sagaflow.core.errors import Refused
 from sagaflow.core.log.address import Address
-from sagaflow.core.log.log import Attempt, Entry, Log
+from sagaflow.core.log.log import Attempt, DeadLetterRow, Entry, Log
 from sagaflow.core.log.states import MOVING, EntryType, Kind, Outcome, Reason, RunState
 from sagaflow.core.rules.decide import decide, lock_due_at
-from sagaflow.core.rules.decision import Bookmarks, Decision, dead_letter
+from sagaflow.core.rules.decision import Bookmarks, Decision, NewDeadLetter, dead_letter
 from sagaflow.core.rules.evidence import Evidence
+from sagaflow.core.rules.parts import part_at_stake
 from sagaflow.core.rules.verdict import Work
 
 
@@ -71,6 +73,8 @@ def coordinate(
     if held:
         work = [each._replace(at=max(each.at, held.get(each.address, 0))) for each in work]
     claim, left = hand_out(draft, work, program.route_of, claimant)
+    if claimant and bookmarks is None and log.plan.has_rounds:  # It has just read the log.
+        note_past_rounds(draft)
     if (lock_at := lock_due_at(draft.log)) is not None:
         left.append((lock_at, Route(log.queue)))
     consumed = claimant.message.queue if claimant and claimant.just_woken else None
@@ -93,20 +97,44 @@ def advance(draft: Draft) -> Decision:
     while isinstance(decision := decide(draft), list):
         for entry in decision:
             _announce(draft, draft.add(entry))
-    new, old = decision.dead_letter, log.parking_letter() if log.dead_letters else None
-    parked = [work for work in decision.work if work.address == old.address] if old else ()
-    if parked and any(work.kind and not draft.catalog.action(work.address) for work in parked):
-        # This program cannot judge the parked action, so the run stays parked until one can.
-        kept = [w for w in decision.work if w in parked or w.address.name in log.plan.hooks]
-        return Decision(log.state, kept)
-    draft.set_state(decision.state)
-    if old and new and (old.address, old.reason) == (new.address, new.reason):
-        return decision
+    old = {letter.address: letter for letter in log.parking_letters()} if log.dead_letters else {}
     if old:
-        resolve_letter(draft, old)
-    if new:
-        open_letter(draft, new, parks=True)
+        decision = _keep_unjudged(draft, decision, old)
+    draft.set_state(decision.state)
+    if not (old or decision.dead_letters):
+        return decision
+    new = {letter.address: letter for letter in decision.dead_letters}
+    for address, letter in old.items():
+        if address in new and new[address].reason is letter.reason:
+            del new[address]
+        else:
+            resolve_letter(draft, letter)
+    for each in new.values():
+        open_letter(draft, each, parks=True)
     return decision
+
+
+def _keep_unjudged(
+    draft: Draft, decision: Decision, letters: Mapping[Address, DeadLetterRow]
+) -> Decision:
+    """What is parked on an action that this program lacks stays so, until one can judge it."""
+    log, plan = draft.log, draft.log.plan
+    due = (work.address for work in decision.work if work.kind and work.address in letters)
+    unjudged = {address for address in due if not draft.catalog.action(address)}
+    if not unjudged:
+        return decision
+    scopes = {plan.scope_of(part_at_stake(log, address)) for address in unjudged}
+    work = [
+        each
+        for each in decision.work
+        if each.address in unjudged or not any(plan.is_within(each.address, s) for s in scopes)
+    ]
+    moves_on = any(w.address not in unjudged and w.address.name not in plan.hooks for w in work)
+    kept = (d for d in letters.values() if d.address in unjudged)
+    known = [NewDeadLetter(d.address, d.action, d.reason, d.detail) for d in kept]
+    return Decision(
+        decision.state if moves_on else log.state, work, [*decision.dead_letters, *known]
+    )
 
 
 def _announce(draft: Draft, entry: Entry) -> None:
@@ -125,6 +153,7 @@ _NO_PROGRESS = (
     EntryType.DEADLINE_MISSED,
     EntryType.SIGNAL,
     EntryType.LEFT_IN_DOUBT,
+    EntryType.PAST_ROUNDS,
 )
 
 

@@ -94,7 +94,7 @@ class Draft(Situation):
     def __init__(
         self, log: Log, catalog: Catalog, now: float, bookmarks: Bookmarks | None = None
     ) -> None:
-        own = bookmarks.copy() if bookmarks else Bookmarks({}, {})
+        own = bookmarks.copy() if bookmarks else Bookmarks()
         super().__init__(log.overlay(), catalog, now, own)
         self.changes = Changes.none_to(log)
 
@@ -140,12 +140,11 @@ class Noticed(NamedTuple):
 
 def open_letter(draft: Draft, new: NewDeadLetter, *, parks: bool = False) -> None:
     seq, action, now = draft.next_seq(), draft.evidence(new.address), draft.now
-    draft.put_letter(
-        DeadLetterRow(seq, new.address, new.action, new.reason, new.detail, parks, now)
-    )
+    letter = DeadLetterRow(seq, new.address, new.action, new.reason, new.detail, parks, now)
+    draft.put_letter(letter)
     advice = f". {until_settled(action)}" if action.is_unsettled() else ""
     data = alert_data(draft.log.id, draft.log.saga, new.action, new.reason, new.summary + advice)
-    data["commands"] = safe_commands(draft)
+    data["commands"] = safe_commands(draft, letter)
     draft.changes.alerts.append(Alert("dead_letter.opened", seq, data, new.detail + advice))
 
 

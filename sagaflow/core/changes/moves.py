@@ -1,19 +1,22 @@
 """Records a person's move if the move rules allow it, and says beforehand where each leads."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sagaflow.core.changes.coordinate import advance
 from sagaflow.core.changes.draft import Draft, resolve_letter
 from sagaflow.core.errors import CannotCancel, InvalidValue, Refused
-from sagaflow.core.log.log import Entry
+from sagaflow.core.log.address import Address
+from sagaflow.core.log.log import DeadLetterRow, Entry, Log
 from sagaflow.core.log.states import Cause, EntryType, Reason, Role, RunState
 from sagaflow.core.move import RECOVERY, Advice, Move
 from sagaflow.core.rules import moves as rules
+from sagaflow.core.rules import parts
+from sagaflow.core.rules.decide import decide
 from sagaflow.core.rules.decision import Situation, rollback, rollback_after
-from sagaflow.core.rules.moves import Objection, objection_to, target
-from sagaflow.core.text.printing import brief
+from sagaflow.core.rules.moves import Objection, objection_to
+from sagaflow.core.text.printing import brief, command
 from sagaflow.core.values import tagged
 from sagaflow.core.views.advice import advise
 
@@ -23,12 +26,11 @@ _ENTRIES = {
     Move.APPLIED: EntryType.RESOLVE_APPLIED,
     Move.NOT_APPLIED: EntryType.RESOLVE_NOT_APPLIED,
     Move.SKIP: EntryType.SKIP,
-    Move.COMPENSATE: EntryType.COMPENSATE,
-    Move.CLOSE: EntryType.CLOSE,
 }
 _FORWARD = (Move.RETRY, Move.APPLIED, Move.NOT_APPLIED, Move.SKIP)
 _ONLY_CLOSED = (Reason.LATE_REPORT, Reason.CALLBACK_FAILED)  # No other move answers these.
 MAX_NOTE_LENGTH = 2000
+LETTERS_SHOWN = 10
 
 
 @dataclass(frozen=True)
@@ -40,9 +42,10 @@ class Request:
     note: str | None = None
     result: object = None
     new_key: bool = False
-    # `letters_version` of the run as they saw it. What they found out about one parking says
-    # nothing about the next.
+    # `letters_version` of the run as they saw it or, with an `action`, that dead letter's
+    # `own_version`. What they found out about one parking says nothing about the next.
     seen: int | None = None
+    action: str | None = None  # Whose dead letter it answers.
     # For one who chose from a list of dead letters: the action and reason of each.
     chosen: Collection[tuple[str, str]] = ()
 
@@ -51,36 +54,94 @@ class Request:
             raise InvalidValue("A result goes only with applied. Leave it out.")
         if self.new_key and self.move is not Move.NOT_APPLIED:
             raise InvalidValue("A new key goes only with not applied. Leave it out.")
+        if not isinstance(self.action, str | None):
+            raise InvalidValue(
+                f"action must be a dead letter's action, such as 'charge[2]', not {self.action!r}."
+            )
         if self.note and len(self.note) > MAX_NOTE_LENGTH:
             raise InvalidValue(
                 f"A note has at most {MAX_NOTE_LENGTH} characters; shorten this one."
             )
 
-    def record(self, draft: Draft) -> None:
+    def record(self, draft: Draft) -> Refused | None:
         """Raises `Refused`, with the reason and the safe alternatives."""
-        move, refused = self.move, f"Refused: {self.move} of run {draft.log.id!r}."
-        if why := self._is_stale(draft):
-            raise (CannotCancel if move is Move.CANCEL else Refused)(f"{refused} {why}")
-        objection = objection_to(move, draft)
+        log = draft.log
+        if self.chosen and log.plan.has_parts and len(rules.answerable(log)) > 1:
+            return self._answer_chosen(draft)
+        self._answer(draft, self.letter(log))
+        return None
+
+    def _answer_chosen(self, draft: Draft) -> Refused | None:
+        """Each of them where it is safe. A refusal of some is raised once the others are saved."""
+        letters, refusals = rules.answerable(draft.log), []
+        for letter in [d for d in letters if (d.action, d.reason) in self.chosen] or letters[:1]:
+            try:
+                self._answer(draft, letter)
+            except Refused as refusal:
+                refusals.append(refusal)
+        if len(refusals) > 1:
+            refusals[0].reason += f" So were {len(refusals) - 1:,} more of its dead letters."
+        if refusals and not draft.changes:
+            raise refusals[0]
+        return next(iter(refusals), None)
+
+    def letter(self, log: Log) -> DeadLetterRow | None:
+        """The one that the move is about."""
+        several = log.parking_letters()
+        if self.action is None:
+            if len(several) > 1 and not self._is_about_the_run(log):
+                show = command("show", log.id)
+                whole = f"Close would end the run with all of them. For that command, see: {show}"
+                hint = whole if self.move is Move.CLOSE else "Name one with --action, or action=."
+                raise self._refused(log, f"It has dead letters about {_listed(several)}. {hint}")
+            return rules.first_answerable(log)
+        letters = log.open_letters() if self.move is Move.CLOSE else rules.answerable(log)
+        try:
+            letter = letter_about(log, self.action, letters)
+        except Refused as refusal:
+            raise self._refused(log, refusal.reason) from None
+        if self.move is Move.CLOSE and letter.parks and len(letters) > 1:
+            raise self._refused(
+                log,
+                f"Close ends the whole run, which has dead letters about {_listed(letters)}. "
+                "To answer this one alone, use resolve or skip.",
+            )
+        return letter
+
+    def _is_about_the_run(self, log: Log) -> bool:
+        """To close it with several dead letters, a person must have seen them all."""
+        if self.move is Move.CLOSE:
+            return self.seen is not None or bool(rules.letters_aside(log))
+        return self.move is Move.CANCEL
+
+    def _answer(self, draft: Draft, letter: DeadLetterRow | None) -> None:
+        move = self.move
+        if why := self._is_stale(draft.log, letter):
+            raise self._refused(draft.log, why)
+        objection = objection_to(move, draft, letter)
         if objection and move is Move.CANCEL:
             if objection is Objection.ROLLING_BACK and self.seen is None:
                 return  # A program may repeat its cancel. A person is told.
-            raise CannotCancel(advise(move, draft).reason)
+            raise CannotCancel(advise(move, draft, None).reason)
         if objection:
-            safe = [] if self.chosen else [each for each in explain(draft) if each.safe]
-            raise Refused(f"{refused} {advise(move, draft).reason}", safe)
+            safe = [] if self.chosen else [each for each in explain(draft, letter) if each.safe]
+            raise self._refused(draft.log, advise(move, draft, letter).reason, safe)
         data: dict[str, Any] = {"by": brief(self.by, 200)} if self.by else {}
         if self.note:
             data["note"] = brief(self.note)
-        if move is Move.APPLIED:
-            data["result"] = _stored_result(draft, self.result)
-        if self.new_key:
-            data["new_key"] = True
-        _make(move, draft, data)
+        if move is Move.CANCEL:
+            draft.add(rollback(Cause.CANCELLED, "cancelled", **data))
+        elif move is Move.CLOSE:
+            _close(draft, letter, data, alone=self.action is not None)
+        elif letter:
+            if move is Move.APPLIED:
+                data["result"] = _stored_result(draft, letter.address, self.result)
+            if self.new_key:
+                data["new_key"] = True
+            _make(move, draft, letter, data)
 
-    def _is_stale(self, draft: Draft) -> str | None:
-        log, letter = draft.log, rules.target_letter(draft.log)
-        if self.seen not in (None, rules.letters_version(log)):
+    def _is_stale(self, log: Log, letter: DeadLetterRow | None) -> str | None:
+        if self.seen not in (None, self._version(log, letter)):
             now = "has another dead letter now" if log.open_letters() else f"is {log.state}"
             now += "" if log.open_letters() or self.move is Move.CANCEL else ", not parked"
             return f"The run has moved on since you read it, and {now}. Read it again."
@@ -91,52 +152,120 @@ class Request:
             )
         return None
 
+    def _version(self, log: Log, letter: DeadLetterRow | None) -> int:
+        named = letter if self.action is not None else None
+        return rules.own_version(log, named) if named else rules.letters_version(log)
 
-def explain(run: Situation) -> list[Advice]:
-    """The advice about each move that answers a dead letter."""
-    return [advise(move, run, _rollback_after(move, run)) for move in RECOVERY]
+    def tied_to(self, log: Log) -> "Request":
+        """To the dead letters in a snapshot, as `seen` ties it."""
+        return replace(self, seen=self._version(log, self.letter(log) if self.action else None))
+
+    def _refused(self, log: Log, why: str, safe: Sequence[Advice] = ()) -> Refused:
+        kind = CannotCancel if self.move is Move.CANCEL else Refused
+        return kind(f"Refused: {self.move} of run {log.id!r}. {why}", safe)
 
 
-def _rollback_after(move: Move, run: Situation) -> str | None:
-    """Tries the move on a draft, and gives the cause if the run would turn back."""
-    log, address = run.log, target(run.log)
-    going_forward = log.state is RunState.PARKED and not log.first(EntryType.ROLLBACK)
-    if not (address and going_forward and move in _FORWARD) or objection_to(move, run):
+def letter_about(log: Log, action: str, letters: Sequence[DeadLetterRow]) -> DeadLetterRow:
+    """By its action's name as a person types it. The item may be left out if only one fits."""
+
+    def loose(name: str) -> str:
+        return "".join(name.split()).casefold()
+
+    fitting = [d for d in letters if d.action == action.strip()] or [
+        d for d in letters if f"{loose(d.action)}[".startswith(f"{loose(action)}[")
+    ]
+    if len({letter.action for letter in fitting}) == 1:
+        return min(fitting, key=lambda letter: letter.parks)
+    typed = repr(brief(action, 200))
+    if fitting:
+        raise Refused(f"{typed} could mean {_listed(fitting)}. Give the whole name.")
+    others = f"It has: {_listed(letters)}." if letters else f"It is {log.state}."
+    raise Refused(f"The run has no dead letter about {typed} that this answers. {others}")
+
+
+def _listed(letters: Sequence[DeadLetterRow]) -> str:
+    more = len(letters) - LETTERS_SHOWN
+    names = ", ".join(letter.action for letter in letters[:LETTERS_SHOWN])
+    return f"{names} and {more:,} more" if more > 0 else names
+
+
+def explain(run: Situation, letter: DeadLetterRow | None = None) -> list[Advice]:
+    """The advice about each move that answers the dead letter, or else the run's first few."""
+    log = run.log
+    letters = [letter] if letter else log.parking_letters()[:LETTERS_SHOWN]
+    about: Sequence[DeadLetterRow | None] = letters or rules.answerable(log)[:1]
+    if log.plan.has_parts and log.parking_letters():
+        decide(run)  # For its bookmarks, from which each trial then begins.
+    advice = [
+        advise(move, run, each, _rollback_after(move, run, each))
+        for each in about or [None]
+        for move in RECOVERY
+        if move is not Move.CLOSE
+    ]
+    return [*advice, advise(Move.CLOSE, run, None)]
+
+
+def _rollback_after(move: Move, run: Situation, letter: DeadLetterRow | None) -> str | None:
+    """Tries the move on a draft, and says so if the run or the part would turn back."""
+    log = run.log
+    if not (letter and letter.parks and move in _FORWARD) or log.first(EntryType.ROLLBACK):
+        return None
+    if objection_to(move, run, letter):
         return None
     trial = Draft(log, run.catalog, run.now, run.bookmarks)
-    _make(move, trial, {"result": "null"} if move is Move.APPLIED else {})
+    _make(move, trial, letter, {"result": "null"} if move is Move.APPLIED else {})
     advance(trial)
-    trial.now = max(run.now, run.evidence(address).quiet_at())
+    trial.now = max(run.now, run.evidence(letter.address).quiet_at())
     advance(trial)
     if entry := trial.log.first(EntryType.ROLLBACK):
-        return f"{entry.address} failed" if entry.address else str(entry.data["reason"])
+        cause = f"{entry.address} failed" if entry.address else entry.data["reason"]
+        return f"the run rolls back, since {cause}"
+    around = log.plan.parts_around(letter.address)
+    for entry in trial.changes.entries:
+        if entry.type is EntryType.PART_FAILED and entry.address in around:
+            return f"its part rolls back, since {entry.data['step']} failed"
     return None
 
 
-def _make(move: Move, draft: Draft, data: dict[str, Any]) -> None:
-    if move is Move.CANCEL:
-        draft.add(rollback(Cause.CANCELLED, "cancelled", **data))
-        return
-    log, address = draft.log, target(draft.log)
-    answered = rules.letters_aside(log) if move is Move.CLOSE else []
-    draft.add(Entry(_ENTRIES[move], answered[0].address if answered else address, data))
-    if move is Move.RETRY and address:  # Or one outage would park the run once for each item.
+def _make(move: Move, draft: Draft, letter: DeadLetterRow, data: dict[str, Any]) -> None:
+    log, address = draft.log, letter.address
+    if move is Move.COMPENSATE:
+        part = parts.part_at_stake(log, address)
+        kind = EntryType.COMPENSATE_PART if part else EntryType.COMPENSATE
+        draft.add(Entry(kind, part or address, data))
+        if not parts.is_rolling_back(log, address):
+            draft.add(rollback_after(draft.evidence(address), part))
+    else:
+        draft.add(Entry(_ENTRIES[move], address, data))
+    if move not in (Move.SKIP, Move.COMPENSATE) and not parts.is_rolling_back(log, address):
+        for undone in parts.undone_around(log, address):
+            draft.add(Entry(EntryType.PART_RESUMED, undone))
+    if move is Move.RETRY:  # Or one outage would park the run once for each item.
         for other in rules.stopped_alike(draft, address):
             draft.add(Entry(EntryType.RETRY, other, data))
-    if move is Move.COMPENSATE and address and not log.first(EntryType.ROLLBACK):
-        draft.add(rollback_after(draft.evidence(address)))
-    if not answered:
-        letters = log.open_letters()
-        answered = [d for d in letters if d.address == address and d.reason not in _ONLY_CLOSED]
-        if move is Move.CLOSE:
-            draft.set_state(RunState.CLOSED)
-    for letter in answered:
-        resolve_letter(draft, letter)
+    _resolve_about(draft, address)
 
 
-def _stored_result(run: Situation, result: object) -> str:
-    address = target(run.log)
-    step = run.catalog.step(address.name) if address and address.role is Role.STEP else None
+def _close(draft: Draft, letter: DeadLetterRow | None, data: dict[str, Any], alone: bool) -> None:
+    """`alone` keeps it to the dead letters about that one's action."""
+    aside = rules.letters_aside(draft.log)
+    aside = [each for each in aside if not (alone and letter) or each.action == letter.action]
+    about = next(iter(aside), letter)
+    draft.add(Entry(EntryType.CLOSE, about.address if about else None, data))
+    if not aside:
+        draft.set_state(RunState.CLOSED)
+    for each in aside or draft.log.parking_letters():
+        resolve_letter(draft, each)
+
+
+def _resolve_about(draft: Draft, address: Address) -> None:
+    for letter in draft.log.open_letters():
+        if letter.address == address and letter.reason not in _ONLY_CLOSED:
+            resolve_letter(draft, letter)
+
+
+def _stored_result(run: Situation, address: Address, result: object) -> str:
+    step = run.catalog.step(address.name) if address.role is Role.STEP else None
     if step is None:
         return tagged.dump(result, "result")
     try:

@@ -5,10 +5,12 @@ from typing import NamedTuple
 from sagaflow.core.changes.draft import Draft, open_letter, resolve_letter
 from sagaflow.core.errors import RunNotFound
 from sagaflow.core.log import states
+from sagaflow.core.log.address import Address
 from sagaflow.core.log.log import Attempt, Log, Report
 from sagaflow.core.log.states import EntryType, Kind, Outcome, Reason, Role, RunState
 from sagaflow.core.rules.decision import NewDeadLetter
 from sagaflow.core.rules.evidence import Evidence
+from sagaflow.core.rules.parts import failed_around, is_cut_off, undone_around
 
 
 class LeaseLost(Exception):
@@ -48,7 +50,9 @@ def _write(draft: Draft, attempt: Attempt, report: Report) -> Attempt:
 
 def _restore(draft: Draft, mine: Attempt, report: Report) -> None:
     """Puts back an attempt whose claim a failover has lost, since its worker knows the outcome."""
-    went_on = draft.log.attempts.of(mine.address) or draft.log.state in states.FINAL
+    log = draft.log
+    went_on = log.attempts.of(mine.address) or log.state in states.FINAL
+    went_on = went_on or is_cut_off(log, mine.address)
     draft.changes.claim = _write(draft, mine._replace(seq=draft.next_seq()), report)
     had_effect = report.outcome is Outcome.APPLIED or report.outcome in states.NO_ANSWER
     if had_effect and mine.contract.leaves_doubt and went_on:
@@ -76,7 +80,7 @@ def _record_late(draft: Draft, lost: Attempt, report: Report) -> None:
                 resolve_letter(draft, letter)
     elif (
         report.outcome in states.NO_ANSWER
-        and log.state in states.FINAL
+        and _has_ended(log, lost.address)
         and not (was_applied or doubts or evidence.contract.harmless)
         and evidence.doubts()
     ):
@@ -86,14 +90,20 @@ def _record_late(draft: Draft, lost: Attempt, report: Report) -> None:
         open_letter(draft, NewDeadLetter(lost.address, evidence.name, Reason.LATE_REPORT, detail))
 
 
+def _has_ended(log: Log, address: Address) -> bool:
+    """Whether no rule will look at the action again: its run has ended, or gone past its part."""
+    return log.state in states.FINAL or bool(undone_around(log, address))
+
+
 def _harm_of_late_success(
     evidence: Evidence, attempt: Attempt, was_applied: bool, doubts: list[Attempt], ruled_out: bool
 ) -> str | None:
     log, address = evidence.log, attempt.address
     if attempt.kind is Kind.VERIFY:
         # It changed nothing itself, but may contradict what the run has acted on.
-        if log.state in states.FINAL and not (was_applied or evidence.doubts()):
-            return "was found applied after the run had ended without it"
+        if _has_ended(log, address) and not (was_applied or evidence.doubts()):
+            over = "ended" if log.state in states.FINAL else "gone on"
+            return f"was found applied after the run had {over} without it"
         return None
     if address.role is Role.STEP and log.attempts.of(address.undo):
         return "succeeded after its compensation had begun, so its effect may stand"
@@ -108,9 +118,9 @@ def _harm_of_late_success(
         return (
             "succeeded after it was ruled not applied and done by hand: it may have applied twice"
         )
-    gave_up = log.state in states.FINAL or (
-        address.role is Role.STEP
-        and (log.first(EntryType.ROLLBACK) or evidence.last(EntryType.SKIP))
+    undoing = log.first(EntryType.ROLLBACK) or failed_around(log, address)
+    gave_up = _has_ended(log, address) or (
+        address.role is Role.STEP and (undoing or evidence.last(EntryType.SKIP))
     )
     if ruled_out and gave_up and not was_applied:
         return "succeeded after it was ruled not applied and the run had moved on"

@@ -9,6 +9,7 @@ from sagaflow.core.log.address import Address
 from sagaflow.core.log.log import Entry
 from sagaflow.core.log.states import FINAL, EntryType
 from sagaflow.core.rules.evidence import Evidence
+from sagaflow.core.rules.parts import is_cut_off
 from sagaflow.core.values.sameness import Sending
 
 
@@ -42,8 +43,9 @@ class Signalled(NamedTuple):
             )
         advance(draft)  # The timeout may have passed with no worker there to see it.
         rolling_back = log.state not in FINAL and log.first(EntryType.ROLLBACK)
-        if log.state in FINAL or rolling_back or wait.last(EntryType.SKIP):
-            what = "has gone on without it" if wait.last(EntryType.SKIP) else "will not act on it"
+        left_out = wait.last(EntryType.SKIP) or is_cut_off(log, wait.address)
+        if log.state in FINAL or rolling_back or left_out:
+            what = "has gone on without it" if left_out else "will not act on it"
             state = "rolling back" if rolling_back else log.state
             return SignalRefused(
                 f"Signal {name!r} came too late: run {log.id!r} is {state}, and {what}."

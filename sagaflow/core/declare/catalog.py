@@ -8,8 +8,15 @@ from uuid import UUID
 
 from sagaflow.core.declare.carrying import Carriers
 from sagaflow.core.declare.compile import Compiler
-from sagaflow.core.declare.definitions import Action, Function, Step, checked, require_input_type
-from sagaflow.core.declare.flows import Over, Wait
+from sagaflow.core.declare.definitions import (
+    Action,
+    Function,
+    Query,
+    Step,
+    checked,
+    require_input_type,
+)
+from sagaflow.core.declare.flows import Wait
 from sagaflow.core.declare.options import Duration, check_name, seconds
 from sagaflow.core.errors import DefinitionError, InvalidValue
 from sagaflow.core.log.address import Address
@@ -52,7 +59,7 @@ class Catalog:
         self.actions: dict[str, Action[Any, Any]] = {}
         self.sagas: dict[str, SagaDefinition] = {}
         self.carriers = Carriers()
-        self._overs: dict[str, Over] = {}
+        self._queries: dict[str, Query] = {}  # Those of flows, by every name they answer to.
         self.subscriptions: dict[str, str] = {}  # The event that starts a saga, by its name.
         self._subscribers: list[Callable[[Action[Any, Any]], None]] = []
 
@@ -102,10 +109,9 @@ class Catalog:
         )
         codecs = [codec, *(step.codec for step in compiler.steps)]
         codecs += [wait.codec for wait in compiler.waits.values()]
-        for each, steps, names in compiler.eaches:
-            over = Over(names[0], each.over, steps, [c.annotation for c in codecs])
-            self.add_action(over)
-            self._overs |= dict.fromkeys(names, over)
+        for query, names in compiler.queries([c.annotation for c in codecs]):
+            self.add_action(query)
+            self._queries |= dict.fromkeys(names, query)
         self.sagas[name] = saga
         return saga
 
@@ -114,10 +120,10 @@ class Catalog:
         return action if isinstance(action, Step) else None
 
     def action(self, address: Address) -> Action[Any, Any] | None:
-        if address.role is Role.ITEMS:
-            return self._overs.get(address.name)
         step = self.step(address.name)
-        if step is None or address.role is Role.STEP:
+        if step is None:
+            return self._queries.get(address.name) if address.role is not Role.STEP else None
+        if address.role is Role.STEP:
             return step
         return step.undo if address.role is Role.COMPENSATION else step.condition
 

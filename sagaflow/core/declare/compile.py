@@ -2,28 +2,43 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-from sagaflow.core.declare.definitions import Action, Chain, Flow, Step, parts_of, require_flow
-from sagaflow.core.declare.flows import Each, Parallel, Sleep, Wait
+from sagaflow.core.declare.definitions import (
+    Action,
+    Condition,
+    Flow,
+    Query,
+    Step,
+    links_of,
+    require_flow,
+)
+from sagaflow.core.declare.flows import (
+    Each,
+    FirstOf,
+    Optional,
+    Parallel,
+    Repeat,
+    Sleep,
+    Wait,
+    When,
+)
+from sagaflow.core.declare.queries import Over, Until
 from sagaflow.core.errors import DefinitionError
 from sagaflow.core.log.plan import Plan
 
+Asking = Each[Any, Any] | When[Any, Any] | Repeat[Any, Any]
+# The kind of each node around a flow, as the names of such nodes end.
+Around = tuple[str, ...]
 
-def leaves(flow: Flow[Any]) -> Iterator[Flow[Any]]:
-    """The steps, sleeps and waits, in the order written."""
-    match flow:
-        case Chain():
-            inner = flow.parts
-        case Parallel():
-            inner = flow.branches
-        case Each():
-            inner = (flow.body,)
-        case _:
-            yield flow
-            return
-    for part in inner:
-        yield from leaves(part)
+
+class _Asked(NamedTuple):
+    """A flow that asks a function, and the names that the function answers to."""
+
+    flow: Asking
+    names: list[str]
+    steps: list[Step[Any, Any]]
+    position: int  # Among the saga's steps: that of its first, or if it has none, the one before.
 
 
 class Compiler:
@@ -33,12 +48,15 @@ class Compiler:
         self._saga = saga
         self._declared = declared
         self._names: set[str] = set()
+        self._leaves: list[str] = []  # The steps, sleeps and waits, in the order written.
+        self._asked: list[_Asked] = []
         self.steps: list[Step[Any, Any]] = []
         self.waits: dict[str, Wait[Any]] = {}
-        self.eaches: list[tuple[Each[Any, Any], list[Step[Any, Any]], list[str]]] = []
 
     def plan(self, flow: object, on_rollback: object, on_compensated: object) -> Plan:
-        nodes = self._nodes(require_flow(flow), depth=0)
+        nodes = self._nodes(require_flow(flow), ())
+        if self._asked and not self.steps:
+            raise self._wrong("when() and repeat() need a step in the saga, whose queue they use.")
         for step in self.steps:
             if not (step.undo or step.contract.irreversible or step.contract.harmless):
                 raise self._wrong(
@@ -51,56 +69,104 @@ class Compiler:
             option: self._hook(hook, option) for option, hook in hooks.items() if hook is not None
         }
         queues = {step.name: step.queue for step in self.steps}
-        queues |= {names[0]: steps[0].queue for _, steps, names in self.eaches}
+        queues |= {asked.names[0]: self.steps[asked.position].queue for asked in self._asked}
         queues = {name: queue for name, queue in queues.items() if queue}
         fields = {"steps": nodes, **({"queues": queues} if queues else {}), **hooks}
         return Plan(json.dumps(fields, separators=(",", ":")))
 
+    def queries(self, annotations: list[Any]) -> Iterator[tuple[Query, list[str]]]:
+        """The functions that the plan's flows ask, each with the names that it answers to."""
+        for flow, names, steps, position in self._asked:
+            if isinstance(flow, Each):
+                yield Over(names[0], flow.over, steps, annotations), names
+                continue
+            if isinstance(flow, When):
+                query = Condition(names[0], flow.condition, self.steps[position])
+            else:
+                query = Until(names[0], flow.until, flow.delay, self.steps[position])
+            # To go on without an answer would be to guess it.
+            query.stand_before(steps, "rollback")
+            yield query, names
+
     def _hook(self, flow: object, option: str) -> list[object]:
-        nodes = self._nodes(require_flow(flow), depth=0)
+        nodes = self._nodes(require_flow(flow), ())
         if not all(isinstance(node, str) for node in nodes):
-            raise self._wrong(f"{option} takes a step, or steps joined with |.")
+            raise self._wrong(
+                f"{option} takes a step, or steps joined with |. One that fails is passed over, "
+                "and each can have when=."
+            )
         return nodes
 
-    def _nodes(self, flow: Flow[Any], depth: int) -> list[object]:
-        return [self._node(part, depth) for part in parts_of(flow)]
+    def _nodes(self, flow: Flow[Any], around: Around) -> list[object]:
+        return [self._node(link, around) for link in links_of(flow)]
 
-    def _node(self, flow: Flow[Any], depth: int) -> object:
+    def _node(self, flow: Flow[Any], around: Around) -> object:
         match flow:
             case Parallel():
-                return {"parallel": [self._nodes(branch, depth) for branch in flow.branches]}
+                return {"parallel": [self._nodes(branch, around) for branch in flow.inner]}
+            case Optional():
+                return self._part(flow.inner[0], around)
+            case FirstOf():
+                return {"first_of": [self._part(each, around) for each in flow.inner]}
             case Each():
-                return self._each(flow, depth)
+                name, (body,) = self._asking(flow, "over", around)
+                return {"each": name, "do": body, "concurrency": flow.concurrency}
+            case Repeat():
+                name, (body,) = self._asking(flow, "until", around)
+                return {"repeat": name, "do": body, "at_most": flow.at_most}
+            case When():
+                name, branches = self._asking(flow, "when", around)
+                return {"when": name, "do": branches}
             case Sleep():
-                name = self._unique(flow.name or self._sleep_name())
+                name = self._leaf(flow.name or self._sleep_name())
                 return {"sleep": name, "seconds": flow.seconds}
             case Wait():
-                if depth:
-                    raise self._wrong(
-                        f"wait_for({flow.name!r}) is inside each(), where one signal would answer "
-                        "for every item. Move it out, or start a run for each item."
-                    )
-                self.waits[flow.name] = flow
-                return {"wait_for": self._unique(flow.name), "seconds": flow.timeout}
+                return {"wait_for": self._wait(flow, around), "seconds": flow.timeout}
         assert isinstance(flow, Step)
         if self._declared.get(flow.name) is not flow:
             raise self._wrong(f"step {flow.name!r} was declared on another Sagaflow.")
         self.steps.append(flow)
-        return self._unique(flow.name)
+        return self._leaf(flow.name)
 
-    def _each(self, each: Each[Any, Any], depth: int) -> object:
-        steps = [leaf for leaf in leaves(each) if isinstance(leaf, Step)]
-        if not steps:
+    def _wait(self, wait: Wait[Any], around: Around) -> str:
+        for kind, loop, turn in (("over", "each", "item"), ("until", "repeat", "round")):
+            if kind in around:
+                raise self._wrong(
+                    f"wait_for({wait.name!r}) is inside {loop}(), where one signal would answer "
+                    f"for every {turn}. Move it out, or start a run for each {turn}."
+                )
+        self.waits[wait.name] = wait
+        return self._leaf(wait.name)
+
+    def _part(self, flow: Flow[Any], around: Around) -> object:
+        first = len(self._leaves)
+        body = self._nodes(flow, (*around, "part"))
+        return {"part": self._unique(self._name(self._leaves[first], "part", around)), "do": body}
+
+    def _asking(self, flow: Asking, kind: str, around: Around) -> tuple[str, list[list[object]]]:
+        first_leaf, first_step = len(self._leaves), len(self.steps)
+        chains = [self._nodes(inner, (*around, kind)) for inner in flow.inner]
+        steps = self.steps[first_step:]
+        if isinstance(flow, Each) and not steps:
             raise self._wrong("each() needs a step to run.")
         # It is stored under its first step, and answers to all, so that steps can be added to it.
-        names = [f"{self._saga}.{step.name}.over{depth + 1 if depth else ''}" for step in steps]
-        self.eaches.append((each, steps, names))
-        body = self._nodes(each.body, depth + 1)
-        return {"each": names[0], "do": body, "concurrency": each.concurrency}
+        leaves = dict.fromkeys([*(step.name for step in steps), *self._leaves[first_leaf:]])
+        names = [self._name(leaf, kind, around) for leaf in leaves]
+        position = first_step if steps else max(first_step - 1, 0)
+        self._asked.append(_Asked(flow, names, steps, position))
+        return self._unique(names[0]), chains
+
+    def _name(self, leaf: str, kind: str, around: Around) -> str:
+        depth = around.count(kind)
+        return f"{self._saga}.{leaf}.{kind}{depth + 1 if depth else ''}"
 
     def _sleep_name(self) -> str:
         names = (f"sleep-{n}" if n > 1 else "sleep" for n in range(1, len(self._names) + 3))
         return next(name for name in names if name not in {*self._names, *self._declared})
+
+    def _leaf(self, name: str) -> str:
+        self._leaves.append(self._unique(name))
+        return name
 
     def _unique(self, name: str) -> str:
         if name in self._names:

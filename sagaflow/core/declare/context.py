@@ -4,12 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Generic, cast
+from typing import TYPE_CHECKING, Any, Generic, Never, cast, overload
 
 from typing_extensions import TypeVar
 
 from sagaflow.core.errors import SagaflowError
 from sagaflow.core.log.log import Attempt, Log
+from sagaflow.core.log.plan import RepeatNode
 from sagaflow.core.log.states import Cause
 from sagaflow.core.values.codec import Codec
 from sagaflow.core.values.copies import Decode
@@ -26,6 +27,23 @@ class HasResult(Generic[Result_co]):
     """Anything that `result()` takes."""
 
 
+class Judged:
+    """Anything that `succeeded()` takes."""
+
+
+class JudgedByItem(Judged):
+    """What `succeeded()` answers with a list."""
+
+
+class ByItem(list[Any]):
+    """Whether each item succeeded. It is neither true nor false: a list of noes would be true."""
+
+    def __bool__(self) -> Never:
+        raise TypeError(
+            "succeeded() gives one answer for each item. Write any(...) or all(...) around it."
+        )
+
+
 @dataclass(frozen=True)
 class Failure:
     """Why a run is rolling back, or is parked on its way forward."""
@@ -37,6 +55,14 @@ class Failure:
     def __str__(self) -> str:
         what = self.step and f"{self.step} {self.cause.replace('_', ' ')}"
         return ": ".join(filter(None, (what, self.reason)))
+
+
+@dataclass(frozen=True)
+class PartFailure(Failure):
+    """Why a part failed."""
+
+    step: str
+    item: Any = None  # Of the `each` around the part or, if there is none, around the step.
 
 
 @dataclass(eq=False)
@@ -86,9 +112,25 @@ class Context(ABC, Generic[In_co]):
         """Inside `each`, this action's item."""
 
     @property
+    def round(self) -> int:
+        """Inside `repeat`, from 1. In `until` and `delay`, the round that has just ended."""
+        address = self._attempt.address
+        turns = self._log.plan.turns_around(address)
+        if rounds := [indexes[-1] for loop, indexes in turns if isinstance(loop, RepeatNode)]:
+            return rounds[-1]
+        raise SagaflowError(
+            f"ctx.round is for a step inside repeat(), and {address.name!r} is not one here."
+        )
+
+    @property
     @abstractmethod
     def failure(self) -> Failure | None:
-        """Why the run is rolling back; None while it goes forward."""
+        """Why this action's part, or else the run, is rolling back; None while it goes forward."""
+
+    @property
+    @abstractmethod
+    def failures(self) -> tuple[PartFailure, ...]:
+        """The failures that parts have absorbed, oldest first."""
 
     @property
     def db(self) -> "Session":
@@ -114,6 +156,20 @@ class Context(ABC, Generic[In_co]):
     @abstractmethod
     def result(self, step: HasResult[Result]) -> Result:
         """Of a step inside `each`: the list, or from within the same item, that item's own."""
+
+    @overload
+    def succeeded(self, flow: JudgedByItem) -> list[bool]: ...  # type: ignore[overload-overlap]
+    @overload
+    def succeeded(self, flow: Judged) -> bool: ...
+    def succeeded(self, flow: Judged) -> object:
+        """Whether a step, a wait or a flow was done, and is in no part that failed.
+
+        After an `each` it is a list, with one answer for each item.
+        """
+        return self._succeeded(flow)
+
+    @abstractmethod
+    def _succeeded(self, flow: Judged) -> object: ...
 
     def __repr__(self) -> str:
         return f"<Context {self._attempt.action!r} of run {self.run_id!r}, attempt {self.attempt}>"

@@ -1,16 +1,16 @@
 """Steps, compensations and chains, as a program declares them."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from dataclasses import replace
-from typing import Any, ClassVar, Generic, Protocol, TypeAlias, TypeVar, Unpack, overload
+from typing import Any, ClassVar, Generic, Never, Protocol, TypeAlias, TypeVar, Unpack, overload
 
 from sagaflow.core.declare.annotations import input_type, result_type, signature
-from sagaflow.core.declare.context import Context, HasResult
+from sagaflow.core.declare.context import Context, HasResult, Judged
 from sagaflow.core.declare.options import CompensationOptions, Options, StepOptions, check_name
 from sagaflow.core.declare.outcomes import Applied, NotApplied
 from sagaflow.core.errors import DefinitionError, InvalidValue
-from sagaflow.core.log.contract import Contract
+from sagaflow.core.log.contract import Contract, IfFails, most_cautious
 from sagaflow.core.log.log import Log
 from sagaflow.core.log.states import Role
 from sagaflow.core.text.printing import describe
@@ -19,6 +19,7 @@ from sagaflow.core.values.storable import adapter_for, is_for_storage
 
 In = TypeVar("In")
 Result = TypeVar("Result")
+Result_co = TypeVar("Result_co", covariant=True)
 Function = Callable[..., Any]
 Answer = Applied[Result] | NotApplied
 Verifier: TypeAlias = Callable[[Context[In]], Answer[Result] | Awaitable[Answer[Result]]]
@@ -110,40 +111,76 @@ class Query(Action[Any, Any]):
         self.verifier = None
         self.runs_with = step
 
+    def stand_before(self, steps: "Iterable[Step[Any, Any]]", least: IfFails) -> None:
+        """Without its answer none of the steps runs, so it fails like the most cautious of them."""
+        if_fails = most_cautious((least, *(step.contract.if_fails for step in steps)))
+        self.contract = replace(self.contract, if_fails=if_fails)
+
 
 class Condition(Query):
-    """A step's `when`."""
+    """A `when`."""
 
     role = Role.CONDITION
 
     def store(self, value: object, log: Log) -> str:
-        try:
-            return "true" if value else "false"
-        except Exception as error:
-            raise InvalidValue(f"when= gave neither true nor false: {describe(error)}") from error
+        return "true" if as_truth(value) else "false"
 
 
-class Flow(Generic[In]):
+def as_truth(value: object) -> bool:
+    try:
+        return bool(value)
+    except Exception as error:
+        raise InvalidValue(f"it gave neither true nor false: {describe(error)}") from error
+
+
+class Flow(Judged, Generic[In]):
     """Anything that `|` joins."""
 
-    def __or__(self, other: "Flow[In]") -> "Chain[In]":
-        return Chain((*parts_of(self), *parts_of(require_flow(other))))
+    depth = 0  # How many flows that choose, catch or loop lie inside each other in it.
 
-    def __ror__(self, other: "Flow[In]") -> "Chain[In]":
+    @property
+    def inner(self) -> "tuple[Flow[In], ...]":
+        """The flows that it is made of."""
+        return ()
+
+    @overload
+    def __or__(self, other: "Giving[In, Result]") -> "Chain[In, Result]": ...
+    @overload
+    def __or__(self, other: "Flow[In]") -> "Chain[In, Any]": ...
+    def __or__(self, other: "Flow[In]") -> "Chain[In, Any]":
+        return Chain((*links_of(self), *links_of(require_flow(other))))
+
+    def __ror__(self, other: "Flow[In]") -> "Chain[In, Any]":
         return require_flow(other) | self
 
 
-class Chain(Flow[In]):
+class Giving(Flow[In], HasResult[Result_co]):
+    """A flow that has a result."""
+
+
+class Chain(Giving[In, Result_co]):
     """Flows joined with `|`."""
 
-    def __init__(self, parts: tuple[Flow[In], ...]) -> None:
-        self.parts = parts
+    def __init__(self, links: tuple[Flow[In], ...]) -> None:
+        self._links = links
+        self.depth = max(link.depth for link in links)
+
+    @property
+    def inner(self) -> tuple[Flow[In], ...]:
+        return self._links
 
     def __repr__(self) -> str:
-        return " | ".join(map(repr, self.parts))
+        return " | ".join(map(repr, self._links))
 
 
-class Step(Action[In, Result], Flow[In], HasResult[Result]):
+class WholeSaga:
+    """What a declared saga is to a flow: not a link, though people try it as one."""
+
+    def __or__(self, other: Never) -> object:
+        return require_flow(self)
+
+
+class Step(Action[In, Result], Giving[In, Result]):
     """An action that takes a saga forward."""
 
     role = Role.STEP
@@ -189,6 +226,12 @@ class Step(Action[In, Result], Flow[In], HasResult[Result]):
                     f"{self}: it is irreversible, so {undo.name!r} would never run. "
                     "Remove one or the other."
                 )
+            if self.contract.if_fails == "continue":
+                raise DefinitionError(
+                    f'{self}: harmless=True with if_fails="continue" goes on without knowing '
+                    f"whether it was applied, but {undo.name!r} says that it has a real effect. "
+                    f"Remove if_fails, and write optional({self.name}) in the saga."
+                )
             self._register(undo)
             self.undo = undo
             self.contract = replace(
@@ -213,8 +256,8 @@ class StepDecorator(Protocol):
     def __call__(self, function: Callable[[Context[In]], Result], /) -> Step[In, Result]: ...
 
 
-def parts_of(flow: Flow[In]) -> tuple[Flow[In], ...]:
-    return flow.parts if isinstance(flow, Chain) else (flow,)
+def links_of(flow: Flow[In]) -> tuple[Flow[In], ...]:
+    return flow.inner if isinstance(flow, Chain) else (flow,)
 
 
 def require_flow(value: object) -> Flow[Any]:
@@ -222,6 +265,17 @@ def require_flow(value: object) -> Flow[Any]:
         return value
     if isinstance(value, Compensation):
         raise DefinitionError(f"{value} does not go in a chain: it runs when its step is undone.")
+    if isinstance(value, WholeSaga):
+        raise DefinitionError(
+            f"{value!r} cannot be part of another saga. Keep its steps in a variable, as in "
+            "flow = a | b, and use that in both; optional(flow) lets it fail alone. For a run of "
+            "its own, start it from an atomic step."
+        )
+    if isinstance(value, list | tuple):
+        raise DefinitionError(
+            f"A {type(value).__name__} is not a flow. Steps are joined with |. Unpack branches and "
+            "alternatives, as in first_of(*gateways)."
+        )
     raise DefinitionError(
         f"A saga is made of steps joined with |, not {value!r}. Declare it with @sagas.step(...)."
     )

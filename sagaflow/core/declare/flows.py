@@ -1,43 +1,94 @@
-"""What a saga is made of besides steps: each with its listing, parallel, sleep and wait_for."""
+"""What a saga is made of besides steps: the flows that loop, branch, choose, catch and wait."""
 
-import inspect
-import json
-from collections.abc import Awaitable, Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
-from itertools import islice
-from typing import Any, TypeVar, get_args, overload
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Never, TypeVar, overload
 
-from pydantic import BaseModel
-
-from sagaflow.core.declare.annotations import is_awaitable, result_type
-from sagaflow.core.declare.context import Context, HasResult
-from sagaflow.core.declare.definitions import Flow, Function, Query, Step, checked, require_flow
+from sagaflow.core.declare.context import Context, JudgedByItem
+from sagaflow.core.declare.definitions import Flow, Function, Giving, Step, checked, require_flow
 from sagaflow.core.declare.options import Duration, check_name, seconds
-from sagaflow.core.errors import DefinitionError, InvalidValue
-from sagaflow.core.log.contract import most_cautious
-from sagaflow.core.log.log import Log
-from sagaflow.core.log.states import Role
-from sagaflow.core.values import tagged
+from sagaflow.core.errors import DefinitionError
 from sagaflow.core.values.codec import Codec
 
 In = TypeVar("In")
 Result = TypeVar("Result")
+Result_co = TypeVar("Result_co", covariant=True)
+_Over = Callable[[Context[In]], Iterable[object] | Awaitable[Iterable[object]]]
+_Delay = Duration | Callable[[Context[In]], Duration | Awaitable[Duration]]
+
+MAX_DEPTH = 16
+MAX_ROUNDS = 10_000
 
 
-@dataclass(frozen=True, eq=False)
-class Each(Flow[In], HasResult[Result]):
+@dataclass(eq=False)
+class _Holder(Giving[In, Result_co]):
+    """A flow that decides whether, or how often, the flows in it run."""
+
+    _inner: tuple[Flow[In], ...]
+
+    def __post_init__(self) -> None:
+        self._inner = tuple(map(require_flow, self._inner))
+        self.depth = 1 + max(flow.depth for flow in self._inner)
+        if self.depth > MAX_DEPTH:
+            raise DefinitionError(
+                f"each, optional, first_of, when and repeat nest at most {MAX_DEPTH} deep. Put "
+                "flows side by side instead: first_of(a, b, c), or when(f, a) | when(g, b)."
+            )
+
+    @property
+    def inner(self) -> tuple[Flow[In], ...]:
+        return self._inner
+
+
+@dataclass(eq=False)
+class Each(JudgedByItem, _Holder[In, Result_co]):
     """What `each` declares."""
 
-    body: Flow[In]
     over: Function
     concurrency: int
 
 
-@dataclass(frozen=True, eq=False)
+class Optional(_Holder[In, Result_co]):
+    """What `optional` declares."""
+
+
+class FirstOf(_Holder[In, Result_co]):
+    """What `first_of` declares."""
+
+
+@dataclass(eq=False)
+class When(_Holder[In, Result_co]):
+    """What `when` declares."""
+
+    condition: Function
+
+
+@dataclass(eq=False)
+class Repeat(_Holder[In, Result_co]):
+    """What `repeat` declares."""
+
+    until: Function
+    at_most: int
+    delay: Function | float
+
+    @cached_property
+    def rounds(self) -> int:
+        """The most that its innermost flow can run."""
+        inside = (flow for flow in within(self.inner[0]) if isinstance(flow, Repeat))
+        return self.at_most * max((flow.rounds for flow in inside), default=1)
+
+
 class Parallel(Flow[In]):
     """What `parallel` declares."""
 
-    branches: tuple[Flow[In], ...]
+    def __init__(self, branches: tuple[Flow[In], ...]) -> None:
+        self._branches = branches
+        self.depth = max(branch.depth for branch in branches)
+
+    @property
+    def inner(self) -> tuple[Flow[In], ...]:
+        return self._branches
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +100,7 @@ class Sleep(Flow[Any]):
 
 
 @dataclass(frozen=True, eq=False)
-class Wait(Flow[Any], HasResult[Result]):
+class Wait(Giving[Any, Result_co]):
     """What `wait_for` declares."""
 
     name: str
@@ -57,27 +108,126 @@ class Wait(Flow[Any], HasResult[Result]):
     codec: Codec
 
 
+def within(flow: Flow[Any]) -> Iterator[Flow[Any]]:
+    """The flow and all that it is made of, in the order written."""
+    yield flow
+    for inner in flow.inner:
+        yield from within(inner)
+
+
 @overload
 def each(
-    step: Step[In, Result],
-    *,
-    over: Callable[[Context[In]], Iterable[object] | Awaitable[Iterable[object]]],
-    concurrency: int = 1,
+    step: Optional[In, Result], *, over: _Over[In], concurrency: int = 1
+) -> Each[In, list[Result | None]]: ...
+@overload
+def each(
+    step: Giving[In, Result], *, over: _Over[In], concurrency: int = 1
 ) -> Each[In, list[Result]]: ...
 @overload
-def each(
-    step: Flow[In],
-    *,
-    over: Callable[[Context[In]], Iterable[object] | Awaitable[Iterable[object]]],
-    concurrency: int = 1,
-) -> Each[In, Any]: ...
+def each(step: Flow[In], *, over: _Over[In], concurrency: int = 1) -> Each[In, Any]: ...
 def each(step: Flow[Any], *, over: Function, concurrency: int = 1) -> Each[Any, Any]:
-    """Runs a step, or a chain, once for each item of `over(ctx)`, which is evaluated once."""
+    """Runs a step, or any flow, once for each item of `over(ctx)`, which is evaluated once."""
     if type(concurrency) is not int or concurrency < 1:
         raise DefinitionError(
             f"each(): concurrency must be a whole number from 1, not {concurrency!r}."
         )
-    return Each(require_flow(step), checked(over, "The over= of each()"), concurrency)
+    return Each((step,), checked(over, "The over= of each()"), concurrency)
+
+
+@overload
+def optional(flow: Giving[In, Result]) -> Optional[In, Result]: ...
+@overload
+def optional(flow: Flow[In]) -> Optional[In, Any]: ...
+def optional(flow: Flow[Any], *more: Never) -> Optional[Any, Any]:
+    """If the flow fails, it is undone and the run goes on."""
+    if more:
+        raise DefinitionError(
+            "optional() takes one flow. Write optional(a | b) for steps that stand or fall "
+            "together, or optional(a) | optional(b)."
+        )
+    return Optional((flow,))
+
+
+@overload
+def first_of(*alternatives: Giving[In, Result]) -> FirstOf[In, Result]: ...
+@overload
+def first_of(*alternatives: Flow[In]) -> FirstOf[In, Any]: ...
+def first_of(*alternatives: Flow[Any]) -> FirstOf[Any, Any]:
+    """Tries each in turn, and the next only when nothing of the one before stands or may."""
+    if len(tuple(map(require_flow, alternatives))) < 2:
+        raise DefinitionError(
+            "first_of() needs two or more alternatives, with commas between them, as in "
+            "first_of(charge_a, charge_b). Steps that are joined with | all run."
+        )
+    return FirstOf(alternatives)
+
+
+@overload
+def when(
+    fn: Callable[[Context[In]], object],
+    flow: Giving[In, Result],
+    otherwise: Giving[In, Result] | None = None,
+) -> When[In, Result]: ...
+@overload
+def when(
+    fn: Callable[[Context[In]], object], flow: Flow[In], otherwise: Flow[In] | None = None
+) -> When[In, Any]: ...
+def when(fn: Function, flow: Flow[Any], otherwise: Flow[Any] | None = None) -> When[Any, Any]:
+    """Runs `flow` if `fn(ctx)` is true, and `otherwise` if not. The answer is stored."""
+    condition = _question(fn, "The first argument of when()")
+    return When((flow,) if otherwise is None else (flow, otherwise), condition)
+
+
+@overload
+def repeat(
+    flow: Giving[In, Result],
+    *,
+    until: Callable[[Context[In]], object],
+    at_most: int,
+    delay: _Delay[In] = 0,
+) -> Repeat[In, Result]: ...
+@overload
+def repeat(
+    flow: Flow[In], *, until: Callable[[Context[In]], object], at_most: int, delay: _Delay[In] = 0
+) -> Repeat[In, Any]: ...
+def repeat(
+    flow: Flow[Any],
+    *,
+    until: Function | None = None,
+    at_most: int | None = None,
+    delay: Function | Duration = 0,
+) -> Repeat[Any, Any]:
+    """Runs the flow in rounds until `until(ctx)` is true, and fails if `at_most` are not enough."""
+    if until is None or at_most is None:
+        raise DefinitionError(
+            "repeat() needs until= and at_most=, as in repeat(optional(charge), "
+            "until=lambda ctx: ctx.succeeded(charge), at_most=4)."
+        )
+    if type(at_most) is not int or at_most < 1:
+        raise DefinitionError(f"repeat(): at_most must be a whole number from 1, not {at_most!r}.")
+    subject = "The delay= of repeat()"
+    pause = _question(delay, subject) if callable(delay) else seconds(delay, subject)
+    declared: Repeat[Any, Any] = Repeat(
+        (flow,), _question(until, "The until= of repeat()"), at_most, pause
+    )
+    if declared.rounds > MAX_ROUNDS:
+        raise DefinitionError(
+            f"repeat() could run {declared.rounds:,} rounds, counting any repeat inside it, and "
+            f"the limit is {MAX_ROUNDS:,}. Lower at_most and raise delay, or have the last step "
+            "start a new run."
+        )
+    return declared
+
+
+def _question(function: Function, subject: str) -> Function:
+    """A step is callable too, but asked as a question it would act with no key and no contract."""
+    if isinstance(function, Flow):
+        example = function.name if isinstance(function, Step) else "step"
+        raise DefinitionError(
+            f"{subject} must be a function of the context, not a step or a flow. Run that first, "
+            f"and write lambda ctx: ctx.succeeded({example}) or lambda ctx: ctx.result({example})."
+        )
+    return checked(function, subject)
 
 
 def parallel(*branches: Flow[In]) -> Parallel[In]:
@@ -104,70 +254,3 @@ def wait_for(name: str, *, timeout: Duration | None = None, payload: Any = Any) 
         raise DefinitionError(f"{subject} needs timeout=, or a lost signal would hold it for ever.")
     limit = seconds(timeout, f"{subject}: timeout", positive=True)
     return Wait(name, limit, Codec(Any if payload is None else payload, "payload", subject))
-
-
-MAX_ITEMS = 10_000
-_ANNOTATE = "Make over= a function with a return annotation, such as list[Line]."
-
-
-class Over(Query):
-    """The function that lists the items of an `each`, and how its items are stored.
-
-    It is usually a lambda, with no annotation for its items to come back by. Their classes are
-    then looked for among those that the saga's own annotations mention.
-    """
-
-    role = Role.ITEMS
-
-    def __init__(
-        self, name: str, function: Function, steps: list[Step[Any, Any]], annotations: Iterable[Any]
-    ) -> None:
-        def list_items(ctx: object) -> object:
-            # Here, so that a lazy query runs within the timeout and is retried if it fails.
-            items = function(ctx)
-            return items if is_awaitable(items) else _bounded(items)
-
-        step = steps[0]
-        super().__init__(name, list_items, step)
-        self._over = function
-        # Without the list, none of the steps runs.
-        self.contract = replace(
-            self.contract, if_fails=most_cautious(s.contract.if_fails for s in steps)
-        )
-        declared = result_type(function, f"The over= of each({step.name})")
-        arguments = [each for each in get_args(declared) if each is not ...]
-        item_type = arguments[0] if len(arguments) == 1 else Any
-        self._codec = Codec(
-            item_type, "item", str(self), mentioned=[declared, *annotations], if_untyped=_ANNOTATE
-        )
-
-    @property
-    def is_async(self) -> bool:
-        return inspect.iscoroutinefunction(self._over)
-
-    def store(self, value: object, log: Log) -> str:
-        items = _bounded(value)
-        if not isinstance(items, list):
-            raise InvalidValue(f"over= must return a list of items, not {type(value).__name__}.")
-        # An `each` inside another has a list for each outer item, and they share the limit.
-        if len(items) + log.attempts.items_listed[self.name] > MAX_ITEMS:
-            raise InvalidValue(
-                f"over= gave more than the limit of {MAX_ITEMS:,} items. "
-                "Group them, or start a run for each with start_many."
-            )
-        room, texts = tagged.MAX_BYTES, []
-        for item in items:
-            texts.append(self._codec.encode(item))
-            room -= len(texts[-1].encode()) + 1
-            if room < 0:
-                raise InvalidValue("The items are over the limit of 1 MiB. List their ids.")
-        return f"[{','.join(texts)}]"
-
-    def item(self, stored: object) -> Any:
-        return self._codec.decode(json.dumps(stored))
-
-
-def _bounded(items: object) -> object:
-    if not isinstance(items, Iterable) or isinstance(items, str | bytes | Mapping | BaseModel):
-        return items
-    return list(islice(items, MAX_ITEMS + 1))

@@ -103,13 +103,20 @@ class Options:
                 "never be allowed. Shorten timeout and settle, or declare idempotent=False."
             )
         if contract.irreversible and contract.harmless:
-            raise self._wrong("it cannot be both irreversible and harmless. Keep one.")
+            raise self._wrong(
+                "it cannot be both irreversible and harmless. Keep one. To go on when a real "
+                "effect has failed, put its step in optional(...)."
+            )
         if contract.if_fails not in get_args(IfFails):
             raise self._wrong(
                 f'if_fails must be "rollback", "park" or "continue", not {contract.if_fails!r}.'
             )
         if contract.if_fails == "continue" and not contract.harmless:
-            raise self._wrong('if_fails="continue" is only for a step with harmless=True.')
+            raise self._wrong(
+                'if_fails="continue" is only for a step with harmless=True, whose effect may be '
+                "left unknown. For a real effect, put the step in optional(...): the run then goes "
+                "on once it is known to have failed."
+            )
         return contract
 
     def duration(

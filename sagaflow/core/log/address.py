@@ -7,9 +7,10 @@ from sagaflow.core.log.states import Role
 
 
 class Address(NamedTuple):
-    """One action of one run: a step's name, its item in each `each` around it, and a role.
+    """One action of one run: a step's name, an index for each loop around it, and a role.
 
-    Its text, such as `reserve[3]`, leaves the role out. It is stored, and keys derive from it.
+    Items count from 0, and rounds from 1. Its text, such as `reserve[3]`, leaves the role out.
+    It is stored, and keys derive from it.
     """
 
     name: str

@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.contract import Contract
-from sagaflow.core.log.plan import WHOLE_RUN, Plan, Scope
+from sagaflow.core.log.plan import WHOLE_RUN, Loop, Plan, Scope
 from sagaflow.core.log.states import NO_ANSWER, EntryType, Kind, Outcome, Reason, Role, RunState
 from sagaflow.core.text.printing import ErrorInfo
 
 # A run's format. Raise it with any change that an older reader would trip on or misjudge: a new
 # entry type, plan node, option, value tag or rule. Each save stamps it on the run.
-FORMAT = 2
+FORMAT = 3
 # The error's type when an atomic attempt could not commit because the run's log had moved on.
 WRITE_CONFLICT = "Outraced"
 
@@ -112,19 +112,48 @@ class Wake(NamedTuple):
     sent_at: float | None = None
 
 
-class Attempts:
-    """A run's attempts by address. With a `base`, it lies over that one and leaves it as it is."""
+class _Rows:
+    """Rows of one kind. With a `base`, they lie over that one and leave it as it is."""
+
+    def __init__(self, base: "_Rows | None") -> None:
+        self._base = base
+        self._news: list[Address] = []
+        self._reach: dict[tuple[str, tuple[int, ...]], int] = {}
+
+    @property
+    def news_count(self) -> int:
+        return len(self._news) + (self._base.news_count if self._base else 0)
+
+    def news_since(self, count: int) -> list[Address]:
+        """The address of each row that was added or changed after the first `count`."""
+        if self._base is None:
+            return self._news[count:]
+        return self._base.news_since(count) + self._news[max(count - self._base.news_count, 0) :]
+
+    def reach(self, name: str, indexes: tuple[int, ...]) -> int:
+        """The highest index after these at which the name has a row, or -1."""
+        under = self._base.reach(name, indexes) if self._base else -1
+        return max(under, self._reach.get((name, indexes), -1))
+
+    def _note(self, address: Address) -> None:
+        self._news.append(address)
+        for depth, index in enumerate(address.indexes):
+            key = address.name, address.indexes[:depth]
+            self._reach[key] = max(index, self._reach.get(key, -1))
+
+
+class Attempts(_Rows):
+    """A run's attempts by address."""
 
     def __init__(self, base: "Attempts | None" = None) -> None:
+        _Rows.__init__(self, base)
         self._own: dict[Address, list[Attempt]] = {}
         self._under: Mapping[Address, list[Attempt]] = base._all() if base else {}
         self._unanswered: tuple[set[Address], ...] = (set(), *(base._unanswered if base else ()))
         self._parsed: dict[str, list[object]] = base._parsed if base else {}
         self.items_listed: Counter[str] = base.items_listed if base else Counter()
-        # Rises with any news that could change what a rollback owes.
-        self.step_news: int = base.step_news if base else 0
         # These two leave the base out.
-        self.unreported: dict[int, str] = {}  # The id of each that can still change, by `seq`.
+        self.unreported: dict[int, Attempt] = {}  # Those that can still change, by `seq`.
         self.met_write_conflict = False
 
     def __iter__(self) -> Iterator[Attempt]:
@@ -140,6 +169,11 @@ class Attempts:
     def unanswered(self) -> set[Address]:
         """Those with an attempt that has been without an answer."""
         return set().union(*self._unanswered)
+
+    def running(self) -> list[Attempt]:
+        under = self._base.running() if isinstance(self._base, Attempts) else []
+        known = filter(None, map(self.find, (*under, *self.unreported.values())))
+        return [attempt for attempt in known if attempt.outcome is None]
 
     def find(self, attempt: Attempt) -> Attempt | None:
         """The same attempt, as it stands here."""
@@ -170,27 +204,29 @@ class Attempts:
         else:
             attempts[[each.seq for each in attempts].index(attempt.seq)] = attempt
         if attempt.end_seq is None:
-            self.unreported[attempt.seq] = attempt.id
+            self.unreported[attempt.seq] = attempt
         else:
             self.unreported.pop(attempt.seq, None)
         if attempt.outcome in NO_ANSWER:
             self._unanswered[0].add(address)
         elif attempt.error and attempt.met_write_conflict:
             self.met_write_conflict = True
-        self.step_news += address.role is Role.STEP or attempt.lost_at is not None
+        if address.role is Role.ITEMS:
+            self.items(address)  # Counts them, though no walk may come by.
+        self._note(address)
 
     def _all(self) -> Mapping[Address, list[Attempt]]:
         return {**self._under, **self._own} if self._under else self._own
 
 
-class Entries:
-    """A run's entries by address. It lies over a `base` as `Attempts` does."""
+class Entries(_Rows):
+    """A run's entries by address."""
 
     def __init__(self, base: "Entries | None" = None) -> None:
+        _Rows.__init__(self, base)
         self._own: dict[Address | None, tuple[Entry, ...]] = {}
         self._under: Mapping[Address | None, tuple[Entry, ...]] = base._all() if base else {}
         self.first: dict[EntryType, Entry] = base.first.copy() if base else {}
-        self.count: int = base.count if base else 0
 
     def __iter__(self) -> Iterator[Entry]:
         return iter(sorted(chain.from_iterable(self._all().values()), key=lambda entry: entry.seq))
@@ -199,9 +235,10 @@ class Entries:
         return self._own.get(address) or self._under.get(address, ())
 
     def add(self, entry: Entry) -> None:
-        self.count += 1
         self._own[entry.address] = (*self.of(entry.address), entry)
         self.first.setdefault(entry.type, entry)
+        if entry.address:
+            self._note(entry.address)
 
     def _all(self) -> Mapping[Address | None, tuple[Entry, ...]]:
         return {**self._under, **self._own} if self._under else self._own
@@ -248,12 +285,30 @@ class Log:
         return self.entries.first.get(type)
 
     def started_steps(self, scope: Scope = WHOLE_RUN) -> Iterator[Address]:
-        """Those that a rollback of the scope is about."""
-        steps = (address for address in self.attempts.addresses() if address.role is Role.STEP)
-        return (address for address in steps if self.plan.is_within(address, scope))
+        """Those that a rollback of the scope is about, in the order of their first attempts."""
+        attempts, plan = self.attempts, self.plan
+        if scope == WHOLE_RUN:
+            return (a for a in attempts.addresses() if a.role is Role.STEP and a.name in plan.nodes)
+
+        def started(address: Address) -> Iterator[Address]:
+            if plan.loop_below(address):
+                for index in range(attempts.reach(address.name, address.indexes) + 1):
+                    yield from started(Address(address.name, (*address.indexes, index)))
+            elif attempts.of(address):
+                yield address
+
+        steps = (Address(name, scope.indexes) for name in plan.steps_below(scope.node))
+        found = chain.from_iterable(map(started, steps))
+        return iter(sorted(found, key=lambda address: attempts.of(address)[0].seq))
+
+    def reached(self, loop: Loop, indexes: tuple[int, ...]) -> int:
+        """The last item or round of which anything is recorded, or -1."""
+        names = self.plan.names_below(loop.id)
+        return max(r.reach(name, indexes) for r in (self.attempts, self.entries) for name in names)
 
     def open_letters(self) -> list[DeadLetterRow]:
         return [letter for letter in self.dead_letters.values() if letter.resolved_at is None]
 
-    def parking_letter(self) -> DeadLetterRow | None:
-        return next((letter for letter in self.open_letters() if letter.parks), None)
+    def parking_letters(self) -> list[DeadLetterRow]:
+        """The open ones that hold up the run, or a part of it."""
+        return [d for d in self.dead_letters.values() if d.resolved_at is None and d.parks]

@@ -52,8 +52,10 @@ class Role(_Word):
 
     STEP = "step"
     COMPENSATION = "compensation"
-    CONDITION = "condition"  # A step's `when`.
+    CONDITION = "condition"  # A `when`, of a step or of a flow.
     ITEMS = "items"  # The `over` of an `each`.
+    UNTIL = "until"  # The `until` of a `repeat`, and with it the `delay`.
+    PART = "part"  # No function: a part's own log entries have this role.
 
 
 class Kind(_Word):
@@ -125,6 +127,14 @@ class EntryType(_Word):
     SIGNAL = "signal"
     TIMED_OUT = "timed_out"
     HOOK_FAILED = "hook_failed"
+    # A part's turning points.
+    PART_FAILED = "part_failed"  # Its rollback begins.
+    PART_UNDONE = "part_undone"
+    PART_LEFT = "part_left"  # Undone, but for what an operator has left standing.
+    PART_RESUMED = "part_resumed"  # An operator has taken it up again, with nothing compensated.
+    PART_CHOSEN = "part_chosen"  # The alternative that succeeded.
+    PART_PASSED = "part_passed"  # An alternative that came to its end with nothing done.
+    PAST_ROUNDS = "past_rounds"  # Which rows a worker still needs to load.
     # Written by the store, which alone sees the other runs.
     LOCK_WAIT = "lock_wait"
     LOCK_TAKEN = "lock_taken"
@@ -136,4 +146,5 @@ class EntryType(_Word):
     RESOLVE_NOT_APPLIED = "resolve_not_applied"
     SKIP = "skip"
     COMPENSATE = "compensate"
+    COMPENSATE_PART = "compensate_part"
     CLOSE = "close"

@@ -1,4 +1,7 @@
-"""Rolls a scope back: first resolves doubt, then compensates, newest first (rules 5 to 7)."""
+"""Rolls a scope back: first resolves doubt, then compensates, newest first (rules 5 to 7).
+
+The scope is the whole run, or a part of it (rule 12).
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,33 +9,76 @@ from typing import NamedTuple
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.plan import Scope
 from sagaflow.core.log.states import EntryType, Reason
-from sagaflow.core.rules.decision import NewDeadLetter, Owed, Progress, Situation, dead_letter
+from sagaflow.core.rules.decision import (
+    Blocked,
+    NewDeadLetter,
+    Owed,
+    Progress,
+    Situation,
+    dead_letter,
+    needing_a_person,
+)
 from sagaflow.core.rules.evidence import Evidence
+from sagaflow.core.rules.parts import may_leave_standing
 from sagaflow.core.rules.verdict import Verdict, Work
+
+# What a rollback waits for: work to be done, an attempt that is running, or a person.
+_HoldUp = Work | Verdict | Blocked
 
 
 class Undoing(NamedTuple):
-    """How a rollback stands, with its work if it is busy and its dead letter if it is blocked."""
+    """How a rollback stands, with its work and its dead letters."""
 
     progress: Progress
     work: Sequence[Work] = ()
-    dead_letter: NewDeadLetter | None = None
+    dead_letters: Sequence[NewDeadLetter] = ()
 
 
-def roll_back(run: Situation, scope: Scope) -> Undoing:
-    news, hold_up = run.log.attempts.step_news + run.log.entries.count, None
-    owed = run.bookmarks.backward.get(scope)
-    if owed is None or owed.news != news:
-        owed, hold_up = _survey(run, scope)
-    steps, done, left_standing, _ = owed
-    undoing = None
-    while done < len(steps) and not (undoing := _compensate(run, steps[done])):
-        left_standing |= not run.evidence(steps[done].undo).success()
-        done += 1
-    if hold_up:
-        return undoing or hold_up  # Nothing interrupts a compensation that has begun.
-    run.bookmarks.backward[scope] = Owed(steps, done, left_standing, news)
-    return undoing or Undoing(Progress.FAILED if left_standing else Progress.DONE)
+def roll_back(run: Situation, part: Address | None) -> Undoing:
+    """Of the part, or else of the whole run.
+
+    It begins one compensation at a time. Those that parts within it had begun all go on.
+    """
+    run.bookmarks.catch_up(run.log)
+    scope, hold_ups = run.log.plan.scope_of(part), list[_HoldUp]()
+    owed = run.bookmarks.backward.pop(scope, None)
+    if owed is None:
+        owed, hold_ups = _survey(run, scope, may_leave_standing(run.log, part))
+    begun, waiting, taken, left_standing = owed
+    under_way: dict[Address, _HoldUp] = {}
+    while True:
+        for step in begun:
+            if hold_up := _compensate(run, step):
+                under_way[step] = hold_up
+            elif not run.evidence(step.undo).success():
+                left_standing = True
+        if under_way or taken == len(waiting):
+            break
+        begun, taken = [waiting[taken]], taken + 1
+    if not hold_ups:
+        run.bookmarks.backward[scope] = Owed(list(under_way), waiting, taken, left_standing)
+    if not (hold_ups := [*under_way.values(), *hold_ups]):
+        return Undoing(Progress.FAILED if left_standing else Progress.DONE)
+    blocked = [each for each in hold_ups if not isinstance(each, Work | Verdict)]
+    stopped = len(blocked) == len(hold_ups)
+    letters = needing_a_person(run.log, blocked, now=stopped or part is not None)
+    return Undoing(
+        Progress.BLOCKED if stopped else Progress.BUSY,
+        [each for each in hold_ups if isinstance(each, Work)],
+        [dead_letter(*each) for each in letters],
+    )
+
+
+def settles_at(run: Situation, scope: Scope) -> float:
+    """When no slow call from within the scope can land any more, but for harmless ones."""
+    steps = map(run.evidence, run.log.started_steps(scope))
+    actions = (
+        action
+        for step in steps
+        if not step.contract.harmless
+        for action in (step, run.evidence(step.address.undo))
+    )
+    return max((action.settles_at() for action in actions), default=0)
 
 
 def obstacle_to_rollback(step: Evidence) -> Reason | None:
@@ -45,13 +91,12 @@ def obstacle_to_rollback(step: Evidence) -> Reason | None:
     return None
 
 
-def _survey(run: Situation, scope: Scope) -> tuple[Owed, Undoing | None]:
+def _survey(run: Situation, scope: Scope, past_irreversible: bool) -> tuple[Owed, list[_HoldUp]]:
     """What is to be undone, in order, and what must be cleared up before more of it begins."""
     log = run.log
     begun: list[Address] = []
     owed: list[tuple[int, Address]] = []
-    unresolved: list[Work | Verdict] = []
-    blocked: list[tuple[Evidence, Reason]] = []
+    hold_ups: list[_HoldUp] = []
     left_standing = False
     for address in log.started_steps(scope):
         if log.attempts.of(address.undo):
@@ -61,45 +106,36 @@ def _survey(run: Situation, scope: Scope) -> tuple[Owed, Undoing | None]:
         contract, success = step.contract, step.success()
         match run.judge(step, stopping=True):
             case Work() | Verdict.RUNNING as waiting:
-                unresolved.append(waiting)
+                hold_ups.append(waiting)
             case Verdict.APPLIED if contract.irreversible:
                 left_standing = True
-                if not log.first(EntryType.COMPENSATE):
-                    blocked.append((step, Reason.IRREVERSIBLE))
+                if not past_irreversible:
+                    hold_ups.append((step, Reason.IRREVERSIBLE))
             case _ if reason := obstacle_to_rollback(step):
-                blocked.append((step, reason))
+                hold_ups.append((step, reason))
             case Verdict.IN_DOUBT if contract.safe_if_absent:
                 owed.append((step.calls[-1].seq, address))
             case Verdict.APPLIED if contract.compensation and success:
                 owed.append((success.seq, address))
-    if unresolved:
-        work = [each for each in unresolved if isinstance(each, Work)]
-        return Owed(begun), Undoing(Progress.BUSY, work)
-    if blocked:
-        return Owed(begun), _blocked(*blocked[0])
-    newest_first = [address for _, address in sorted(owed, reverse=True)]
-    return Owed(begun + newest_first, 0, left_standing), None
+    newest_first = [] if hold_ups else [address for _, address in sorted(owed, reverse=True)]
+    return Owed(begun, newest_first, 0, left_standing), hold_ups
 
 
-def _compensate(run: Situation, step: Address) -> Undoing | None:
+def _compensate(run: Situation, step: Address) -> _HoldUp | None:
     """None once it is done, or an operator has given it up."""
     undo = run.evidence(step.undo)
     if undo.last(EntryType.SKIP):
         quiet = Work(undo.address, None, undo.quiet_at())
-        return Undoing(Progress.BUSY, [quiet]) if run.now < quiet.at else None
+        return quiet if run.now < quiet.at else None
     match run.judge(undo):
         case Work(address, kind, at):
             if not undo.calls:  # Not before its step has settled, or a slow call could follow it.
                 at = max(at, run.evidence(step).settles_at())
-            return Undoing(Progress.BUSY, [Work(address, kind, at)])
+            return Work(address, kind, at)
         case Verdict.RUNNING:
-            return Undoing(Progress.BUSY)
+            return Verdict.RUNNING
         case Verdict.FAILED:
-            return _blocked(undo, Reason.COMPENSATION_FAILED)
+            return undo, Reason.COMPENSATION_FAILED
         case Verdict.IN_DOUBT:
-            return _blocked(undo, Reason.COMPENSATION_INDETERMINATE)
+            return undo, Reason.COMPENSATION_INDETERMINATE
     return None
-
-
-def _blocked(action: Evidence, reason: Reason) -> Undoing:
-    return Undoing(Progress.BLOCKED, (), dead_letter(action, reason))

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.log import Entry, Log
-from sagaflow.core.log.plan import WHOLE_RUN
 from sagaflow.core.log.states import FINAL, Cause, EntryType, RunState
 from sagaflow.core.rules.backward import roll_back
 from sagaflow.core.rules.decision import Decision, Progress, Situation, rollback
@@ -60,14 +59,14 @@ def _decide(run: Situation) -> Decision | Entry | list[Entry]:
 
 def _backward(run: Situation) -> Decision | Entry:
     """The hooks run beside the compensations, and hold back only the run's end."""
-    progress, work, dead_letter = roll_back(run, WHOLE_RUN)
+    progress, work, dead_letters = roll_back(run, None)
     state, plan = _WHILE_ROLLING_BACK[progress], run.log.plan
     pending = _hook_work(run, plan.hooks if progress is Progress.DONE else plan.on_rollback)
     if isinstance(pending, Entry):
         return pending
     if pending is not None and state in FINAL:
         state = RunState.COMPENSATING
-    return Decision(state, [*(pending or ()), *work], dead_letter)
+    return Decision(state, [*(pending or ()), *work], dead_letters)
 
 
 def _hook_work(run: Situation, names: Iterable[str]) -> list[Work] | Entry | None:

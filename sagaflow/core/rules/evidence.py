@@ -10,7 +10,7 @@ from sagaflow.core.declare.definitions import Action
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.contract import Contract
 from sagaflow.core.log.log import Attempt, Entry, Log
-from sagaflow.core.log.states import NO_ANSWER, EntryType, Kind, Outcome
+from sagaflow.core.log.states import NO_ANSWER, EntryType, Kind, Outcome, Role
 
 # A stall of the database must not fail an action that was never called; nor may it loop for ever.
 _FREE_FALSE_STARTS = 10
@@ -101,6 +101,11 @@ class Evidence:
     def answer(self) -> Success | None:
         """What a `when` said, if the run went by it."""
         return None if self.given_up() else self.success()
+
+    @property
+    def ran_out_of_rounds(self) -> bool:
+        """For an `until` that something has failed on: whether that was its answer."""
+        return self.address.role is Role.UNTIL and self.success() is not None
 
     def unanswered(self, before: float = math.inf) -> list[Attempt]:
         """Calls that may have been applied, as far as their own reports go."""
@@ -202,6 +207,8 @@ class Evidence:
         """How the latest call ended. Without the error's text, it may leave the database."""
         if not self.calls:
             return "no signal came in time"  # Only a wait fails without a call.
+        if self.ran_out_of_rounds:
+            return f"until was still false after round {self.address.indexes[-1]:,}"
         call = self.calls[-1]
         if call.outcome is Outcome.LOST:
             return "it outlived its timeout" if call.overdue else "its worker was lost"

@@ -1,14 +1,37 @@
-"""Walks a run's plan to find what may start now (rules 5, 6 and 10)."""
+"""Walks a run's plan to find what may start now (rules 5, 6, 10, 12 and 13)."""
 
-from collections.abc import Callable
+from itertools import chain, count
 
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.log import Entry
-from sagaflow.core.log.plan import ChainNode, EachNode, Node, PauseNode, Scope, StepNode
+from sagaflow.core.log.plan import (
+    ChainNode,
+    EachNode,
+    FirstOfNode,
+    Node,
+    ParallelNode,
+    PartNode,
+    PauseNode,
+    RepeatNode,
+    Scope,
+    StepNode,
+    WhenNode,
+)
 from sagaflow.core.log.states import EntryType, Reason, Role, RunState
-from sagaflow.core.rules.decision import Decision, Progress, Situation, dead_letter, rollback_after
+from sagaflow.core.rules import backward, parts
+from sagaflow.core.rules.decision import (
+    Decision,
+    NewDeadLetter,
+    Progress,
+    Situation,
+    dead_letter,
+    needing_a_person,
+    rollback_after,
+)
 from sagaflow.core.rules.evidence import Evidence
 from sagaflow.core.rules.verdict import Verdict, Work
+
+Indexes = tuple[int, ...]
 
 
 def next_action(run: Situation, address: Address) -> Evidence | None:
@@ -27,111 +50,261 @@ def next_action(run: Situation, address: Address) -> Evidence | None:
 
 
 class Forward:
-    """One walk down the plan. Each node answers with its progress, and notes what it waits for."""
+    """One walk down the plan, or down a part of it, which catches the failures below it.
+
+    Each node answers with its progress, and notes what it waits for.
+    """
 
     def __init__(self, run: Situation) -> None:
         self._run = run
         self._work: list[Work] = []
         self._timers: list[Work] = []
         self._entries: list[Entry] = []
+        self._dead_letters: list[NewDeadLetter] = []
         # The actions that are blocked, with the reason, and those that have failed, with none.
         self._stopped: list[tuple[Evidence, Reason | None]] = []
         self._running = False
 
     def decide(self) -> Decision | list[Entry]:
-        """The whole run is what catches a failure that no node below it has."""
-        progress = self.walk(self._run.log.plan.root, ())
-        passed = self._run.point_of_no_return() if progress is Progress.FAILED else None
-        if progress is Progress.FAILED and not passed:
-            return [rollback_after(next(action for action, why in self._stopped if why is None))]
-        if progress is Progress.DONE:
-            return Decision(RunState.COMPLETED)
+        log = self._run.log
+        progress = self._catch(self.walk(log.plan.root, ()), None)
         if self._entries:
             return self._entries
-        if progress is Progress.BUSY:
-            idle = not (self._work or self._running)
-            return Decision(RunState.RUNNING, self._work + self._timers, waiting=idle)
-        # Nothing new starts, and the run parks once what is under way has an answer.
-        resolving = [work for work in self._work if self._run.evidence(work.address).doubts()]
-        if resolving or self._running:
-            return Decision(RunState.RUNNING, resolving)
-        letter = self._run.log.parking_letter()
-        same = (each for each in self._stopped if letter and each[0].address == letter.address)
-        action, reason = next(same, self._stopped[0])
-        more = "" if reason else f"; {passed} cannot be undone"
-        new = dead_letter(action, reason or Reason.IRREVERSIBLE, more)
-        return Decision(RunState.PARKED, (), new)
+        if progress is Progress.DONE:
+            left_standing = log.first(EntryType.PART_LEFT)
+            return Decision(RunState.CLOSED if left_standing else RunState.COMPLETED)
+        self._dead_letters.sort()  # Or their order would depend on the bookmarks.
+        if progress is Progress.ASIDE:
+            return Decision(RunState.PARKED, (), self._dead_letters)
+        idle = not (self._work or self._running)
+        return Decision(RunState.RUNNING, self._work + self._timers, self._dead_letters, idle)
 
-    def walk(self, node: Node, indexes: tuple[int, ...]) -> Progress:
+    def _catch(self, progress: Progress, part: Address | None) -> Progress:
+        """Nothing that is blocked or has failed goes further up than its part, or the whole run."""
+        if progress < Progress.BLOCKED:
+            return progress
+        run, passed = self._run, None
+        if progress is Progress.FAILED:
+            passed = run.point_of_no_return(run.log.plan.scope_of(part))
+            if not passed:
+                failed = next(action for action, why in self._stopped if why is None)
+                self._entries = [rollback_after(failed, part)]
+                return Progress.BUSY
+        # Nothing new starts. Doubt is still resolved, and a part's rollback goes on.
+        self._timers = []
+        self._work = [
+            work
+            for work in self._work
+            if work.address.role in (Role.COMPENSATION, Role.PART)
+            or run.evidence(work.address).doubts()
+        ]
+        busy = bool(self._work or self._running or self._entries)
+        # An irreversible step that is under way may yet fail, and so allow the rollback.
+        at_once = part is not None and progress is Progress.BLOCKED
+        blocked = ((action, why or Reason.IRREVERSIBLE) for action, why in self._stopped)
+        for action, why in needing_a_person(run.log, blocked, now=at_once or not busy):
+            more = f"; {passed} cannot be undone" if why is Reason.IRREVERSIBLE else ""
+            self._dead_letters.append(dead_letter(action, why, more))
+        return Progress.BUSY if busy else Progress.ASIDE
+
+    def walk(self, node: Node, indexes: Indexes) -> Progress:
         if isinstance(node, StepNode):
             action = next_action(self._run, Address(node.name, indexes))
             return self._action(action) if action else Progress.DONE
-        if isinstance(node, PauseNode):
-            return self._pause(node, Address(node.name, indexes))
-        if isinstance(node, EachNode):
-            return self._each(node, indexes)
-        children = node.children
-        return self._in_order(
-            Scope(node.id, indexes),
-            len(children),
-            1 if isinstance(node, ChainNode) else len(children),
-            lambda index: self.walk(children[index], indexes),
-        )
+        match node:
+            case ChainNode() | ParallelNode():
+                return self._in_order(node, indexes)
+            case PauseNode():
+                return self._pause(node, Address(node.name, indexes))
+            case EachNode():
+                return self._each(node, indexes)
+            case RepeatNode():
+                return self._repeat(node, indexes)
+            case WhenNode():
+                return self._when(node, indexes)
+            case FirstOfNode():
+                return self._first_of(node, indexes)
+            case PartNode():
+                return self._part(node, Address(node.name, indexes, Role.PART))
 
-    def _in_order(
-        self,
-        scope: Scope,
-        count: int,
-        at_once: int,
-        child: Callable[[int], Progress],
-        offer_enough: Callable[[list[int]], bool] | None = None,
-    ) -> Progress:
-        """Children start in order, `at_once` at a time, or until those begun offer enough work.
-
-        What is done stays done, so a bookmark lets the next walk begin where this one ends.
-        """
+    def _in_order(self, node: ChainNode | ParallelNode, indexes: Indexes) -> Progress:
+        """What is done stays done, so a bookmark lets the next walk begin where this one ends."""
+        children, scope = node.children, Scope(node.id, indexes)
         bookmarks = self._run.bookmarks.forward
         begun, following = bookmarks.pop(scope, ([], 0))
         unfinished, worst = [], Progress.DONE
-
-        def visit(index: int) -> None:
-            nonlocal worst
-            if (progress := child(index)) is not Progress.DONE:
+        for index in chain(begun, range(following, len(children))):
+            following = max(following, index + 1)
+            if (progress := self.walk(children[index], indexes)) is not Progress.DONE:
                 unfinished.append(index)
                 worst = max(worst, progress)
-
-        for index in begun:
-            visit(index)
-        while following < count and len(unfinished) < at_once:
-            if offer_enough and offer_enough(unfinished):
-                break
-            visit(following)
-            following += 1
-        if unfinished:
+                if isinstance(node, ChainNode):
+                    break
+        if unfinished and worst is not Progress.FAILED:
             bookmarks[scope] = unfinished, following
         return worst
 
-    def _each(self, node: EachNode, indexes: tuple[int, ...]) -> Progress:
-        attempts, first = self._run.log.attempts, node.body.children[0]
-        listing = self._run.evidence(Address(node.name, indexes, Role.ITEMS))
-        items = attempts.items(listing.address)
+    def _each(self, node: EachNode, indexes: Indexes) -> Progress:
+        """An item that is set aside has no slot, and once it can go on, it waits for one."""
+        run, scope = self._run, Scope(node.id, indexes)
+        listing = run.evidence(Address(node.name, indexes, Role.ITEMS))
+        items = run.log.attempts.items(listing.address)
         if items is None or listing.given_up():
             return self._action(listing)
+        run.bookmarks.catch_up(run.log)
+        reached = run.log.reached(node, indexes)
+        begun, following = run.bookmarks.forward.pop(scope, ([], 0))
+        unfinished, worst, free = [], Progress.DONE, node.concurrency
 
-        def two_are_on_offer(begun: list[int]) -> bool:
-            # One to claim and one to wake the next worker for. More would only be walked again.
-            if len(begun) < 2 or not isinstance(first, StepNode):
-                return False
-            steps = (Address(first.name, (*indexes, index)) for index in begun[-2:])
-            return not any(attempts.of(step) or attempts.of(step.condition) for step in steps)
+        def note(index: int, progress: Progress) -> None:
+            nonlocal worst, free
+            if progress is not Progress.DONE:
+                unfinished.append(index)
+                worst = max(worst, progress)
+                free -= progress is not Progress.ASIDE
 
-        return self._in_order(
-            Scope(node.id, indexes),
-            len(items),
-            node.concurrency,
-            lambda index: self.walk(node.body, (*indexes, index)),
-            two_are_on_offer,
+        in_line = self._in_line(node, indexes)
+        for index in sorted((*begun, *range(following, reached + 1)), key=in_line.__contains__):
+            if index not in in_line or free > 0:
+                note(index, self._item(node, (*indexes, index)))
+            elif in_line[index]:  # Its dead letters must still be known, but its work waits.
+                offered = len(self._work)
+                note(index, self._item(node, (*indexes, index)))
+                del self._work[offered:]
+            else:
+                note(index, Progress.BUSY)
+        following = max(following, reached + 1)
+        if worst is not Progress.FAILED:
+            run.bookmarks.forward[scope] = sorted(unfinished), following
+        on_offer = (
+            0  # One to claim and one to wake the next worker for. More would be walked again.
         )
+        for index in range(following, len(items)):
+            if free <= 0 or on_offer == 2:
+                break
+            entries = len(self._entries)
+            note(index, self._item(node, (*indexes, index)))
+            on_offer += len(self._entries) == entries
+        if worst is Progress.DONE:
+            del run.bookmarks.forward[scope]
+        return worst
+
+    def _in_line(self, node: EachNode, indexes: Indexes) -> dict[int, bool]:
+        """For each item that has needed a person, and is in no attempt: whether it still does."""
+        log, scope, depth = self._run.log, Scope(node.body.id, indexes), len(indexes)
+        found: dict[int, bool] = {}
+        for letter in log.dead_letters.values() if log.plan.has_parts else ():
+            if letter.parks and log.plan.is_within(letter.address, scope):
+                index = letter.address.indexes[depth]
+                found[index] = found.get(index) or letter.resolved_at is None
+        for attempt in log.attempts.running() if found else ():
+            if log.plan.is_within(attempt.address, scope):
+                found.pop(attempt.address.indexes[depth], None)
+        return found
+
+    def _item(self, node: EachNode, indexes: Indexes) -> Progress:
+        aside, scope = self._run.bookmarks.aside, Scope(node.body.id, indexes)
+        if scope in aside:
+            self._dead_letters += aside[scope]
+            return Progress.ASIDE
+        before = len(self._dead_letters)
+        progress = self.walk(node.body, indexes)
+        if progress is Progress.ASIDE:
+            aside[scope] = self._dead_letters[before:]
+        return progress
+
+    def _repeat(self, node: RepeatNode, indexes: Indexes) -> Progress:
+        """A round begins only when the one before is over, so the walk can begin at the latest."""
+        run = self._run
+
+        def until(round: int) -> Evidence:
+            return run.evidence(Address(node.name, (*indexes, round), Role.UNTIL))
+
+        latest = max(run.log.reached(node, indexes), 1)
+        while latest > 1 and not until(latest - 1).success():
+            latest -= 1  # A failover has lost rounds, and a worker has put back a later attempt.
+        for round in count(latest):
+            asked = until(round)
+            if asked.given_up():
+                break
+            if not (answer := asked.success()):
+                progress = self.walk(node.body, (*indexes, round))
+                return self._action(asked) if progress is Progress.DONE else progress
+            if answer.result == "true":
+                break
+            granted = (retry := asked.last(EntryType.RETRY)) and retry.seq > answer.seq
+            if node.is_last(round) and not granted:
+                return self._stop(asked, None)
+            if run.now < (next_at := parts.next_round_at(asked)):
+                self._timers.append(Work(asked.address, None, next_at))
+                return Progress.BUSY
+        return Progress.DONE
+
+    def _when(self, node: WhenNode, indexes: Indexes) -> Progress:
+        when = self._run.evidence(Address(node.name, indexes, Role.CONDITION))
+        if not (answer := when.answer()):
+            return self._action(when)
+        chosen = node.children[answer.result != "true" :]
+        return self.walk(chosen[0], indexes) if chosen else Progress.DONE
+
+    def _first_of(self, node: FirstOfNode, indexes: Indexes) -> Progress:
+        log, failure = self._run.log, None
+        for alternative in node.children:
+            part = Address(alternative.name, indexes, Role.PART)
+            state = parts.state_of(log, part)
+            if state in (None, EntryType.PART_FAILED):
+                progress = self._part(alternative, part)
+                return self._choose(part) if progress is Progress.DONE else progress
+            if state is EntryType.PART_CHOSEN:
+                return Progress.DONE
+            failure = parts.failure_entry(log, part) or failure
+            if state is EntryType.PART_LEFT:
+                break
+        # A last alternative that was tried, and has absorbed its own failure, lets the run go on.
+        if failure is None or (state is EntryType.PART_PASSED and parts.was_tried(log, part)):
+            return Progress.DONE
+        failed = self._run.evidence(parts.failed_action(failure))
+        return Progress.DONE if failed.given_up() else self._stop(failed, None)
+
+    def _choose(self, part: Address) -> Progress:
+        """An alternative has come to its end. If nothing in it was done, it has not succeeded."""
+        if parts.did_something(self._run.log, part):
+            self._entries.append(Entry(EntryType.PART_CHOSEN, part))
+            return Progress.BUSY
+        return self._go_past(part, EntryType.PART_PASSED)
+
+    def _part(self, node: PartNode, part: Address) -> Progress:
+        state = parts.state_of(self._run.log, part)
+        if state is None:
+            inner = Forward(self._run)
+            progress = inner._catch(inner.walk(node.body, part.indexes), part)
+            self._work += inner._work
+            self._timers += inner._timers
+            self._entries += inner._entries
+            self._dead_letters += inner._dead_letters
+            self._running |= inner._running
+            return progress
+        if state in parts.ROLLED_BACK:
+            return Progress.DONE
+        progress, work, dead_letters = backward.roll_back(self._run, part)
+        self._work += work
+        self._dead_letters += dead_letters
+        if progress is Progress.BLOCKED:
+            return Progress.ASIDE
+        if progress is Progress.BUSY:
+            self._running |= not work
+            return progress
+        undone = progress is Progress.DONE
+        return self._go_past(part, EntryType.PART_UNDONE if undone else EntryType.PART_LEFT)
+
+    def _go_past(self, part: Address, ending: EntryType) -> Progress:
+        """Not while a slow call could still land, beside whatever takes its place (rule 12)."""
+        settles_at = backward.settles_at(self._run, self._run.log.plan.scope_of(part))
+        if self._run.now < settles_at:
+            self._work.append(Work(part, None, settles_at))
+        else:
+            self._entries.append(Entry(ending, part))
+        return Progress.BUSY
 
     def _action(self, action: Evidence) -> Progress:
         if action.given_up():

@@ -6,6 +6,7 @@ from sagaflow.core.log.address import Address
 from sagaflow.core.log.log import DeadLetterRow, Log
 from sagaflow.core.log.states import FINAL, EntryType, Reason, Role, RunState
 from sagaflow.core.move import Move
+from sagaflow.core.rules import parts
 from sagaflow.core.rules.backward import obstacle_to_rollback
 from sagaflow.core.rules.decision import Situation
 from sagaflow.core.rules.evidence import Evidence
@@ -27,18 +28,35 @@ class Objection(Enum):
     ROLLING_BACK = auto()
     ENDED = auto()
     IRREVERSIBLE = auto()
+    UNDONE = auto()  # Its part has been compensated, and so cannot go on.
 
 
-def objection_to(move: Move, run: Situation) -> Objection | None:
-    """None if the move is safe."""
+def objection_to(move: Move, run: Situation, letter: DeadLetterRow | None) -> Objection | None:
+    """None if the move is safe, as the answer to that dead letter."""
     log = run.log
     if move is Move.CANCEL:
         return _to_cancel(run)
     if move is Move.CLOSE:
         closable = log.state is RunState.PARKED or letters_aside(log) or _waits_for_code(log)
         return None if closable else Objection.NOT_PARKED
-    address = target(log)
-    return _RULES[move](run.evidence(address)) if address else Objection.NOT_PARKED
+    if letter is None or (move is Move.COMPENSATE and not letter.parks):
+        return Objection.NOT_PARKED
+    # A `first_of` has failed where that cannot be rolled back. Nothing of it is in doubt.
+    if letter.reason is Reason.IRREVERSIBLE and (
+        undone := parts.undone_around(log, letter.address)
+    ):
+        if move in (Move.SKIP, Move.COMPENSATE) and not parts.is_rolling_back(log, letter.address):
+            return None
+        if move is not Move.COMPENSATE and not _is_intact(log, undone[0]):
+            return Objection.UNDONE
+    return _RULES[move](run.evidence(letter.address))
+
+
+def _is_intact(log: Log, part: Address) -> bool:
+    """Whether its rollback had nothing to do, so that it can be taken up where it failed."""
+    steps = log.started_steps(log.plan.scope_of(part))
+    compensated = any(log.attempts.of(step.undo) for step in steps)
+    return parts.state_of(log, part) is EntryType.PART_UNDONE and not compensated
 
 
 def _to_cancel(run: Situation) -> Objection | None:
@@ -53,7 +71,7 @@ def _to_cancel(run: Situation) -> Objection | None:
 
 
 def _to_verify(action: Evidence) -> Objection | None:
-    if action.success():
+    if action.success() and not action.ran_out_of_rounds:
         return Objection.APPLIED
     if not action.doubts():
         return Objection.NOT_IN_DOUBT
@@ -62,7 +80,7 @@ def _to_verify(action: Evidence) -> Objection | None:
 
 def _to_retry(action: Evidence) -> Objection | None:
     """Rule 3 binds operators too."""
-    if action.success():
+    if action.success() and not action.ran_out_of_rounds:
         return Objection.APPLIED
     return Objection.NO_CONTRACT if action.doubts() and action.now > action.repeat_until() else None
 
@@ -85,15 +103,13 @@ def _to_not_applied(action: Evidence) -> Objection | None:
 def _to_skip(action: Evidence) -> Objection | None:
     if action.address.role is Role.COMPENSATION:
         return None
-    if action.success():
+    if action.success() and not action.ran_out_of_rounds:
         return Objection.APPLIED
-    matters = action.log.state is RunState.PARKED and action.doubts()
+    matters = action.address.name not in action.log.plan.hooks and action.doubts()
     return Objection.IN_DOUBT if matters and not action.contract.harmless else None
 
 
 def _to_compensate(action: Evidence) -> Objection | None:
-    if action.log.state is not RunState.PARKED:
-        return Objection.NOT_PARKED
     if action.address.role is Role.COMPENSATION:
         return Objection.ROLLING_BACK
     if action.has_effect and (reason := obstacle_to_rollback(action)):
@@ -111,16 +127,14 @@ _RULES = {
 }
 
 
-def target_letter(log: Log) -> DeadLetterRow | None:
-    """The dead letter that a move answers."""
-    hooks = (letter for letter in log.open_letters() if letter.reason is Reason.HOOK_FAILED)
-    return log.parking_letter() or next(hooks, None)
+def answerable(log: Log) -> list[DeadLetterRow]:
+    """The dead letters that the moves answer. One that names no action answers the first."""
+    hooks = [letter for letter in log.open_letters() if letter.reason is Reason.HOOK_FAILED]
+    return log.parking_letters() + hooks
 
 
-def target(log: Log) -> Address | None:
-    """The action that a move is about."""
-    letter = target_letter(log)
-    return letter.address if letter else None
+def first_answerable(log: Log) -> DeadLetterRow | None:
+    return next(iter(answerable(log)), None)
 
 
 def letters_aside(log: Log) -> list[DeadLetterRow]:
@@ -133,14 +147,31 @@ def letters_version(log: Log) -> int:
     return 2 * len(log.dead_letters) - len(log.open_letters())
 
 
+def own_version(log: Log, letter: DeadLetterRow) -> int:
+    """The same for one dead letter, whatever becomes of the others."""
+    return 2 * sum(seq <= letter.seq for seq in log.dead_letters) - 1
+
+
 def stopped_alike(run: Situation, address: Address) -> list[Address]:
-    """The other items on which this action has run out of attempts, where a retry is safe."""
+    """The other items on which this action has run out of attempts, where a retry is safe.
+
+    Those of other parts have a dead letter of their own, or have been gone past.
+    """
+    log = run.log
+    part = parts.part_at_stake(log, address)
+    if part and part.indexes == address.indexes:
+        return []
+    lettered = {letter.address for letter in log.parking_letters()}
     others = (
         run.evidence(other)
-        for other in run.log.attempts.addresses()
-        if other != address and (other.name, other.role) == (address.name, address.role)
+        for other in log.attempts.addresses()
+        if (other.name, other.role) == (address.name, address.role)
+        and other not in lettered
+        and other != address
+        and parts.part_at_stake(log, other) == part
+        and not parts.undone_around(log, other)
     )
-    rolling_back = run.log.first(EntryType.ROLLBACK)  # Which has no use for a step that failed.
+    rolling_back = parts.is_rolling_back(log, address)  # Which has no use for a step that failed.
     stopped = (Verdict.IN_DOUBT,) if rolling_back else (Verdict.IN_DOUBT, Verdict.FAILED)
     return [
         each.address
@@ -151,9 +182,7 @@ def stopped_alike(run: Situation, address: Address) -> list[Address]:
 
 def _waits_for_code(log: Log) -> bool:
     """No worker can take the run's next action, and nothing has happened since."""
-    alerted = [entry.seq for entry in log.entries if entry.type is EntryType.NO_WORKER]
-    return (
-        log.state not in FINAL
-        and bool(alerted)
-        and all(a.outcome is not None and a.seq < alerted[-1] for a in log.attempts)
-    )
+    if log.state in FINAL or not log.first(EntryType.NO_WORKER):
+        return False
+    alerted = max(entry.seq for entry in log.entries if entry.type is EntryType.NO_WORKER)
+    return all(a.outcome is not None and a.seq < alerted for a in log.attempts)

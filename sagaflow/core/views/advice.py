@@ -4,39 +4,51 @@ import math
 from collections.abc import Mapping
 
 from sagaflow.core.log.address import Address
+from sagaflow.core.log.log import DeadLetterRow, Log
+from sagaflow.core.log.plan import FirstOfNode
 from sagaflow.core.log.states import EntryType, Role, RunState
 from sagaflow.core.move import RECOVERY, Advice, Move
 from sagaflow.core.rules import moves as rules
+from sagaflow.core.rules import parts
 from sagaflow.core.rules.backward import obstacle_to_rollback
 from sagaflow.core.rules.decision import Situation
 from sagaflow.core.rules.evidence import Evidence
-from sagaflow.core.rules.moves import Objection, objection_to, target
-from sagaflow.core.text.printing import command
+from sagaflow.core.rules.moves import Objection, objection_to
+from sagaflow.core.text.printing import command, quote
 from sagaflow.core.text.times import clock_time, span
 from sagaflow.core.views.snapshot import Standing, condensed, standing
 
 
-def advise(move: Move, run: Situation, rollback: str | None = None) -> Advice:
-    """`rollback` is the cause, if the run would turn back after the move."""
-    objection, address = objection_to(move, run), target(run.log)
+def advise(
+    move: Move, run: Situation, letter: DeadLetterRow | None, then: str | None = None
+) -> Advice:
+    """`then` says how the run or the part would turn back after the move, if it would."""
+    objection = objection_to(move, run, letter)
     if objection is Objection.NOT_PARKED:
         reason = f"The run is {run.log.state}, not parked."
     elif move is Move.CANCEL:
         reason = _about_cancel(run, objection)
-    elif move is Move.CLOSE or address is None:
+    elif move is Move.CLOSE or letter is None:
         reason = _about_close(run)
     elif objection:
-        reason = _why_not(move, objection, run.evidence(address))
+        reason = _why_not(move, objection, run.evidence(letter.address))
     elif move is Move.COMPENSATE:
-        reason = _about_compensate(run)
+        reason = _about_compensate(run, letter.address)
     else:
-        reason = _what_it_does(move, run.evidence(address), rollback)
-    return Advice(move, objection is None, reason, _command(move, run))
+        reason = _what_it_does(move, run.evidence(letter.address), then)
+    words = _command(move, run, letter)
+    return Advice(move, objection is None, reason, words, *_ties(move, run.log, letter))
 
 
-def safe_commands(run: Situation) -> list[str]:
-    safe = [_command(move, run) for move in RECOVERY if not objection_to(move, run)]
-    return [command("show", run.log.id), *safe]
+def safe_commands(run: Situation, opened: DeadLetterRow) -> list[str]:
+    """For the alert of a dead letter, which must not suggest that the others be closed with it."""
+    log = run.log
+    letter = opened if opened.parks else rules.first_answerable(log)
+    moves = list(RECOVERY)
+    if log.plan.has_parts and opened.parks and len(log.open_letters()) > 1:
+        moves.remove(Move.CLOSE)
+    safe = [_command(move, run, letter) for move in moves if not objection_to(move, run, letter)]
+    return [command("show", log.id), *safe]
 
 
 def until_settled(action: Evidence) -> str:
@@ -48,16 +60,25 @@ def until_settled(action: Evidence) -> str:
     )
 
 
-def _command(move: Move, run: Situation) -> str:
-    words, address = str(move), target(run.log)
-    if move is Move.APPLIED and address and address.role is Role.STEP:
-        step = run.catalog.step(address.name)
-        if step and run.evidence(address).has_effect and not step.codec.accepts(None):
+def _ties(move: Move, log: Log, letter: DeadLetterRow | None) -> tuple[str | None, int]:
+    """Its `--action` and `--seen`. Where a run can have several dead letters, it names its own."""
+    if letter and log.plan.has_parts and move not in (Move.CLOSE, Move.CANCEL):
+        return letter.action, rules.own_version(log, letter)
+    return None, rules.letters_version(log)
+
+
+def _command(move: Move, run: Situation, letter: DeadLetterRow | None) -> str:
+    words, (action, seen) = str(move), _ties(move, run.log, letter)
+    if move is Move.APPLIED and letter and letter.address.role is Role.STEP:
+        step = run.catalog.step(letter.address.name)
+        if step and run.evidence(letter.address).has_effect and not step.codec.accepts(None):
             words += " --result JSON"
+    if action:
+        words += f" --action {quote(action)}"
     # What a person found out or decided holds for one dead letter only. Pasted from an old
     # alert, the command must not act on the run's next parking.
     if move is Move.CANCEL or (run.log.open_letters() and move not in (Move.VERIFY, Move.RETRY)):
-        words += f" --seen {rules.letters_version(run.log)}"
+        words += f" --seen {seen}"
     return command(words, run.log.id)
 
 
@@ -93,7 +114,10 @@ def _why_not(move: Move, objection: Objection, action: Evidence) -> str:
             )
         case Objection.NO_RESULT:
             return f"{action.contract.compensation} would have no result of {name} to work from."
-    return f"The run is already rolling back, and {name} holds it up."
+        case Objection.UNDONE:
+            return f"The part around {name} has been rolled back, so it cannot go on from there."
+    what = "Its part" if parts.part_at_stake(action.log, action.address) else "The run"
+    return f"{what} is already rolling back, and {name} holds it up."
 
 
 _ALREADY_APPLIED: Mapping[Move, str] = {
@@ -105,10 +129,12 @@ _ALREADY_APPLIED: Mapping[Move, str] = {
 }
 
 
-def _what_it_does(move: Move, action: Evidence, rollback: str | None) -> str:
+def _what_it_does(move: Move, action: Evidence, then: str | None) -> str:
     name, log, in_doubt = action.name, action.log, action.doubts()
     is_step = action.address.role is not Role.COMPENSATION
-    then = f"the run rolls back, since {rollback}" if rollback else None
+    undoing = parts.is_rolling_back(log, action.address) and action.address.name in log.plan.nodes
+    whole = log.first(EntryType.ROLLBACK)
+    goes_on = "its part's rollback goes on" if undoing and not whole else "the run goes on"
     match move:
         case Move.VERIFY:
             return f"Asks the provider whether {name} was applied, and goes on from there."
@@ -119,35 +145,45 @@ def _what_it_does(move: Move, action: Evidence, rollback: str | None) -> str:
             return f"Repeats {name} with the same key, which the provider drops.{more}"
         case Move.RETRY if then:
             return f"Does not try {name} again: {then}."
+        case Move.RETRY if action.ran_out_of_rounds:
+            return "Goes on at once with the next round, and allows as many again."
         case Move.RETRY if action.calls:
             return f"Gives {name} fresh attempts. None so far was applied."
         case Move.RETRY:
             return f"Waits for signal {name} again, with a new timeout."
         case Move.APPLIED if action.success():
-            return f"Supplies the result of {name}, and {then or 'the run goes on'}."
+            return f"Supplies the result of {name}, and {then or goes_on}."
         case Move.APPLIED:
             key = action.calls[-1].key
             seen = f"the provider shows key {key} applied" if in_doubt else "you did it by hand"
-            return f"If {seen}: counts {name} as applied, and {then or 'the run goes on'}."
+            return f"If {seen}: counts {name} as applied, and {then or goes_on}."
         case Move.NOT_APPLIED:
-            if is_step and log.state is RunState.PARKED and log.first(EntryType.ROLLBACK):
-                then = "the rollback goes on"
+            if is_step and undoing:
+                then = "the rollback goes on" if whole else goes_on
             return (
                 f"If the provider has nothing for key {action.calls[-1].key}: counts {name} as not "
                 f"applied, and {then or 'it is tried again'}."
             )
         case Move.SKIP if not is_step:
+            part = parts.part_at_stake(log, action.address)
+            after = f" {_after(log, part, left_standing=True)}" if part else ""
             return (
-                f"Gives up {name} and undoes the rest. {action.address} "
-                f"{'may stand' if in_doubt else 'stands'}, so the run ends closed."
+                f"Gives up {name} and undoes the rest{' of its part' * bool(part)}. "
+                f"{action.address} {'may stand' if in_doubt else 'stands'}, so the run ends "
+                f"closed.{after}"
             )
         case Move.SKIP if then:
             return f"Leaves {name} out, and {then}."
+        case Move.SKIP if action.address.role is Role.UNTIL:
+            return "Ends the repeat, and goes on as if until were true."
+        case Move.SKIP if parts.undone_around(log, action.address):
+            return "Goes on without any alternative. Later steps will find no result for them."
     return f"Goes on without {name}. Later steps will find no result for it."
 
 
-def _about_compensate(run: Situation) -> str:
-    before = standing(run.log, run.now)
+def _about_compensate(run: Situation, address: Address) -> str:
+    part = parts.part_at_stake(run.log, address)
+    before = standing(run.log, run.now, run.log.plan.scope_of(part))
     steps = {
         name: run.evidence(Address.parse(name)) for name in (*before.applied, *before.in_doubt)
     }
@@ -158,7 +194,25 @@ def _about_compensate(run: Situation) -> str:
     left = Standing(tuple(filter(stays, before.applied)), tuple(filter(stays, before.in_doubt)))
     others = ", ".join(condensed(name for name in steps if obstacle_to_rollback(steps[name])))
     first = f" Before that, the run may park again over {others}." if others else ""
-    return f"Rolls back what can be.{first} Left standing: {left}."
+    if part is None:
+        return f"Rolls back what can be.{first} Left standing: {left}."
+    matters = any(steps[name].contract.irreversible for name in left.applied)
+    after = _after(run.log, part, left_standing=matters)
+    after += " It can only end closed." if matters else ""
+    return f"Rolls back its part alone.{first} Left standing of it: {left}. {after}"
+
+
+def _after(log: Log, part: Address, *, left_standing: bool) -> str:
+    """What follows a part's rollback."""
+    forks = log.plan.forks_around[part.name]
+    holder = forks[-1] if forks else None
+    siblings = holder.node.children if holder and isinstance(holder.node, FirstOfNode) else ()
+    names = [sibling.name for sibling in siblings]
+    if part.name not in names:
+        return "Then the run goes on."
+    if left_standing or part.name == names[-1]:
+        return "Then its first_of fails, and no other alternative is tried."
+    return "Then the next alternative is tried."
 
 
 def _about_close(run: Situation) -> str:

@@ -1,16 +1,18 @@
 """A run's log told as a timeline."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
+from sagaflow.core.log.address import Address
 from sagaflow.core.log.log import Attempt, Entry, Log
+from sagaflow.core.log.plan import Loop, WhenNode
 from sagaflow.core.log.states import FINAL, NO_ANSWER, EntryType, Kind, Outcome, Role
 from sagaflow.core.rules.evidence import Evidence
-from sagaflow.core.text.times import clock_time, moment
-from sagaflow.core.views.snapshot import failure_of
+from sagaflow.core.text.times import clock_time, moment, span
+from sagaflow.core.views.snapshot import failure_in
 
-_UNTOLD = (EntryType.LOCK_RELEASED, EntryType.LEFT_IN_DOUBT)
+_UNTOLD = (EntryType.LOCK_RELEASED, EntryType.LEFT_IN_DOUBT, EntryType.PAST_ROUNDS)
 _ENTRY_TEXTS = {
     EntryType.PASSED: "failed, but is harmless: the run goes on",
     EntryType.DEADLINE_MISSED: "the deadline passed after the point of no return",
@@ -21,6 +23,11 @@ _ENTRY_TEXTS = {
     EntryType.SIGNAL: "signal received",
     EntryType.TIMED_OUT: "no signal came in time",
     EntryType.HOOK_FAILED: "given up; the rollback is not held back",
+    EntryType.PART_UNDONE: "rolled back, with nothing left in doubt",
+    EntryType.PART_LEFT: "rolled back, but for what was left standing",
+    EntryType.PART_RESUMED: "taken up again",
+    EntryType.PART_CHOSEN: "succeeded, so no other alternative is tried",
+    EntryType.PART_PASSED: "passed over, since nothing in it was done",
     EntryType.LOCK_WAIT: "waiting for its lock",
     EntryType.LOCK_TAKEN: "took its lock",
     EntryType.RETRY: "given fresh attempts",
@@ -29,6 +36,7 @@ _ENTRY_TEXTS = {
     EntryType.RESOLVE_NOT_APPLIED: "declared not applied",
     EntryType.SKIP: "skipped",
     EntryType.COMPENSATE: "told to roll back what can be",
+    EntryType.COMPENSATE_PART: "told to roll back what can be",
     EntryType.CLOSE: "settled by hand",
 }
 
@@ -43,15 +51,18 @@ class HistoryLine:
     text: str
 
 
-def history_of(log: Log) -> tuple[HistoryLine, ...]:
-    return tuple(line for _, line in sorted(_lines(log), key=lambda each: each[0]))
+_Omit = Callable[[Log, Address], bool]
 
 
-def _lines(log: Log) -> Iterator[tuple[float, HistoryLine]]:
+def history_of(log: Log, omit: _Omit = lambda log, address: False) -> tuple[HistoryLine, ...]:
+    return tuple(line for _, line in sorted(_lines(log, omit), key=lambda each: each[0]))
+
+
+def _lines(log: Log, omit: _Omit) -> Iterator[tuple[float, HistoryLine]]:
     """Each with its place in the log. What has no number of its own is placed by its time."""
     numbered = [(0.0, HistoryLine(moment(log.created_at), None, "started", f"{log.saga} started"))]
     timed = []
-    for attempt in log.attempts:
+    for attempt in (each for each in log.attempts if not omit(log, each.address)):
         action = attempt.address.label(attempt.action)
         verb = "attempt" if attempt.kind is Kind.CALL else "verify"
         started = HistoryLine(moment(attempt.started_at), action, verb, f"{verb} {attempt.number}")
@@ -62,6 +73,7 @@ def _lines(log: Log) -> Iterator[tuple[float, HistoryLine]]:
             ended = HistoryLine(moment(attempt.over_at), action, *_ending(log, attempt))
             numbered.append((attempt.end_seq, ended))
     told = (entry for entry in log.entries if entry.type not in _UNTOLD)
+    told = (entry for entry in told if not (entry.address and omit(log, entry.address)))
     numbered += [(entry.seq, _line_for(log, entry)) for entry in told]
     for letter in log.dead_letters.values():
         word = "parked" if letter.parks else "dead_letter"
@@ -109,10 +121,8 @@ def _ending(log: Log, attempt: Attempt) -> tuple[str, str]:
 
 def _outcome(log: Log, attempt: Attempt) -> tuple[str, str]:
     outcome = attempt.outcome
-    if outcome is Outcome.APPLIED and attempt.address.role is Role.CONDITION:
-        return "decided", "true" if attempt.result == "true" else "false, so the step is skipped"
-    if outcome is Outcome.APPLIED and attempt.address.role is Role.ITEMS:
-        return "decided", f"{len(log.attempts.items(attempt.address) or ())} item(s)"
+    if outcome is Outcome.APPLIED and attempt.contract.read_only:
+        return "decided", _answer(log, attempt)
     if outcome is Outcome.APPLIED:
         return "applied", "applied" if attempt.kind is Kind.CALL else "verify found it applied"
     if outcome is Outcome.NOT_APPLIED:
@@ -131,9 +141,21 @@ def _outcome(log: Log, attempt: Attempt) -> tuple[str, str]:
     return str(outcome), "not applied, try again" if outcome is Outcome.TRY_AGAIN else "not started"
 
 
+def _answer(log: Log, attempt: Attempt) -> str:
+    address, result = attempt.address, attempt.result or ""
+    if address.role is Role.ITEMS:
+        return f"{len(log.attempts.items(address) or ())} item(s)"
+    if result not in ("true", "false"):
+        return (
+            f"false, so another round follows{f' in {span(float(result))}' * bool(float(result))}"
+        )
+    skips = result == "false" and not isinstance(log.plan.nodes.get(address.name), Loop | WhenNode)
+    return "false, so the step is skipped" if skips else result
+
+
 def _line_for(log: Log, entry: Entry) -> HistoryLine:
-    rollback = entry.type is EntryType.ROLLBACK
-    text = f"rolling back: {failure_of(log, entry.at)}" if rollback else _ENTRY_TEXTS[entry.type]
+    rollback = entry.type in (EntryType.ROLLBACK, EntryType.PART_FAILED)
+    text = f"rolling back: {failure_in(entry)}" if rollback else _ENTRY_TEXTS[entry.type]
     if until := entry.data.get("until"):
         text += f" until {clock_time(until)}"
     if entry.data.get("new_key"):
@@ -142,6 +164,9 @@ def _line_for(log: Log, entry: Entry) -> HistoryLine:
         text += f" by {by}"
     if note := entry.data.get("note"):
         text += f": {note}"
-    about = None if rollback else entry.address
+    about = None if entry.type is EntryType.ROLLBACK else entry.address
     action = about and Evidence(log, about, None, entry.at).name
+    if about and about.role is Role.PART:
+        first = log.plan.steps_below(log.plan.scope_of(about).node)[0]
+        action = f"part from {about.label(first)}"
     return HistoryLine(moment(entry.at), action, entry.type, text)

@@ -1,4 +1,4 @@
-"""A run's steps cut down to what a person can read, however many items it has."""
+"""A run's steps cut down to what a person can read, however many items and rounds it has."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -7,18 +7,32 @@ from typing import NamedTuple
 
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.log import Log
-from sagaflow.core.log.plan import ChainNode, EachNode, Node, ParallelNode
-from sagaflow.core.log.states import EntryType, StepState
+from sagaflow.core.log.plan import (
+    FirstOfNode,
+    Node,
+    ParallelNode,
+    PartNode,
+    PauseNode,
+    RepeatNode,
+    StepNode,
+    WhenNode,
+    children_of,
+)
+from sagaflow.core.log.states import FINAL, EntryType, StepState
+from sagaflow.core.rules import parts
+from sagaflow.core.rules.evidence import Evidence
 from sagaflow.core.text.times import clock_time
 from sagaflow.core.views.statuses import StepStatus
 
 ITEMS_SHOWN = 10
+_ROUNDS_SHOWN = 3  # Of a repeat with more than `ITEMS_SHOWN`.
 _UNREMARKABLE = {
     StepState.PENDING,
     StepState.COMPLETED,
     StepState.SKIPPED,
     StepState.COMPENSATION_COMPLETE,
 }
+_URGENCY = {StepState.FAILED: 1, StepState.IN_PROGRESS: 2}
 
 
 class Line(NamedTuple):
@@ -34,20 +48,45 @@ class Line(NamedTuple):
         name = self.step.compensation if self.step.compensation_attempts else None
         return name and Address.parse(self.step.name).label(name)
 
+    @property
+    def needs_a_look(self) -> bool:
+        return self.step.state not in _UNREMARKABLE
+
 
 def outline(log: Log, steps: Mapping[str, StepStatus], *, whole: bool = False) -> Iterator[Line]:
-    """Each step, then its items. Of many items, only those that need a look."""
-    branches = dict(_branches(log.plan.root))
+    """Each step, then its items or rounds. Of many, those that need a look and the last rounds."""
+    places = {name: ", ".join(words) for name, words in _places(log.plan.root, (), ())}
     for name, group in groupby(steps.values(), key=lambda step: Address.parse(step.name).name):
         step, *inner = group
-        items = _innermost(inner)
-        remarks = [branches.get(name), _purpose(log, step), _tally(items)]
+        items, loops = _innermost(inner), log.plan.loops_around.get(name, ())
+        rounds = bool(loops) and isinstance(loops[-1], RepeatNode)
+        remarks = [places.get(name), _purpose(log, step), _tally(items, rounds)]
         yield Line(step, "; ".join(filter(None, remarks)))
         if len(items) > ITEMS_SHOWN and not whole:
-            items = [item for item in items if item.state not in _UNREMARKABLE]
-            items.sort(key=lambda item: item.state is StepState.IN_PROGRESS)
-            del items[ITEMS_SHOWN:]
+            items = _worth_a_look(log, items, rounds and len(loops) == 1)
         yield from (Line(item, _purpose(log, item) or "", is_item=True) for item in items)
+
+
+def _worth_a_look(log: Log, items: list[StepStatus], ends_count: bool) -> list[StepStatus]:
+    """Doubt comes first, so that many failures cannot crowd it out."""
+    last = items[-_ROUNDS_SHOWN:] if ends_count else []
+    odd = [
+        item
+        for item in items[: len(items) - len(last)]
+        if item.state not in _UNREMARKABLE
+        and not (item.state is StepState.FAILED and is_long_past(log, Address.parse(item.name)))
+    ]
+    odd.sort(key=lambda item: _URGENCY.get(item.state, 0))
+    return odd[:ITEMS_SHOWN] + last
+
+
+def is_long_past(log: Log, address: Address) -> bool:
+    """Whether it is in one of many rounds, and not in the last few."""
+    for loop, indexes in log.plan.turns_around(address):
+        latest = log.reached(loop, indexes[:-1]) if isinstance(loop, RepeatNode) else 0
+        if latest > ITEMS_SHOWN and indexes[-1] <= latest - _ROUNDS_SHOWN:
+            return True
+    return False
 
 
 def _innermost(items: list[StepStatus]) -> list[StepStatus]:
@@ -56,10 +95,10 @@ def _innermost(items: list[StepStatus]) -> list[StepStatus]:
     return leaves + items[-1:]
 
 
-def _tally(items: list[StepStatus]) -> str:
+def _tally(items: list[StepStatus], rounds: bool) -> str:
     states = Counter(item.state.replace("_", " ") for item in items)
     counts = ", ".join(f"{count:,} {state}" for state, count in states.most_common())
-    return counts and f"items: {counts}"
+    return counts and f"{'rounds' if rounds else 'items'}: {counts}"
 
 
 def _purpose(log: Log, step: StepStatus) -> str | None:
@@ -69,7 +108,7 @@ def _purpose(log: Log, step: StepStatus) -> str | None:
     address = Address.parse(step.name)
     pause = plan.pauses.get(address.name)
     if pause is None:
-        return None
+        return _next_round(log, address)
     purpose = "waits for a signal" if pause.for_signal else "timer"
     waits = [entry for entry in log.entries.of(address) if entry.type is EntryType.WAITING]
     if waits and step.state is StepState.IN_PROGRESS:
@@ -77,11 +116,33 @@ def _purpose(log: Log, step: StepStatus) -> str | None:
     return purpose
 
 
-def _branches(node: Node, path: tuple[int, ...] = ()) -> Iterator[tuple[str, str]]:
-    if isinstance(node, ChainNode | ParallelNode):
-        for number, child in enumerate(node.children, 1):
-            yield from _branches(child, (*path, number) if isinstance(node, ParallelNode) else path)
-    elif isinstance(node, EachNode):
-        yield from _branches(node.body, path)
-    elif path:
-        yield node.name, f"branch {'.'.join(map(str, path))}"
+def _next_round(log: Log, address: Address) -> str | None:
+    """For a round's first step, while the run waits for the round after it."""
+    turns = list(log.plan.turns_around(address))
+    if not turns or log.state in FINAL or log.first(EntryType.ROLLBACK):
+        return None
+    for loop, indexes in turns:
+        if isinstance(loop, RepeatNode) and log.plan.steps_below(loop.id)[0] == address.name:
+            until = Evidence(log, parts.question_of(loop, indexes), None, 0)
+            waits = (answer := until.success()) and answer.result not in ("true", "false")
+            latest = indexes[-1] == log.reached(loop, indexes[:-1])
+            if waits and latest and not parts.is_cut_off(log, until.address):
+                return f"next round at {clock_time(parts.next_round_at(until))}"
+    return None
+
+
+def _places(
+    node: Node, branch: tuple[int, ...], words: tuple[str, ...]
+) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Where each step is: in which branch, and in which parts and choices."""
+    if isinstance(node, StepNode | PauseNode):
+        yield node.name, (f"branch {'.'.join(map(str, branch))}", *words) if branch else words
+    for number, child in enumerate(children_of(node), 1):
+        if isinstance(node, ParallelNode):
+            yield from _places(child, (*branch, number), words)
+        elif isinstance(node, FirstOfNode):
+            yield from _places(children_of(child)[0], branch, (*words, f"alternative {number}"))
+        elif isinstance(node, WhenNode):
+            yield from _places(child, branch, (*words, "when" if number == 1 else "otherwise"))
+        else:
+            yield from _places(child, branch, (*words, *["optional"] * isinstance(node, PartNode)))

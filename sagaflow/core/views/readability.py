@@ -9,7 +9,7 @@ from sagaflow.core.log.log import Log
 from sagaflow.core.log.plan import Plan
 from sagaflow.core.log.states import Role
 from sagaflow.core.values.codec import Codec
-from sagaflow.core.views.results import item_of
+from sagaflow.core.views.items import item_of, place_of_item
 
 
 class Lack(NamedTuple):
@@ -43,7 +43,7 @@ class Unread:
             if codec is not self._input_read_by:
                 codec.decode(log.input)
                 self._input_read_by = codec
-            if address.indexes:
+            if address.indexes and place_of_item(log, address):
                 item_of(log, catalog, address)
         except InvalidValue as error:
             return Lack("this code cannot read the run's input or item", str(error))

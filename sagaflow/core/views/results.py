@@ -1,90 +1,183 @@
-"""What an action or a caller reads out of a run's log: results, payloads and items."""
+"""What an action or a caller reads out of a run's log: results, payloads, and what succeeded."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from sagaflow.core.declare.catalog import Catalog
-from sagaflow.core.declare.context import Context, Failure, HasResult
-from sagaflow.core.declare.definitions import Step
-from sagaflow.core.declare.flows import Each, Over, Wait
-from sagaflow.core.errors import InvalidValue, NoResult, SagaflowError
+from sagaflow.core.declare.context import ByItem, Context, Failure, HasResult, Judged, PartFailure
+from sagaflow.core.declare.definitions import Chain, Flow, Step
+from sagaflow.core.declare.flows import Each, FirstOf, Optional, Parallel, Repeat, Sleep, Wait
+from sagaflow.core.errors import NoResult
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.log import Log
-from sagaflow.core.log.states import Role, StepState
+from sagaflow.core.log.plan import EachNode, FirstOfNode, Loop, WhenNode
+from sagaflow.core.log.states import EntryType, Role, StepState
+from sagaflow.core.rules import parts
 from sagaflow.core.rules.evidence import Evidence
 from sagaflow.core.values.codec import Codec
 from sagaflow.core.values.copies import Decode
+from sagaflow.core.views.items import item_of, part_failures
 from sagaflow.core.views.snapshot import failure_of
 from sagaflow.core.views.statuses import status_of
 
-
-def result_of(
-    log: Log,
-    source: HasResult[Any],
-    now: float,
-    asker: Address | None = None,
-    decode: Decode = Codec.decode,
-) -> Any:
-    """`asker` is the action that wants it: within an item, a step's result is that item's own."""
-    whole = isinstance(source, Each)
-    part: object = source
-    while isinstance(part, Each):
-        part = part.body
-    if not isinstance(part, Step | Wait):
-        raise TypeError(f"result() takes a step or a wait, as in result(charge), not {part!r}.")
-    if log.pruned_at is not None:
-        raise _no_result(log, part.name, "the run was pruned")
-    indexes: tuple[int, ...] = ()
-    if asker and not whole:
-        eaches = (log.plan.eaches_around.get(name, ()) for name in (part.name, asker.name))
-        shared = zip(*eaches, asker.indexes, strict=False)
-        indexes = tuple(index for mine, theirs, index in shared if mine == theirs)
-    return _collect(log, part, indexes, now, decode, listed=False)
+Indexes = tuple[int, ...]
 
 
-def item_of(log: Log, catalog: Catalog, address: Address) -> Any:
-    name, indexes, _ = address
-    if not indexes:
-        raise SagaflowError(f"ctx.item is for a step inside each(), and {name!r} is not one here.")
-    listing = Address(log.plan.eaches_around[name][-1], indexes[:-1], Role.ITEMS)
-    over, rows = catalog.action(listing), log.attempts.items(listing)
-    if not isinstance(over, Over) or rows is None:
-        raise InvalidValue(f"saga {log.saga!r} has no each() around {name!r}")
-    return over.item(rows[indexes[-1]])
+@dataclass
+class Reader:
+    """A run's log as one action sees it, or with no `asker`, as a caller does.
+
+    A flow is found in the log by the names of its steps, since the run may have an older plan.
+    """
+
+    log: Log
+    now: float
+    asker: Address | None = None
+    decode: Decode = Codec.decode
+
+    def result(self, source: HasResult[Any]) -> Any:
+        if not (isinstance(source, Flow) and _gives_result(source)):
+            raise TypeError(
+                f"result() takes a step or a flow, as in result(charge), not {source!r}."
+            )
+        flow = _ending(source)
+        if self.log.pruned_at is not None:
+            raise self._no_result(self._place(flow)[0], "the run was pruned")
+        return self._result(flow, self._shared_with_asker(flow), listed=False)
+
+    def succeeded(self, flow: Judged) -> object:
+        if not (isinstance(flow, Flow) and any(_named_in(flow))):
+            raise TypeError(
+                "succeeded() takes a step, a wait or a flow with one of those, as in "
+                f"succeeded(charge), not {flow!r}."
+            )
+        return self._succeeded(flow, self._shared_with_asker(flow))
+
+    def _place(self, flow: Flow[Any]) -> tuple[str, tuple[Loop, ...]]:
+        """A name by which the flow is found in the plan, and the loops around the flow."""
+        named = list(_named_in(flow))
+        for name, holders in named:
+            if (loops := self.log.plan.loops_around.get(name)) is not None:
+                inside = sum(isinstance(holder, Each | Repeat) for holder in holders)
+                return name, loops[: max(len(loops) - inside, 0)]
+        return named[0][0], ()
+
+    def _shared_with_asker(self, flow: Flow[Any]) -> Indexes:
+        """Within an item or a round, an action sees that one's own."""
+        turns = self.log.plan.turns_around(self.asker) if self.asker else ()
+        pairs = zip(self._place(flow)[1], turns, strict=False)
+        return tuple(indexes[-1] for mine, (theirs, indexes) in pairs if mine is theirs)
+
+    def _result(self, flow: Flow[Any], indexes: Indexes, listed: bool) -> Any:
+        while isinstance(flow, Each):
+            flow = _ending(flow.inner[0])
+        name, loops = self._place(flow)
+        address = Address(name, indexes)
+        if len(indexes) < len(loops):
+            if self._is_withheld(address):
+                return self._nothing(address, listed, "its part has failed")
+            loop = loops[len(indexes)]
+            if (turns := parts.turns_of(self.log, loop, indexes)) is None:
+                what = "items have not been listed" if isinstance(loop, EachNode) else None
+                return self._nothing(address, listed, f"its {what or 'first round has not begun'}")
+            if isinstance(loop, EachNode):
+                return [self._result(flow, (*indexes, n), listed=True) for n in turns]
+            return self._result(flow, (*indexes, turns[-1]), listed)
+        if isinstance(flow, Step | Wait):
+            return self._own_result(flow, address, listed)
+        for branch in filter(_gives_result, flow.inner):
+            if self._was_taken(flow, branch, indexes):
+                return self._result(_ending(branch), indexes, listed)
+        if listed:
+            return None
+        why = "no alternative has succeeded" if isinstance(flow, FirstOf) else "it was not chosen"
+        raise self._no_result(address, why)
+
+    def _own_result(
+        self, source: Step[Any, Any] | Wait[Any], address: Address, listed: bool
+    ) -> Any:
+        log = self.log
+        if self._is_withheld(address):
+            return self._nothing(address, listed, "its part has failed")
+        evidence = Evidence(log, address, None, self.now)
+        if success := evidence.success():
+            if success.result is None:
+                raise self._no_result(address, "what it returned could not be stored")
+            return self.decode(source.codec, success.result)
+        if source.name not in (*log.plan.steps, *log.plan.hooks):
+            raise self._no_result(address, "it is not in the plan that this run started with")
+        state = status_of(log, address, self.now).state
+        if listed and (state is StepState.SKIPPED or evidence.given_up()):
+            return None
+        return self._nothing(address, listed, f"it is {state}")
+
+    def _was_taken(self, choice: Flow[Any], branch: Flow[Any], indexes: Indexes) -> bool:
+        kind = FirstOfNode if isinstance(choice, FirstOf) else WhenNode
+        for name, holders in _named_in(branch):
+            if (around := self.log.plan.forks_around.get(name)) is not None:
+                inside = sum(type(holder) is type(choice) for holder in holders)
+                forks = [fork for fork in reversed(around) if isinstance(fork.node, kind)]
+                # With none, the run began before the choice was put around the branch.
+                return all(parts.is_taken(self.log, f, indexes) for f in forks[inside:][:1])
+        return False
+
+    def _is_withheld(self, address: Address) -> bool:
+        """What comes after a part that has failed must not build on what was undone."""
+        asker, plan = self.asker, self.log.plan
+        if asker is None or asker.role is Role.COMPENSATION or asker.name in plan.hooks:
+            return False
+        failed = parts.failed_around(self.log, address)
+        return any(part not in plan.parts_around(asker) for part in failed)
+
+    def _nothing(self, address: Address, listed: bool, why: str) -> Any:
+        if listed and parts.is_cut_off(self.log, address):
+            return None  # So that the list lines up with the items.
+        raise self._no_result(address, why)
+
+    def _no_result(self, step: Address | str, why: str) -> NoResult:
+        return NoResult(f"Step {str(step)!r} has no result in run {self.log.id!r}: {why}.")
+
+    def _succeeded(self, flow: Flow[Any], indexes: Indexes) -> object:
+        """A flow has succeeded if something in it was done, and the rest done or left out."""
+        while isinstance(flow, Each):
+            flow = flow.inner[0]
+        log, loops = self.log, self._place(flow)[1]
+        if len(indexes) < len(loops):
+            loop = loops[len(indexes)]
+            turns = parts.turns_of(log, loop, indexes)
+            if isinstance(loop, EachNode):
+                return ByItem(self._succeeded(flow, (*indexes, n)) for n in turns or ())
+            return self._succeeded(flow, (*indexes, turns[-1] if turns else 1))
+        fates = {
+            fate
+            for name, _ in _named_in(flow)
+            if name in log.plan.nodes or name in log.plan.hooks
+            for fate in parts.fates(log, Address(name, indexes))
+        }
+        return parts.Fate.DONE in fates and parts.Fate.OPEN not in fates
 
 
-def _collect(
-    log: Log,
-    source: Step[Any, Any] | Wait[Any],
-    indexes: tuple[int, ...],
-    now: float,
-    decode: Decode,
-    listed: bool,
-) -> Any:
-    address = Address(source.name, indexes)
-    if listing := log.plan.listing_below(address):
-        if (items := log.attempts.items(listing)) is None:
-            raise _no_result(log, source.name, "its items have not been listed")
-        return [
-            _collect(log, source, (*indexes, n), now, decode, listed=True)
-            for n in range(len(items))
-        ]
-    evidence = Evidence(log, address, None, now)
-    if success := evidence.success():
-        if success.result is None:
-            raise _no_result(log, address, "what it returned could not be stored")
-        return decode(source.codec, success.result)
-    if source.name not in (*log.plan.steps, *log.plan.hooks):
-        raise _no_result(log, address, "it is not in the plan that this run started with")
-    state = status_of(log, address, now).state
-    if listed and (state is StepState.SKIPPED or evidence.given_up()):
-        return None  # So that the list lines up with the items.
-    raise _no_result(log, address, f"it is {state}")
+def _named_in(
+    flow: Flow[Any], holders: tuple[Flow[Any], ...] = ()
+) -> Iterator[tuple[str, tuple[Flow[Any], ...]]]:
+    """Its steps, waits and named sleeps, each with the flows that lead there."""
+    if isinstance(flow, Step | Wait | Sleep) and flow.name:
+        yield flow.name, holders
+    for inner in flow.inner:
+        yield from _named_in(inner, (*holders, flow))
 
 
-def _no_result(log: Log, step: Address | str, why: str) -> NoResult:
-    return NoResult(f"Step {str(step)!r} has no result in run {log.id!r}: {why}.")
+def _gives_result(flow: Flow[Any]) -> bool:
+    return isinstance(flow, Step | Wait) or any(map(_gives_result, flow.inner))
+
+
+def _ending(flow: Flow[Any]) -> Flow[Any]:
+    """What gives a flow its result: its last step or wait, or an `each` or a choice around that."""
+    while isinstance(flow, Chain | Parallel | Optional | Repeat):
+        flow = next(filter(_gives_result, reversed(flow.inner)))
+    return flow
 
 
 @dataclass(eq=False, repr=False)
@@ -92,6 +185,7 @@ class AttemptContext(Context[Any]):
     """The context that a worker gives an action."""
 
     _catalog: Catalog
+    _load_whole: Callable[[], Log]
 
     @property
     def step_key(self) -> str:
@@ -103,7 +197,18 @@ class AttemptContext(Context[Any]):
 
     @property
     def failure(self) -> Failure | None:
-        return failure_of(self._log, self._now())
+        return failure_of(self._log, self._now(), self._attempt.address)
+
+    @cached_property
+    def failures(self) -> tuple[PartFailure, ...]:
+        abridged = self._log.first(EntryType.PAST_ROUNDS)
+        return part_failures(self._load_whole() if abridged else self._log, self._catalog)
 
     def result(self, step: HasResult[Any]) -> Any:
-        return result_of(self._log, step, self._now(), self._attempt.address, self._decode)
+        return self._reader().result(step)
+
+    def _succeeded(self, flow: Judged) -> object:
+        return self._reader().succeeded(flow)
+
+    def _reader(self) -> Reader:
+        return Reader(self._log, self._now(), self._attempt.address, self._decode)

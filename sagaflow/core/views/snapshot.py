@@ -6,8 +6,10 @@ from datetime import datetime
 
 from sagaflow.core.declare.context import Failure
 from sagaflow.core.log.address import Address
-from sagaflow.core.log.log import DeadLetterRow, Log
-from sagaflow.core.log.states import Cause, EntryType, Reason, RunState
+from sagaflow.core.log.log import DeadLetterRow, Entry, Log
+from sagaflow.core.log.plan import WHOLE_RUN, Scope
+from sagaflow.core.log.states import Cause, EntryType, Reason, Role, RunState
+from sagaflow.core.rules import parts
 from sagaflow.core.rules.decision import cause_of
 from sagaflow.core.rules.evidence import Evidence
 from sagaflow.core.text.times import moment
@@ -26,16 +28,33 @@ class DeadLetter:
     resolved_at: datetime | None
 
 
-def failure_of(log: Log, now: float) -> Failure | None:
+def failure_of(log: Log, now: float, asker: Address | None = None) -> Failure | None:
+    """For an action, that of the first rollback around it, so that it never changes."""
+    if asker and (failed := parts.failed_around(log, asker)):
+        return failure_in(parts.failure_entry(log, failed[-1]))
     if entry := log.first(EntryType.ROLLBACK):
-        step = str(entry.address) if entry.address else None
-        return Failure(Cause(entry.data["cause"]), step, entry.data["reason"])
-    parkings = [letter for letter in log.dead_letters.values() if letter.parks]
-    if parkings and log.state in (RunState.PARKED, RunState.CLOSED):
-        letter = parkings[-1]
-        evidence = Evidence(log, letter.address, None, now)
-        return Failure(cause_of(evidence), str(letter.address), evidence.last_words())
-    return None
+        return failure_in(entry)
+    if log.state not in (RunState.PARKED, RunState.CLOSED):
+        return None
+    left = log.first(EntryType.PART_LEFT)
+    if log.state is RunState.CLOSED and left and left.address:
+        return failure_in(parts.failure_entry(log, left.address))
+    parkings = log.parking_letters()[:1] or [d for d in log.dead_letters.values() if d.parks]
+    if not parkings:
+        return None
+    address = parkings[-1].address
+    if address.role is Role.COMPENSATION:
+        return failure_of(log, now, address)
+    evidence = Evidence(log, address, None, now)
+    return Failure(cause_of(evidence), str(address), evidence.last_words())
+
+
+def failure_in(entry: Entry | None) -> Failure | None:
+    """Of the entry that began a rollback."""
+    if entry is None:
+        return None
+    step = entry.data.get("step", entry.address)
+    return Failure(Cause(entry.data["cause"]), step and str(step), entry.data["reason"])
 
 
 def dead_letter_of(log: Log, letter: DeadLetterRow) -> DeadLetter:
@@ -65,9 +84,9 @@ def condensed(addresses: Iterable[str]) -> Iterator[str]:
         yield from items if len(items) <= 3 else [f"{name} ({len(items):,} items)"]
 
 
-def standing(log: Log, now: float) -> Standing:
+def standing(log: Log, now: float, scope: Scope = WHOLE_RUN) -> Standing:
     applied, in_doubt = [], []
-    for address in log.started_steps():
+    for address in log.started_steps(scope):
         step, undo = Evidence(log, address, None, now), Evidence(log, address.undo, None, now)
         if undo.success():
             continue

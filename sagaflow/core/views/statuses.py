@@ -6,7 +6,9 @@ from datetime import datetime
 
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.log import Log
+from sagaflow.core.log.plan import EachNode
 from sagaflow.core.log.states import FINAL, EntryType, Outcome, StepState
+from sagaflow.core.rules import parts
 from sagaflow.core.rules.evidence import Evidence
 from sagaflow.core.text.printing import ErrorInfo
 from sagaflow.core.text.times import moment
@@ -24,6 +26,7 @@ _MOST_TELLING = (
     StepState.COMPLETED,
     StepState.SKIPPED,
 )
+_AT_REST = _MOST_TELLING[_MOST_TELLING.index(StepState.COMPENSATION_COMPLETE) :]
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ class StepStatus:
 
 
 def statuses(log: Log, now: float) -> dict[str, StepStatus]:
-    """By address. A step inside `each` has one entry for all its items, then one for each."""
+    """By address. A step in a loop has one entry for all its items or rounds, then one for each."""
     found: dict[str, StepStatus] = {}
     for name in (*log.plan.steps, *log.plan.hooks):
         found |= {status.name: status for status in _expand(log, Address(name), now)}
@@ -51,25 +54,37 @@ def statuses(log: Log, now: float) -> dict[str, StepStatus]:
 
 
 def _expand(log: Log, address: Address, now: float) -> Iterator[StepStatus]:
-    if (below := log.plan.listing_below(address)) is None:
+    if (loop := log.plan.loop_below(address)) is None:
         yield status_of(log, address, now)
         return
-    listing = Evidence(log, below, None, now)
-    items = None if listing.given_up() else log.attempts.items(below)
-    state = StepState.COMPLETED if items == [] else _unapplied_state(listing)
-    blank = StepStatus(str(address), state)
-    if not items:
-        yield replace(blank, error=listing.calls[-1].error if listing.calls else None)
+    turns, blank = (
+        parts.turns_of(log, loop, address.indexes),
+        StepStatus(str(address), StepState.PENDING),
+    )
+    if not turns:
+        listing = Evidence(log, parts.question_of(loop, address.indexes), None, now)
+        state = _unapplied_state(listing) if turns is None else StepState.COMPLETED
+        if state is StepState.PENDING and parts.is_cut_off(log, address):
+            state = StepState.SKIPPED
+        yield replace(blank, state=state, error=listing.calls[-1].error if listing.calls else None)
         return
-    inner = (Address(address.name, (*address.indexes, index)) for index in range(len(items)))
+    inner = [Address(address.name, (*address.indexes, index)) for index in turns]
     each = [list(_expand(log, item, now)) for item in inner]
-    yield _summary(blank, [item[0] for item in each])
+    # An absorbed failure does not speak for the other items, nor a past round for the latest.
+    telling = [
+        item[0].state
+        for turn, item in zip(inner, each, strict=True)
+        if item[0].state not in _AT_REST
+        or (not parts.is_cut_off(log, turn) if isinstance(loop, EachNode) else turn is inner[-1])
+    ]
+    state = min(telling or (item[0].state for item in each), key=_MOST_TELLING.index)
+    yield _summary(replace(blank, state=state), [item[0] for item in each])
     for item in each:
         yield from item
 
 
 def _summary(blank: StepStatus, items: list[StepStatus]) -> StepStatus:
-    state = min((item.state for item in items), key=_MOST_TELLING.index)
+    state = blank.state
     starts = [item.started_at for item in items if item.started_at]
     if state is StepState.PENDING and starts:
         state = StepState.IN_PROGRESS
@@ -94,7 +109,7 @@ def _pause_status(pause: Evidence) -> StepStatus:
     if ended:
         state = StepState.SKIPPED if ended.type is EntryType.SKIP else StepState.COMPLETED
     elif latest is None:
-        state = StepState.PENDING
+        state = _unapplied_state(pause)
     elif latest.type is EntryType.TIMED_OUT:
         state, ended, error = StepState.FAILED, latest, ErrorInfo("Timeout", pause.last_words())
     else:
@@ -107,7 +122,8 @@ def _wanted(step: Evidence) -> bool:
     log = step.log
     if step.address.name in log.plan.hooks:
         return log.state not in FINAL
-    return log.state not in FINAL and not log.first(EntryType.ROLLBACK)
+    over = log.state in FINAL or log.first(EntryType.ROLLBACK)
+    return not (over or parts.failed_around(log, step.address))
 
 
 def status_of(log: Log, address: Address, now: float) -> StepStatus:
@@ -118,7 +134,7 @@ def status_of(log: Log, address: Address, now: float) -> StepStatus:
     if when.calls and not step.calls:
         if (answer := when.answer()) is None:
             return StepStatus(str(address), _unapplied_state(when), error=when.calls[-1].error)
-        state = StepState.PENDING if answer.result == "true" else StepState.SKIPPED
+        state = _unapplied_state(step) if answer.result == "true" else StepState.SKIPPED
         return StepStatus(str(address), state)
     undo = Evidence(log, address.undo, None, now)
     attempts = sorted([*step.attempts, *undo.attempts], key=lambda attempt: attempt.seq)
@@ -152,7 +168,7 @@ def _unapplied_state(step: Evidence) -> StepState:
     if step.last(EntryType.SKIP):
         return StepState.SKIPPED
     if not step.calls:
-        return StepState.PENDING
+        return StepState.SKIPPED if parts.is_cut_off(step.log, step.address) else StepState.PENDING
     if step.running or (_wanted(step) and step.attempts_remain() and not step.given_up()):
         return StepState.IN_PROGRESS
     return StepState.FAILED

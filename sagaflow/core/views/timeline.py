@@ -9,6 +9,7 @@ from typing import NamedTuple
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.log import Attempt, Log
 from sagaflow.core.log.states import FINAL, NO_ANSWER, EntryType, Kind, Outcome, Role
+from sagaflow.core.rules import parts
 from sagaflow.core.text.times import span
 from sagaflow.core.views.outline import Line
 
@@ -90,8 +91,10 @@ def timeline_of(log: Log, lines: Iterable[Line], now: float) -> Timeline:
     scale = _Scale([log.created_at, end, *(at for period in periods for at in period)])
     bars = defaultdict(list)
     for address, stretch in stretches:
-        # A `when` or an `over` is drawn in the row of its step, and an item in its step's too.
-        step = _first_step(log, address.name) if address.role is Role.ITEMS else address
+        # A flow's function is drawn in the row of its first step, and an item in its step's too.
+        step, node = address, log.plan.nodes.get(address.name)
+        if node:
+            step = Address(log.plan.steps_below(node.id)[0], address.indexes)
         for name in {str(step), step.name}:
             bars[name, address.role is Role.COMPENSATION].append(scale.bar(*stretch))
     rows = [row for line in lines for row in _rows(line, bars)]
@@ -125,10 +128,6 @@ def _merged(bars: list[Bar]) -> list[Bar]:
     return merged
 
 
-def _first_step(log: Log, each: str) -> Address:
-    return Address(next(n for n in log.plan.steps if each in log.plan.eaches_around[n]))
-
-
 def _attempts(log: Log, now: float) -> Iterator[tuple[Address, _Stretch]]:
     for attempt in log.attempts:
         start, end = attempt.started_at, attempt.ended_at or attempt.lost_at or now
@@ -143,7 +142,8 @@ def _pauses(log: Log, end: float) -> Iterator[tuple[Address, _Stretch]]:
     for entry in log.entries:
         if entry.type is EntryType.WAITING and entry.address:
             later = (other for other in log.entries.of(entry.address) if other.seq > entry.seq)
-            ending = next(later, rollback)
+            failed = parts.failed_around(log, entry.address)
+            ending = next(later, parts.failure_entry(log, failed[-1]) if failed else rollback)
             until = ending.at if ending else end
             title = f"waited {span(max(until - entry.at, 0))}"
             yield entry.address, _Stretch(entry.at, until, "waiting", title)

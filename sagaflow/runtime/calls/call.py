@@ -70,7 +70,7 @@ def _slip(action: Action[Any, Any], value: object) -> Report | None:
     cls = value if type(value) is type else type(value)
     if issubclass(cls, _REFUSALS):
         problem = f"it returned {cls.__name__}. Raise Rejected or TryAgain to say so"
-    elif cls in _LAZY and action.role in (Role.COMPENSATION, Role.CONDITION):  # Never iterated.
+    elif cls in _LAZY and action.role not in (Role.STEP, Role.ITEMS):  # Never iterated.
         problem = "it returned a generator, whose code never runs. Use a loop"
     else:
         return None

@@ -83,7 +83,9 @@ class Caller:
         publish = publisher_for(engine, transaction, log, attempt) if transaction else None
         decode = self._run.copies.decode if attempt.address.indexes else Codec.decode
         ctx = AttemptContext(
-            log, attempt, codec, clock.latest, session, publish, engine.catalog, _decode=decode
+            *(log, attempt, codec, clock.latest, session, publish, engine.catalog),
+            _load_whole=lambda: engine.load(log.id).log,
+            _decode=decode,
         )
         # An atomic attempt is fenced at its commit, so only its deadline matters here.
         until = attempt.deadline if transaction else min(attempt.lease_until, attempt.deadline)

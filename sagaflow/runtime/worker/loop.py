@@ -14,6 +14,7 @@ from functools import partial
 from sagaflow.core import errors
 from sagaflow.core.changes.claims import Claimant
 from sagaflow.core.changes.coordinate import News
+from sagaflow.core.changes.past_rounds import needs_past_rounds
 from sagaflow.core.changes.reports import Reported
 from sagaflow.core.changes.wakeups import COORDINATE, Message
 from sagaflow.core.log.address import Address
@@ -74,7 +75,10 @@ class Coordinator:
         try:
             engine.store.require_schema()
             loaded = loaded or engine.recent_logs.take(self._id)
-            self._run = run = loaded or runs.load(engine.database, self._id)
+            run = loaded or runs.load(engine.database, self._id, abridged=True)
+            if run.log.plan.has_rounds and needs_past_rounds(run.log, engine.catalog):
+                run = runs.load(engine.database, self._id)
+            self._run = run
             if run.lag is not Lag.NONE:
                 runs.refresh(engine.database, run)
             self._until = run.clock.earliest() + engine.runner.seconds_per_message

@@ -123,7 +123,7 @@ class Tasks:
         try:
             logs: dict[str, Loaded] = {}
             with suppress(DatabaseRefused, RunTooNew):  # Then each is read alone.
-                logs = runs.load_many(engine.database, run_ids)
+                logs = runs.load_many(engine.database, run_ids, abridged=True)
             while run_ids and monotonic() < ends_at:
                 run_id = run_ids.pop(0)
                 try:

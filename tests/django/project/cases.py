@@ -203,10 +203,13 @@ class Admin(TestCase):
         assert run.state == "compensated"
         assert any("by ann-view_run-cancel_run (admin)" in entry.text for entry in run.history)
 
+    def seen_at(self, url):
+        return self.client.get(url).context["moves"][0]["seen"]
+
     def open_to_cancel(self, run):
         """Reads the run's page, and returns what presses its Cancel button later."""
         url = f"/admin/sagaflow/run/show/?id={run.id}"
-        form = {"move": "cancel", "stated": "on", "seen": self.client.get(url).context["seen"]}
+        form = {"move": "cancel", "stated": "on", "seen": self.seen_at(url)}
         return lambda **more: self.client.post(url, {**form, **more})
 
     @eager
@@ -278,7 +281,7 @@ class Admin(TestCase):
         self.sign_in("view_run", "recover_run")
         url = f"/admin/sagaflow/run/show/?id={run.id}"
         form = {"move": "resolve --applied", "stated": "on", "result": '{"number": 7, "x": 1}'}
-        page = self.client.post(url, {**form, "seen": self.client.get(url).context["seen"]})
+        page = self.client.post(url, {**form, "seen": self.seen_at(url)})
         self.assertContains(page, "has no field &#x27;x&#x27;", status_code=400)
         assert sagas.get(run.id).state == "parked"
 
