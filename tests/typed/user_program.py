@@ -12,13 +12,19 @@ from sagaflow import (
     Applied,
     Context,
     NotApplied,
+    PartFailure,
     Rejected,
     Run,
+    Saga,
     Sagaflow,
     each,
+    first_of,
+    optional,
     parallel,
+    repeat,
     sleep,
     wait_for,
+    when,
 )
 from sagaflow.guard import guarded
 
@@ -87,6 +93,42 @@ assert_type(run.result(approval), bool)
 assert run.state == "completed"
 assert run.steps["charge"].state != "failed"
 
+
+@sagas.step(idempotent=False, irreversible=True)
+def bill(ctx: Context[Order]) -> str:
+    assert_type(ctx.round, int)
+    assert_type(ctx.failures, tuple[PartFailure, ...])
+    assert_type(ctx.succeeded(charge | reserve), bool)
+    assert_type(ctx.succeeded(approval), bool)
+    assert_type(ctx.succeeded(sellers), list[bool])
+    return ctx.key
+
+
+@sagas.step(idempotent=True, harmless=True)
+def greet(ctx: Context[str]) -> None: ...
+
+
+sellers = each(optional(charge | reserve), over=lambda ctx: ctx.input.skus)
+collect = repeat(
+    optional(charge),
+    until=lambda ctx: ctx.succeeded(charge),
+    at_most=4,
+    delay=lambda ctx: timedelta(days=2 ** (ctx.round - 1)),
+)
+wrap = when(lambda ctx: ctx.input.skus, reserve | bill, otherwise=charge)
+mixed = optional(parallel(wrap, sleep(1))) | first_of(approval | notify, collect | sleep(1))
+assert_type(sagas.saga("parts", mixed | sellers), Saga[Order])
+assert_type(run.result(first_of(reserve | charge, bill)), str)
+assert_type(run.result(sellers), list[int | None])
+assert_type(run.result(collect), str)
+assert_type(run.result(wrap), str)
+assert_type(run.failures[0].step, str)
+run.resolve(applied=True, action="charge[1]")
+
+when(lambda ctx: ctx.input.gift, charge)  # type: ignore[attr-defined]
+repeat(charge, until=lambda ctx: True)  # type: ignore[call-overload]
+first_of(charge, greet)  # type: ignore[misc]
+optional(checkout)  # type: ignore[call-overload]
 checkout.start("not an order")  # type: ignore[arg-type]
 sagas.step(idempotent=3600)  # type: ignore[arg-type]
 sagas.step(atomic=True, atempts=3)  # type: ignore[call-arg]

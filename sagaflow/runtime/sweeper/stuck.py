@@ -2,8 +2,10 @@
 
 from sagaflow.core.changes.draft import Alert, alert_data
 from sagaflow.core.errors import RunTooNew
+from sagaflow.core.log.address import Address
 from sagaflow.core.log.log import Log
 from sagaflow.core.log.states import Outcome, RunState
+from sagaflow.core.rules.parts import is_cut_off
 from sagaflow.core.text.times import span
 from sagaflow.runtime.engine.writer import log_alerts
 from sagaflow.runtime.sweeper.periodic import BATCH
@@ -34,7 +36,7 @@ def _hold_up(log: Log) -> tuple[str | None, str]:
         error = latest.error and (latest.error_summary or latest.error.type)
         return latest.action, ended + (f" ({error})" if error else "")
     behind = {*log.plan.pauses, *(address.name for address in log.attempts.addresses())}
-    ahead = (name for name in log.plan.steps if name not in behind)
+    ahead = (n for n in log.plan.steps if n not in behind and not is_cut_off(log, Address(n)))
     action = next(ahead, None) if log.state is RunState.RUNNING else None
     queues = ", ".join(log.wakes) or log.queue
     return action, f"no worker has taken {action or 'its next action'} from queue {queues}"
