@@ -27,6 +27,11 @@ def test_flows(kit, capsys, program):
     assert "['seat for Ada', 'seat for Charles'] paid by payment-17" in capsys.readouterr().out
 
 
+@from_page("docs/parts.md", program="def pay_by_card")
+def test_parts(kit, program):
+    assert execute(program)["run"].steps["reserve[0]"].state == "completed"
+
+
 @from_page("docs/events.md", program="def take_stock")
 def test_events(kit, program):
     execute(program)
