@@ -77,6 +77,19 @@ def long_runs(servers: Servers) -> Figures:
             yield f"ms an action, {saga}", measures.median_milliseconds(spans) / actions
 
 
+def large_inputs(servers: Servers) -> Figures:
+    """Each item reads its own line of the input, which has a line for every item."""
+    with Sagaflow(servers) as system:
+        system.app = "benchmarks.apps.large_inputs"
+        system.start_workers()
+        for lines in ("ids", "frozen", "dicts", "dataclasses", "models"):
+            for size, count in ((100, 5), (1000, 1), (10_000, 1)):
+                saga = f"{lines}_{size}"
+                system.enqueue(count, saga, pause=0.5)  # So that each runs alone.
+                spans = system.finish(count, saga)
+                yield f"ms an item, {size:,} {lines}", measures.median_milliseconds(spans) / size
+
+
 def full_tables(servers: Servers) -> Figures:
     def empty() -> float:
         with Sagaflow(servers) as system:
@@ -122,6 +135,7 @@ CASES: dict[str, Callable[[Servers], Figures]] = {
     "compensation": compensation,
     "bulk": bulk,
     "long-runs": long_runs,
+    "large-inputs": large_inputs,
     "backlog": backlog,
     "dead-letters": dead_letters,
     "full-tables": full_tables,

@@ -156,7 +156,8 @@ class Sagaflow(_OnCelery):
             """SELECT date_part('epoch', created_at), date_part('epoch', updated_at)
             FROM sagaflow.run r WHERE state = %s AND saga = %s AND %s = (
                 SELECT count(*) FROM sagaflow.attempt
-                WHERE run_id = r.id AND side = 'step' AND outcome = 'applied' AND result = r.input
+                WHERE run_id = r.id AND side = 'step' AND outcome = 'applied'
+                AND result IN (r.input, 'true')
             )""",
             *(state, saga, int(applied)),
         )
