@@ -167,6 +167,19 @@ def test_the_flask_example(terminal, commands):
     assert sorted(endings(terminal, 3).values()) == ["compensated", "completed", "completed"]
 
 
+@from_page(
+    "examples/marketplace/README.md", servers="migrate", orders="show", printed="went on after"
+)
+def test_the_marketplace(terminal, servers, orders, printed):
+    port, terminal.cwd = str(terminal.enter_context(reserved_port())), ROOT
+    terminal.addresses = {r"\b5001\b": port, **terminal.addresses}
+
+    terminal.paste(servers)
+    terminal.wait_for(f"Running on http://127.0.0.1:{port}")
+
+    assert printed in terminal.paste(orders)
+
+
 @from_page("examples/stripe_payments/README.md", commands="migrate", program="purchase.start")
 def test_the_stripe_example(terminal, broker_url, commands, program):
     with StripeMock() as stripe:

@@ -13,10 +13,11 @@ from examples.flask_onboarding import onboarding
 from examples.flask_onboarding.extensions import db
 from examples.flask_onboarding.factory import create_app
 from examples.flask_onboarding.models import Account, Project
-from sagaflow import ConfigurationError
+from sagaflow import ConfigurationError, Rejected
 from sagaflow.demo.providers import Providers, serve
 from sagaflow.testing import FakeProvider, explore
 from tests.contrib.stripe_mock import StripeMock
+from tests.support.marketplace import standing
 
 
 @pytest.fixture
@@ -26,7 +27,8 @@ def load(monkeypatch, tmp_path):
         monkeypatch.setenv(name, f"postgresql:///none?host={tmp_path}")
     for name in ("SHOP_BROKER_URL", "BROKER_URL", "CELERY_BROKER_URL"):
         monkeypatch.setenv(name, f"redis+socket://{tmp_path}/none")
-    fresh = ("sagaflow.demo.shop", "examples.stripe_payments", "examples.choreography")
+    examples = ("stripe_payments", "choreography", "marketplace")
+    fresh = ("sagaflow.demo.shop", *(f"examples.{name}" for name in examples))
 
     def forget():
         return {name: sys.modules.pop(name) for name in [*sys.modules] if name.startswith(fresh)}
@@ -80,6 +82,49 @@ def test_stripe_payments(load):
             assert explore(shop.purchase, payment, check=check, reset=reset).unreached == []
         finally:
             stripe.shutdown()
+
+
+def test_the_marketplace(load, monkeypatch):
+    shop = load("examples.marketplace.checkout", PROVIDERS_URL="fake:")
+    declines = load("examples.marketplace.sandbox").declines
+    fakes = {
+        "alpha": FakeProvider("effect", window=timedelta(hours=24)),
+        "beta": FakeProvider("effect", window=timedelta(hours=24)),
+        "books": FakeProvider("effect", window=timedelta(days=7)),
+        "closed": FakeProvider("effect", window=timedelta(days=7)),
+        "carrier": FakeProvider("effect"),
+    }
+
+    def call(ctx, provider, operation, **fields):
+        if declines(provider, operation, fields):
+            raise Rejected("declined")
+        return fakes[provider].effect(operation=operation, idempotency_key=ctx.key, **fields)
+
+    def check(run):
+        left = standing(
+            {"id": effect.id, "provider": provider, **effect.kwargs}
+            for provider, fake in fakes.items()
+            for effect in fake.ledger
+        )
+        sales = [
+            {
+                gateway: ["authorize 300", "capture 100"],
+                "books": ["reserve atlas", "confirm"],
+                "carrier": ["collect books"],
+            }
+            for gateway in ("alpha", "beta")
+        ]
+        if run.state == "parked":
+            assert len(left.keys() & {"alpha", "beta"}) <= 1
+            assert all(len(effects) == len(set(effects)) for effects in left.values())
+        else:
+            assert left in {"completed": sales, "compensated": [{}]}[run.state]
+
+    monkeypatch.setattr(shop.providers, "call", call)
+    monkeypatch.setattr(shop.providers, "find", lambda ctx, at: fakes[at].find("effect", ctx.key))
+    order = shop.Order("good", [shop.Line("books", "atlas", 100), shop.Line("closed", "mug", 200)])
+
+    assert explore(shop.checkout, order, check=check).unreached == []
 
 
 @pytest.fixture

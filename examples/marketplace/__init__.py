@@ -1,0 +1,1 @@
+"""One order from several sellers, paid through either of two gateways."""
