@@ -67,6 +67,7 @@ class Loaded:
     unread: Unread = field(default_factory=Unread)
     copies: Copies = field(default_factory=Copies)
     bookmarks: Bookmarks | None = None
+    origin: object = None  # The server's start and the run's secret, as they were read.
     # Sent to be saved, with no word that they were. By the `mark` of their changes.
     unconfirmed: Mapping[object, Answer] = field(default_factory=dict)
 
@@ -148,23 +149,23 @@ def refresh(executor: Executor, run: Loaded) -> None:
     if run.lag is Lag.NEWS and (known := log.version):
         again = "{" + ",".join(map(str, log.attempts.unreported)) + "}"
         document = executor.scalar(_LOAD_NEWS, (log.id, known, again))
-        # After a failover that lost commits, the news may be of another history than ours. A
-        # worker's claim is the last thing that it saved, so if that is there, all before it is too.
+        # After a crash or a failover that lost commits, the news may be of another history than
+        # ours. A worker's claim is the last thing that it saved, so it must be there.
         if document and all(a.id in document for a in log.attempts.unreported.values()):
-            run.clock = _loaded(log.id, document, asked, run).clock
-            if log.version >= known:
-                run.lag = Lag.NONE
+            news = _loaded(log.id, document, asked, run)
+            if news.origin == run.origin and log.version >= known:
+                run.clock, run.lag = news.clock, Lag.NONE
                 return
     whole = load(executor, log.id)
     run.log, run.clock, run.lag = whole.log, whole.clock, Lag.NONE
-    run.unread, run.bookmarks = whole.unread, None
+    run.unread, run.bookmarks, run.origin = whole.unread, None, whole.origin
 
 
 def _loaded(id: str, document: str | None, asked: float, known: Loaded | None = None) -> Loaded:
     answered = monotonic()
     if document is None:
         raise RunNotFound(f"There is no run {id!r}.")
-    format, now, fixed, *rest = json.loads(document)
+    format, now, origin, fixed, *rest = json.loads(document)
     if format > FORMAT:
         raise RunTooNew(id)
     try:
@@ -173,7 +174,7 @@ def _loaded(id: str, document: str | None, asked: float, known: Loaded | None = 
         _read(log, unread, *rest)
     except UNKNOWN_FORMAT as unknown:  # Whatever its number says.
         raise RunTooNew(id) from unknown
-    return Loaded(log, Clock(now, asked, answered), unread=unread)
+    return Loaded(log, Clock(now, asked, answered), unread=unread, origin=origin)
 
 
 def _read(log: Log, unread: Unread, moving: Any, *rows: Any) -> None:

@@ -4,7 +4,10 @@ import threading
 
 import psycopg
 import pytest
+from celery import Celery
 
+from sagaflow import Sagaflow
+from sagaflow.store import runs
 from sagaflow.testing.processes import wait_until
 from tests.support.database import migrate, query
 from tests.support.provider import APPLY, APPLY_THEN_500, PATIENCE
@@ -128,3 +131,28 @@ def test_a_report_for_a_run_that_was_lost_whole_is_alerted(deploy):
     hold.release()
 
     worker.wait_for_output(f"database.error: run {ledger.run_id}: the report of wire (applied)")
+
+
+def test_a_log_in_memory_is_read_afresh_from_a_server_with_another_history(
+    deploy, private_postgres
+):
+    with Standby(private_postgres) as standby:
+        accounts = deploy(ACCOUNTS)
+        there = standby.same_database(accounts.database_url)
+        run = accounts.start("wiring", accounts.ledger())
+        standby.catch_up()
+        standby.stop()
+        note = "SELECT sagaflow.note(%s, %s)"
+        accounts.query(note, run.id, "lock_wait")
+        kept = runs.load(accounts.app.sagas._engine.database, run.id)
+        private_postgres.stop("immediate")
+        standby.promote()
+        with psycopg.connect(there) as connection:
+            connection.execute(note, (run.id, "lock_taken"))
+
+        kept.lag = runs.Lag.NEWS
+        promoted = Sagaflow(Celery(), there)
+        runs.refresh(promoted._engine.database, kept)
+        promoted.close()
+
+        assert [entry.type for entry in kept.log.entries] == ["lock_taken"]

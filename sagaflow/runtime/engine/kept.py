@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import accumulate
 from time import monotonic, sleep
 
 from sagaflow.core.errors import SagaflowError
@@ -47,12 +48,12 @@ class KeptReports:
 
 
 _LONG = 96  # Versions, some three for an action. A shorter log is as quick to load whole.
-_MOST_LOGS = 4
-_SECONDS = 5  # Less than a failover takes, after which a log in memory could be wrong.
+_MOST_VERSIONS = 100_000  # Of all the logs that are kept. A version takes about 500 bytes.
+_MOST_LOGS = 16
 
 
 class RecentLogs:
-    """The few long runs that this process last worked on, so that it reads only their news."""
+    """The long runs that this process last worked on, so that it reads only their news."""
 
     def __init__(self) -> None:
         self._kept: dict[str, Loaded] = {}
@@ -60,12 +61,13 @@ class RecentLogs:
     def keep(self, loaded: Loaded) -> None:
         log = loaded.log
         if log.version >= _LONG and log.state not in FINAL and loaded.lag is Lag.NONE:
-            loaded.lag = Lag.NEWS
-            self._kept[log.id] = loaded
-            for oldest in list(self._kept)[:-_MOST_LOGS]:
-                self._kept.pop(oldest, None)
+            loaded.lag, self._kept[log.id] = Lag.NEWS, loaded
+            newest_first = [each.log for each in reversed(list(self._kept.values()))]
+            sizes = accumulate(each.version for each in newest_first)
+            for place, (older, size) in enumerate(zip(newest_first, sizes, strict=True)):
+                if place and (size > _MOST_VERSIONS or place >= _MOST_LOGS):
+                    self._kept.pop(older.id, None)
 
     def take(self, run_id: str) -> Loaded | None:
         """The taker has it alone."""
-        loaded = self._kept.pop(run_id, None)
-        return loaded if loaded and monotonic() - loaded.clock.asked < _SECONDS else None
+        return self._kept.pop(run_id, None)

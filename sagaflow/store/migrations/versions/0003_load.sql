@@ -20,6 +20,8 @@ BEGIN
         SELECT json_build_array(
             r.format,
             date_part('epoch', sagaflow.now()),
+            -- Another server, or another run with this id, may hold another history.
+            json_build_array(date_part('epoch', pg_postmaster_start_time()), r.secret),
             CASE WHEN _since = 0 THEN json_build_array(
                 r.saga, r.plan, r.input, r.secret, r.queue, date_part('epoch', r.created_at),
                 date_part('epoch', r.deadline), r.trace, r.lock, r.carried
