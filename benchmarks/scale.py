@@ -2,6 +2,7 @@
 
 import subprocess
 from collections.abc import Callable, Iterator
+from itertools import product
 from statistics import median
 from time import monotonic, sleep
 
@@ -90,6 +91,30 @@ def large_inputs(servers: Servers) -> Figures:
                 yield f"ms an item, {size:,} {lines}", measures.median_milliseconds(spans) / size
 
 
+def parts(servers: Servers) -> Figures:
+    with Sagaflow(servers) as system:
+        system.app = "benchmarks.apps.parts"
+        system.start_workers()
+        for fate, (size, count) in product(("kept", "undone"), ((100, 5), (1000, 1), (10_000, 1))):
+            system.enqueue(count, saga := f"{fate}_{size}", pause=1)  # So that each runs alone.
+            milliseconds = measures.median_milliseconds(system.finish(count, saga))
+            yield f"ms an optional item, {size:,} {fate}", milliseconds / size
+
+
+def rounds(servers: Servers) -> Figures:
+    starts = """SELECT date_part('epoch', started_at) FROM sagaflow.attempt
+    WHERE action = 'poll' ORDER BY seq"""
+    for how, env in (("in memory", {}), ("loaded afresh", {"BENCH_LOAD_AFRESH": "1"})):
+        with Sagaflow(servers) as system:
+            system.app, system.env = "benchmarks.apps.parts", system.env | env
+            system.start_workers()
+            system.enqueue(1, "rounds_2000")
+            system.finish(1, "rounds_2000")
+            at = [started for (started,) in system.query(starts)]
+            for last in (200, 500, 2000):
+                yield f"ms a round up to {last:,}, {how}", 10 * (at[last - 1] - at[last - 101])
+
+
 def full_tables(servers: Servers) -> Figures:
     def empty() -> float:
         with Sagaflow(servers) as system:
@@ -136,6 +161,8 @@ CASES: dict[str, Callable[[Servers], Figures]] = {
     "bulk": bulk,
     "long-runs": long_runs,
     "large-inputs": large_inputs,
+    "parts": parts,
+    "rounds": rounds,
     "backlog": backlog,
     "dead-letters": dead_letters,
     "full-tables": full_tables,
