@@ -127,6 +127,16 @@ class TestAnAlternativeThatDoesNothing:
         )
         assert failure_of(stage.log, stage.now).step == "card"
 
+    def test_with_all_left_out_the_first_of_fails(self, stage):
+        wallet, card = (stage.step(name, when=never) for name in ("wallet", "card"))
+        ship, mail = stage.step("ship", irreversible=True), stage.step("mail")
+
+        assert stage.run(ship | first_of(wallet, card) | mail) == "parked"
+        assert "no other alternative has succeeded" in stage.log.parking_letters()[0].detail
+        assert not stage.advice(Move.RETRY).safe
+        assert stage.move(Move.SKIP) == "completed"
+        assert stage.calls == ["ship", "mail"]
+
     def test_a_last_one_may_be_optional(self, stage):
         a, b = stage.steps("a b")
         stage.refused = {"a", "b"}

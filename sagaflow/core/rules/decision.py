@@ -135,8 +135,8 @@ def rollback_after(action: Evidence, part: Address | None = None) -> Entry:
 
 
 def cause_of(action: Evidence) -> Cause:
-    if not action.calls:
-        return Cause.TIMED_OUT  # Only a wait fails without a call.
+    if action.address.name in action.log.plan.pauses:
+        return Cause.TIMED_OUT
     if action.lacks_result():
         return Cause.UNSTORABLE_RESULT
     if action.doubts():

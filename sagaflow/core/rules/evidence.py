@@ -205,8 +205,10 @@ class Evidence:
 
     def last_words(self, *, with_text: bool = True) -> str:
         """How the latest call ended. Without the error's text, it may leave the database."""
+        if self.address.role is Role.PART:
+            return "it was left out, and no other alternative has succeeded"
         if not self.calls:
-            return "no signal came in time"  # Only a wait fails without a call.
+            return "no signal came in time"  # No other action fails without a call.
         if self.ran_out_of_rounds:
             return f"until was still false after round {self.address.indexes[-1]:,}"
         call = self.calls[-1]

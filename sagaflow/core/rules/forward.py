@@ -261,9 +261,9 @@ class Forward:
             if state is EntryType.PART_LEFT:
                 break
         # A last alternative that was tried, and has absorbed its own failure, lets the run go on.
-        if failure is None or (state is EntryType.PART_PASSED and parts.was_tried(log, part)):
+        if state is EntryType.PART_PASSED and parts.was_tried(log, part):
             return Progress.DONE
-        failed = self._run.evidence(parts.failed_action(failure))
+        failed = self._run.evidence(parts.failed_action(failure) if failure else part)
         return Progress.DONE if failed.given_up() else self._stop(failed, None)
 
     def _choose(self, part: Address) -> Progress:

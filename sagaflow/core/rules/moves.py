@@ -80,6 +80,8 @@ def _to_verify(action: Evidence) -> Objection | None:
 
 def _to_retry(action: Evidence) -> Objection | None:
     """Rule 3 binds operators too."""
+    if action.address.role is Role.PART:
+        return Objection.NO_EFFECT
     if action.success() and not action.ran_out_of_rounds:
         return Objection.APPLIED
     return Objection.NO_CONTRACT if action.doubts() and action.now > action.repeat_until() else None

@@ -101,7 +101,10 @@ def _why_not(move: Move, objection: Objection, action: Evidence) -> str:
                 )
             return f"{name} may have been applied and {why}. A retry could apply it twice."
         case Objection.NO_EFFECT:
-            hint = "" if action.calls else " Sending the signal would resume the run."
+            resumes = name in action.log.plan.pauses and not parts.is_cut_off(
+                action.log, action.address
+            )
+            hint = " Sending the signal would resume the run." if resumes else ""
             return f"{name} has no effect of its own.{hint}"
         case Objection.UNSETTLED:
             return f"{name} has not settled. {until_settled(action)}"
