@@ -32,6 +32,7 @@ class Runbook:
     saga: str
     deadline: float | None
     locks: bool
+    has_parts: bool
     diagram: str
     contracts: list[Contract]
     endings: list[Ending]
@@ -41,7 +42,7 @@ class Runbook:
 def runbook_of(catalog: Catalog, saga: SagaDefinition) -> Runbook:
     explored = Explorer(catalog, saga)
     chart, contracts = diagram(catalog, saga.plan), list(_contracts(catalog, saga))
-    about = saga.name, saga.deadline, saga.lock is not None
+    about = saga.name, saga.deadline, saga.lock is not None, saga.plan.has_parts
     return Runbook(*about, chart, contracts, explored.endings, explored.dead_ends)
 
 

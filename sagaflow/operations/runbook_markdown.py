@@ -6,11 +6,27 @@ from collections.abc import Iterable, Iterator, Sequence
 from sagaflow.core.log.states import Reason
 from sagaflow.core.text.times import span
 from sagaflow.operations.runbook import Contract, Runbook
-from sagaflow.operations.runbook_states import ITEMS, DeadEnd, Option
+from sagaflow.operations.runbook_scripts import TURNS
+from sagaflow.operations.runbook_states import DeadEnd, Option
 
 # Names hold no square brackets, and an underscore inside a word means nothing.
 _MARKUP = re.compile(r"[\\`*<>|&~#$]|(?<![^\W_])_|_(?![^\W_])")
 _CONTRACT_HEADERS = "Action, Key, Timeout, Settle, Attempts, Backoff, Verify, In a rollback"
+# Each is printed if a story has its words.
+_NOTES = {
+    "[": (
+        f"Items count from 0, and rounds from 1. An `each` is shown with at most {TURNS} items, "
+        f"and a `repeat` with at most {TURNS} rounds."
+    ),
+    "other branches": (
+        "Other branches are shown fully behind and fully ahead. They can be in between."
+    ),
+    "the other way": (
+        "Unless a row says otherwise, each `when` is true and each other step succeeds. **With "
+        "each choice the other way**, each `when` is false, each `each` is empty, each `optional` "
+        "fails and each `first_of` comes to its last alternative, except on the way to the fault."
+    ),
+}
 
 
 def markdown(book: Runbook) -> str:
@@ -30,8 +46,18 @@ def _blocks(book: Runbook) -> Iterator[str]:
     if book.locks:
         yield "A parked run keeps its lock, and holds up every run that needs it."
 
+    if book.has_parts:
+        yield (
+            "A **part** is the flow in an `optional`, or one alternative of a `first_of`. One that "
+            "needs a person holds up only what comes after it, so a run can have several dead "
+            "letters, and is parked only once nothing else can move. `--action` says which one a "
+            "move answers. `compensate` rolls back that part alone, and `sagaflow cancel RUN` the "
+            "whole run. `close` ends the whole run: with several dead letters, take its command "
+            "from `show`."
+        )
+
     yield "## Contracts"
-    yield "Each action has one key in a run, or one for each item, the same on every attempt."
+    yield "Each action has one key in a run, or one for each item or round, on every attempt."
     yield _table(_CONTRACT_HEADERS.split(", "), map(_contract_row, book.contracts))
 
     yield "## What the run does by itself"
@@ -40,16 +66,13 @@ def _blocks(book: Runbook) -> Iterator[str]:
         "applied nothing. It **stays indeterminate** when it may have been applied, and no "
         "repeat or verify could tell."
     )
-    if any("[" in ending.fault for ending in book.endings):
-        yield f"An `each` is shown with {ITEMS} items."
-    if any("other branches" in ending.fault for ending in book.endings):
-        yield "Other branches are shown fully behind and fully ahead. They can be in between."
-    rows = (
-        _cells(ending.fault, ", ".join(ending.rollback) or "nothing", ending.state, ending.standing)
-        for ending in book.endings
-    )
-    yield _table(("If", "It calls", "The run is", "What stands"), rows)
+    yield from _endings(book)
 
+    if any("[" in dead_end.action for dead_end in book.dead_ends):
+        yield (
+            "Below, `[i]` and `[j]` stand for the numbers in the dead letter's action. "
+            "Put those in when you type a command."
+        )
     for heading in ("Indeterminate", "Failed", "Applied, but the result was not stored"):
         if dead_ends := [each for each in book.dead_ends if _heading(each) == heading]:
             yield f"## {heading}"
@@ -63,6 +86,24 @@ def _blocks(book: Runbook) -> Iterator[str]:
         "right at the provider, then run `sagaflow close RUN`. That resolves this dead letter "
         "alone: a parked run stays parked."
     )
+
+
+def _endings(book: Runbook) -> Iterator[str]:
+    stories = [ending.fault for ending in book.endings]
+    stories += [case.story for dead_end in book.dead_ends for case in dead_end.cases]
+    yield from (note for words, note in _NOTES.items() if any(words in each for each in stories))
+    then = ["Then"] * book.has_parts
+    rows = (
+        _cells(
+            ending.fault,
+            *[ending.consequence] * book.has_parts,
+            ", ".join(ending.rollback) or "nothing",
+            ending.state,
+            ending.standing,
+        )
+        for ending in book.endings
+    )
+    yield _table(("If", *then, "It calls", "The run is", "What stands"), rows)
 
 
 def _contract_row(contract: Contract) -> list[str]:
@@ -85,7 +126,9 @@ def _heading(dead_end: DeadEnd) -> str:
 
 
 def _dead_end(dead_end: DeadEnd) -> Iterator[str]:
-    when = ", in a rollback" if dead_end.during_rollback else ""
+    when = ", in a part" if dead_end.in_part else ""
+    if dead_end.during_rollback:
+        when = ", in its part's rollback" if dead_end.in_part else ", in a rollback"
     yield f"### {_text(dead_end.action)}{when} (`{dead_end.reason}`)"
     yield _table(("How", "What stands"), (_cells(c.story, c.standing) for c in dead_end.cases))
     for safe, headers in ((True, ("Safe move", "What it does")), (False, ("Refused", "Why"))):
@@ -94,7 +137,13 @@ def _dead_end(dead_end: DeadEnd) -> Iterator[str]:
 
 
 def _move(option: Option) -> str:
-    return f"`{option.command if option.safe else option.move}` {option.condition}".strip()
+    return f"{_code(option.command if option.safe else option.move)} {option.condition}".strip()
+
+
+def _code(text: str) -> str:
+    """For a table's cell. A command may hold a name, and so any mark."""
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return fence + text.replace("|", "\\|") + fence
 
 
 def _table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

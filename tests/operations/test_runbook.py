@@ -2,19 +2,23 @@
 
 import json
 import re
+import shlex
+from collections import Counter
 from random import Random
 
 import pytest
 from markdown_it import MarkdownIt
 
-from sagaflow import each, parallel, sleep, wait_for
-from sagaflow.core.changes.moves import explain
+from sagaflow import each, first_of, optional, parallel, repeat, sleep, wait_for, when
+from sagaflow.core.changes.moves import explain, letter_about
 from sagaflow.core.declare.catalog import Catalog
 from sagaflow.core.declare.definitions import Step
 from sagaflow.core.log.plan import StepNode
 from sagaflow.core.rules.evidence import Evidence
-from sagaflow.core.rules.moves import first_answerable
+from sagaflow.core.rules.moves import answerable, first_answerable
+from sagaflow.core.rules.parts import is_rolling_back, part_at_stake
 from sagaflow.core.views.snapshot import standing
+from sagaflow.operations import runbook_play
 from sagaflow.operations.runbook import runbook_of
 from sagaflow.operations.runbook_markdown import markdown
 from tests.core.shapes import random_saga
@@ -32,6 +36,12 @@ def step(catalog, name, **options):
     if not options.keys() & {"irreversible", "harmless"}:
         made.compensation(name=f"un{name}", idempotent=True)(never)
     return made
+
+
+def filled_in(text, indexes):
+    for letter, index in zip("ijklmn", indexes, strict=False):
+        text = text.replace(f"[{letter}]", f"[{index}]")
+    return text
 
 
 def cases(book, action, reason):
@@ -68,8 +78,8 @@ def test_wherever_a_random_run_stops_the_runbook_has_that_state_and_its_moves(ba
             matching = [
                 each
                 for each in book.dead_ends
-                if (each.action, each.reason)
-                == (re.sub(r"\d+]", "i]", letter.action), letter.reason)
+                if (filled_in(each.action, address.indexes), each.reason)
+                == (letter.action, letter.reason)
                 and moves <= {(option.move, option.safe) for option in each.moves}
             ]
             assert matching, (seed, luck, letter)
@@ -77,6 +87,168 @@ def test_wherever_a_random_run_stops_the_runbook_has_that_state_and_its_moves(ba
                 listed = [case.standing for each in matching for case in each.cases]
                 assert standing(log, world.now) in listed, (seed, luck)
     assert stops > 20
+
+
+class QuickWorld(World):
+    """Without the checks of the coordinator, which the tests of the core make."""
+
+    def _check_bookmarks(self, *_):
+        pass
+
+    _check_split_code = _check_past_rounds = _check_bookmarks
+
+
+def dead_ends_like(book, world, letter):
+    log, address = world.log, letter.address
+    where = part_at_stake(log, address) is not None, is_rolling_back(log, address)
+    moves = {(each.move, each.safe) for each in explain(world, letter)}
+    return [
+        each
+        for each in book.dead_ends
+        if (filled_in(each.action, address.indexes), each.reason) == (letter.action, letter.reason)
+        and (each.in_part, each.during_rollback) == where
+        and moves <= {(option.move, option.safe) for option in each.moves}
+    ]
+
+
+def test_wherever_a_nested_run_stops_the_runbook_has_each_dead_letter_and_its_moves():
+    stops = Counter()
+    for seed in range(15, 50):
+        catalog, saga = random_saga(Random(seed), parts=True)
+        if len(saga.plan.steps) > 8:
+            continue
+        book = runbook_of(catalog, saga)
+        for luck in range(12):
+            world = QuickWorld(catalog, saga, luck, trouble=(0.5, 0.25)[luck % 2])
+            if luck % 4 == 3:
+                world.after(world.random.uniform(0, 100), world.cancel)
+            log = world.run()
+            for letter in answerable(log):
+                address = letter.address
+                if address.name in saga.plan.hooks and world.evidence(address).success():
+                    continue  # A late report, after the hook was given up.
+                matching = dead_ends_like(book, world, letter)
+                assert matching, (seed, luck, letter)
+                stops[matching[0].in_part, matching[0].during_rollback] += 1
+                stops["several"] += len(log.parking_letters()) > 1
+                for option in matching[0].moves:
+                    if saga.plan.has_parts and option.move != "close":
+                        words = shlex.split(filled_in(option.command, address.indexes))
+                        assert words[-2] == "--action"
+                        assert letter_about(log, words[-1], answerable(log)) == letter
+    assert len(+stops) == 5, stops
+
+
+def endings(book):
+    return {each.fault: (each.consequence, each.rollback, each.state) for each in book.endings}
+
+
+def arrows(book):
+    labels = dict(re.findall(r'(n\d+) ?[\[({]+"([^"]*)"', book.diagram))
+    found = re.findall(r'(n\d+) -\.?->(?:\|"([^"]*)"\|)? (n\d+)', book.diagram)
+    return {(labels[start], label, labels[end]) for start, label, end in found}
+
+
+@pytest.fixture(scope="module")
+def marketplace():
+    catalog = Catalog()
+    names = "hold_a", "confirm_a", "hold_b", "reserve", "label", "wrap", "box", "charge"
+    hold_a, confirm_a, hold_b, reserve, label, wrap, box, charge = (step(catalog, n) for n in names)
+    flow = (
+        first_of(hold_a | confirm_a, hold_b)
+        | each(optional(each(reserve, over=never) | label), over=never, concurrency=50)
+        | when(never, wrap, otherwise=box)
+        | repeat(optional(charge), until=never, at_most=10_000, delay=60)
+    )
+    return runbook_of(catalog, catalog.add_saga("order", flow))
+
+
+def test_endings_tell_how_far_a_failure_reaches(marketplace):
+    found = endings(marketplace)
+
+    assert found["confirm_a fails"] == (
+        "its part is undone and the next alternative is tried",
+        ("unhold_a",),
+        "completed",
+    )
+    assert found["hold_b fails, after hold_a failed"] == (
+        "every alternative has failed, so the whole run rolls back",
+        (),
+        "compensated",
+    )
+    assert found["label[1] fails"] == (
+        "its part is undone and the run goes on",
+        ("unreserve[1][1]", "unreserve[1][0]"),
+        "completed",
+    )
+    assert found["label[1] stays indeterminate"] == ("its part waits for a person", (), "parked")
+    assert found["box fails"][::2] == ("the whole run rolls back", "compensated")
+    never_true = "order.charge.until stays false in all 10,000 rounds"
+    assert found[never_true][1][:3] == ("uncharge[2]", "uncharge[1]", "unwrap")
+    assert found[f"{never_true}, as each optional part fails"][1][0] == "unwrap"
+
+
+def test_a_dead_end_in_a_parts_rollback_has_commands_to_fill_in(marketplace):
+    heading = "### unreserve[i][j], in its part's rollback (`compensation_failed`)"
+    section = markdown(marketplace).partition(heading)[2].partition("###")[0]
+
+    safe, _, refused = section.partition("| Refused |")
+    assert "| label[1] fails; then unreserve[1][1] fails |" in safe
+    assert "| `sagaflow retry RUN --action 'unreserve[i][j]'` |" in safe
+    assert "| `sagaflow close RUN` once the run is parked |" in safe
+    assert "| `compensate` | Its part is already rolling back" in refused
+
+
+def test_the_diagram_has_parts_alternatives_choices_and_rounds(marketplace):
+    assert arrows(marketplace) >= {
+        ("start", "", "hold_a"),
+        ("alternative 1 of 2", "fails, and is undone", "hold_b"),
+        ("confirm_a", "", "reserve"),
+        ("hold_b", "", "reserve"),
+        ("optional", "fails, and is undone", "order.wrap.when"),
+        ("order.wrap.when", "true", "wrap"),
+        ("order.wrap.when", "false", "box"),
+        ("order.charge.until", "false, after 60 s", "round begins"),
+        ("order.charge.until", "true", "completed"),
+    }
+    assert ("start", "", "hold_b") not in arrows(marketplace)
+    assert '["repeat, at most 10,000 rounds"]' in marketplace.diagram
+
+
+def test_it_finds_what_only_a_certain_way_leads_to():
+    catalog = Catalog()
+    card, poll, left, right = (step(catalog, name) for name in ("card", "poll", "left", "right"))
+    asks = step(catalog, "asks", if_fails="park")
+    wire, send = (step(catalog, name, irreversible=True) for name in ("wire", "send"))
+    flow = optional(parallel(left, right)) | first_of(asks, wire, card)
+    saga = catalog.add_saga("order", flow | optional(repeat(poll | send, until=never, at_most=9)))
+    last = step(catalog, "last")
+
+    book = runbook_of(catalog, saga)
+    short = runbook_of(catalog, catalog.add_saga("short", first_of(asks, wire, card) | last))
+
+    assert "card fails, after asks and wire failed" in endings(book)
+    assert "right, left, asks, poll[1], send[1]" in cases(book, "poll[i]", "irreversible")
+    assert cases(short, "last", "irreversible") == {"wire"}
+    places = {(d.in_part, d.during_rollback) for d in book.dead_ends if d.action == "left"}
+    assert places == {(True, False), (True, True), (False, True)}
+
+
+def test_the_deepest_nesting_takes_few_attempts(monkeypatch):
+    catalog, attempts, claim = Catalog(), [], runbook_play.Play.claim
+    monkeypatch.setattr(
+        runbook_play.Play, "claim", lambda *args: attempts.append(None) or claim(*args)
+    )
+    flow = step(catalog, "core")
+    for level in range(4):
+        flow = each(repeat(flow, until=never, at_most=10), over=never)
+        flow = each(first_of(step(catalog, f"first{level}"), flow), over=never)
+
+    book = runbook_of(catalog, catalog.add_saga("deep", flow))
+
+    assert flow.depth == 16
+    assert cases(book, "core[i][j][k][l][m][n][o][p][q][r][s][t]", "indeterminate")
+    assert len(attempts) < 10_000
 
 
 def test_it_agrees_with_a_real_run_on_both_sides_of_the_window(shop):
@@ -154,3 +326,19 @@ def test_names_stay_text_in_markdown_and_mermaid():
     labels = re.findall(r'"([^"]*)"', book.diagram)
     assert all(re.fullmatch(r"([a-z ]|n_a|#\d+;)+", label) for label in labels)
     assert name in [re.sub(r"#(\d+);", lambda code: chr(int(code[1])), each) for each in labels]
+
+
+def test_names_stay_text_in_commands_and_choices():
+    name = '_a_ | *b* `c` <i>&amp; "; end\\| ``` # --seen 1'
+    catalog = Catalog()
+    flow = repeat(when(never, optional(step(catalog, name))), until=never, at_most=2)
+    book = runbook_of(catalog, catalog.add_saga("s", flow))
+
+    tokens = MarkdownIt("commonmark").enable("table").parse(markdown(book))
+
+    inline = [child for token in tokens for child in token.children or ()]
+    commands = [shlex.split(child.content) for child in inline if child.type == "code_inline"]
+    assert ["sagaflow", "retry", "RUN", "--action", f"un{name}[i]"] in commands
+    assert not {child.type for child in inline} & {"em_open", "html_inline"}
+    labels = re.findall(r'"([^"]*)"', book.diagram)
+    assert all(re.fullmatch(r"([a-z0-9 ,.]|n_a|#\d+;)+", label) for label in labels)
