@@ -59,7 +59,7 @@ class Script:
     # Off the way to `address`, each `when` is false, each `over` is empty, each `optional` fails
     # and each `first_of` comes to its last alternative.
     other_way: bool = False
-    past: Address | None = None  # An irreversible step that the run is led through as well.
+    past: Address | None = None  # A step that the run is led through as well.
 
     def answer(self, question: Address) -> str:
         """The stored result of an action that succeeds."""
@@ -173,26 +173,22 @@ def scripts(catalog: Catalog, plan: Plan) -> Iterator[Script]:
             yield replace(script, cancelled=False, failing_part=part)
 
 
-def past_irreversible_steps(catalog: Catalog, script: Script) -> Iterator[Script]:
-    """The same fault after each of them, in the same item or round and in the one before."""
-    plan, address = script.plan, script.address
-    around = plan.loops_around[address.name]
-    for step in filter(None, map(catalog.step, plan.steps)):
-        if not step.contract.irreversible:
-            continue
-        loops = plan.loops_around[step.name]
-        shared = sum(ours is theirs for ours, theirs in zip(around, loops, strict=False))
-        firsts = tuple(map(_first_turn, loops))
-        yield replace(script, past=Address(step.name, address.indexes[:shared] + firsts[shared:]))
-        repeating = [
-            depth
-            for depth, loop in enumerate(loops[:shared])
-            if isinstance(loop, EachNode) or loop.at_most > 1
-        ]
-        for depth in sorted({*repeating[:1], *repeating[-1:]}):
-            outer, inner = address.indexes[:depth], address.indexes[depth + 1 :]
-            second = address._replace(indexes=(*outer, firsts[depth] + 1, *inner))
-            yield replace(script, address=second, past=Address(step.name, outer + firsts[depth:]))
+def leading_past(step: str, script: Script) -> Iterator[Script]:
+    """The same fault once the step is applied: in the same item or round, then in one before."""
+    address, loops = script.address, script.plan.loops_around[step]
+    around = script.plan.loops_around[address.name]
+    shared = sum(ours is theirs for ours, theirs in zip(around, loops, strict=False))
+    firsts = tuple(map(_first_turn, loops))
+    yield replace(script, past=Address(step, address.indexes[:shared] + firsts[shared:]))
+    repeating = [
+        depth
+        for depth, loop in enumerate(loops[:shared])
+        if isinstance(loop, EachNode) or loop.at_most > 1
+    ]
+    for depth in sorted({*repeating[:1], *repeating[-1:]}):
+        outer, inner = address.indexes[:depth], address.indexes[depth + 1 :]
+        second = address._replace(indexes=(*outer, firsts[depth] + 1, *inner))
+        yield replace(script, address=second, past=Address(step, outer + firsts[depth:]))
 
 
 def fates(catalog: Catalog, plan: Plan, address: Address) -> tuple[Fate, ...]:

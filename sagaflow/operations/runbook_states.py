@@ -22,7 +22,7 @@ from sagaflow.operations.runbook_scripts import (
     Fate,
     Script,
     fates,
-    past_irreversible_steps,
+    leading_past,
     scripts,
     shortened,
 )
@@ -85,8 +85,11 @@ class Explorer:
         self._addresses: dict[str, Address] = {}  # Of the dead ends' actions.
         self._called: set[str] = set()  # The compensations and hooks that the endings name.
         self._broken: dict[object, set[tuple[Address, Standing]]] = defaultdict(set)
+        self._steps = list(filter(None, map(catalog.step, saga.plan.steps)))
+        self._failing: dict[str, Script] = {}  # For each part, the last fault that fails it.
         for script in scripts(catalog, shortened(saga.plan)):
             self._explore(script)
+        self._undo_the_rest()
         self.endings = [ending for endings in self._endings.values() for ending in endings]
         # As the saga is written, with each step's compensation after it.
         names = [*saga.plan.nodes, *saga.plan.hooks]
@@ -117,10 +120,25 @@ class Explorer:
         self._break_rollback(play)
         if play.parked:
             self._explore(replace(script, compensates=script.compensates + 1))
-        undid = play.log.first(EntryType.ROLLBACK) or parts.failed_around(play.log, script.address)
-        if undid and not (script.past or script.cancelled or script.compensates):
-            for later in past_irreversible_steps(self._catalog, script):
-                self._explore(later)
+        if script.past or script.cancelled or script.compensates:
+            return
+        failed = parts.failed_around(play.log, script.address)
+        if not script.other_way:
+            self._failing |= {part.name: script for part in failed}
+        if failed or play.log.first(EntryType.ROLLBACK):
+            for step in (step for step in self._steps if step.contract.irreversible):
+                for later in leading_past(step.name, script):
+                    self._explore(later)
+
+    def _undo_the_rest(self) -> None:
+        """Rolls each part back once more for each of its steps that no play has undone in it."""
+        plan = self._saga.plan
+        for part, script in self._failing.items():
+            inside = plan.names_below(plan.nodes[part].id)
+            for step in (step for step in self._steps if step.undo and step.name in inside):
+                if not self._broken[step.name, Role.COMPENSATION, part]:
+                    later = next(leading_past(step.name, script))
+                    self._break_rollback(Play(self._catalog, self._saga, later))
 
     def _break_rollback(self, play: Play) -> None:
         """From one place in a rollback the same follows, whatever set it off."""

@@ -234,6 +234,16 @@ def test_it_finds_what_only_a_certain_way_leads_to():
     assert places == {(True, False), (True, True), (False, True)}
 
 
+def test_a_part_may_have_to_undo_any_of_its_alternatives():
+    catalog = Catalog()
+    a, b, c, ship = (step(catalog, name) for name in ("a", "b", "c", "ship"))
+
+    book = runbook_of(catalog, catalog.add_saga("order", optional(first_of(a, b, c) | ship)))
+
+    in_part = {each.action for each in book.dead_ends if each.in_part and each.during_rollback}
+    assert in_part == {"una", "unb", "unc"}
+
+
 def test_the_deepest_nesting_takes_few_attempts(monkeypatch):
     catalog, attempts, claim = Catalog(), [], runbook_play.Play.claim
     monkeypatch.setattr(
