@@ -1,4 +1,7 @@
+import shlex
+
 from sagaflow.testing.processes import wait_until
+from tests.support.on_call import command_line
 from tests.support.provider import FAIL_WITH_500, PATIENCE, REFUSE
 
 
@@ -65,3 +68,19 @@ def test_a_failing_hook_holds_nothing_back_and_can_be_retried_later(flows):
     assert run.state == "compensated"
     assert run.dead_letters[0].resolved_at
     assert ledger.effects == ["charge", "uncharge", "apologise", "mark_failed"]
+
+
+def test_the_moves_shown_for_a_hook_do_not_answer_the_compensation_that_parks_the_run(flows):
+    ledger = flows.ledger()
+    for operation in ("pack", "mark_failed", "uncharge"):
+        ledger.script(operation, REFUSE)
+    flows.start("polite", ledger)
+    run = flows.wait_for(ledger, lambda run: len(run.dead_letters) == 2, "both dead letters")
+
+    shown = command_line(flows, "show", run.id, "--action", "mark_failed").output
+    (skip,) = (line for line in shown.splitlines() if "sagaflow skip" in line)
+    assert command_line(flows, *shlex.split(skip)[1:]).exit_code == 0
+
+    run = flows.wait(ledger)
+    still_open = [letter.action for letter in run.dead_letters if letter.resolved_at is None]
+    assert (run.state, still_open) == ("parked", ["uncharge"])

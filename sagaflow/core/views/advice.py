@@ -62,7 +62,8 @@ def until_settled(action: Evidence) -> str:
 
 def _ties(move: Move, log: Log, letter: DeadLetterRow | None) -> tuple[str | None, int]:
     """Its `--action` and `--seen`. Where a run can have several dead letters, it names its own."""
-    if letter and log.plan.has_parts and move not in (Move.CLOSE, Move.CANCEL):
+    named = log.plan.has_parts or letter != rules.first_answerable(log)
+    if letter and named and move not in (Move.CLOSE, Move.CANCEL):
         return letter.action, rules.own_version(log, letter)
     return None, rules.letters_version(log)
 
