@@ -2,7 +2,7 @@
 
 import os
 
-from sagaflow import Context, Sagaflow, parallel, wait_for
+from sagaflow import Context, Sagaflow, first_of, optional, parallel, repeat, wait_for
 from tests.support.host import ProviderClient, make_celery
 
 celery = make_celery("split")
@@ -54,3 +54,11 @@ if part is None:
     perhaps = sagas.saga("perhaps", parallel(tip, thank))
     wrapping = sagas.saga("wrapping", charge | wrap | wait_for("never", timeout=3600))
     reserving = sagas.saga("reserving", reserve | email)
+
+    either = sagas.saga("either", first_of(reserve | email, charge) | tell)
+    unsure = sagas.saga("unsure", parallel(first_of(ship, reserve), optional(charge)))
+    note = step("note", "celery", idempotent=True, harmless=True)
+    trying = repeat(
+        note | optional(charge | email), until=lambda ctx: ctx.succeeded(email), at_most=3
+    )
+    insisting = sagas.saga("insisting", trying)
