@@ -1,6 +1,7 @@
 """One run as a terminal or a web page shows it, and the form with which a page makes a move."""
 
 from collections.abc import Collection, Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 from sagaflow.app.operator import Operator
@@ -14,6 +15,7 @@ from sagaflow.core.changes.moves import (
 )
 from sagaflow.core.errors import InvalidValue, Refused
 from sagaflow.core.log.address import Address
+from sagaflow.core.log.log import Log
 from sagaflow.core.log.states import FINAL, EntryType
 from sagaflow.core.move import Advice, Move
 from sagaflow.core.rules.moves import answerable
@@ -21,10 +23,10 @@ from sagaflow.core.rules.parts import part_at_stake
 from sagaflow.core.text.times import moment
 from sagaflow.core.values.json_input import read_typed_json
 from sagaflow.core.views.advice import advise
-from sagaflow.core.views.history import history_of
-from sagaflow.core.views.items import absorbed, item_text
-from sagaflow.core.views.outline import is_long_past, outline
-from sagaflow.core.views.snapshot import failure_in
+from sagaflow.core.views.history import HistoryLine, history_of
+from sagaflow.core.views.items import absorbed, item_text, plain_item
+from sagaflow.core.views.outline import Line, is_long_past, outline
+from sagaflow.core.views.snapshot import DeadLetter, failure_in
 from sagaflow.core.views.timeline import Timeline, timeline_of
 
 ENTRIES_SHOWN = 200
@@ -53,31 +55,48 @@ BUTTONS = {
 class RunView:
     """What a person is shown of a run. A long one is cut down, unless it is wanted `whole`.
 
-    With `action`, the moves are those for that action's dead letter.
+    With `action`, it is about that action's dead letter, and other items and rounds are left out.
     """
 
     def __init__(self, run: Run, *, whole: bool = False, action: str | None = None) -> None:
         self.run, self.now, log = run, moment(run._now), run._log
         most = None if whole else LETTERS_SHOWN
+        chosen = letter_about(log, action, answerable(log)) if action else None
+        self.action = chosen and chosen.action
         letters = [letter for letter in run.dead_letters if letter.resolved_at is None]
-        self.letters, self.more_letters = letters[:most], len(letters[most:]) if most else 0
+        self.letters = [each for each in letters if self.action in (None, each.action)][:most]
+        self.more_letters = len(letters) - len(self.letters)
+        # A run that is only parked gives its first dead letter as its failure.
+        others = {each.action for each in letters} - {each.action for each in self.letters}
+        self.failure = None if run.failure and run.failure.step in others else run.failure
         failures = [(failure_in(entry), about) for entry, about in absorbed(log)]
         self.failures, self.failure_count = failures[:most], len(failures)
-        self.lines = list(outline(log, run.steps, whole=whole))
+        own = chosen.address.indexes if chosen and not whole else ()
+        self.lines = _lines(run, own, whole)
         self.abridged = not whole and len(self.lines) < len(run.steps)
-        self.history = run.history
-        if not whole:
-            recent = history_of(log, is_long_past) if log.plan.has_rounds else run.history
-            self.history = recent[-ENTRIES_SHOWN:]
-        self.needs_a_move = bool(answerable(log))
-        chosen = letter_about(log, action, answerable(log)) if action else None
+        self.history = run.history if whole else _recent_history(run, own)
         moves = explain(run._situation(), chosen) if chosen else run.moves
-        self.moves = [advice for advice in moves if advice.safe or self.needs_a_move]
+        if chosen and self.more_letters:  # It would be about those that are not shown too.
+            moves = [advice for advice in moves if advice.move is not Move.CLOSE]
+        # With several dead letters, the refusals would bury the safe moves.
+        self.several = not chosen and len(log.parking_letters()) > 1
+        explained = bool(answerable(log)) and not self.several
+        self.moves = [advice for advice in moves if advice.safe or explained]
         self.longest_note = MAX_NOTE_LENGTH
 
     def item(self, address: object) -> str:
         """The value of the item at that address, which no web page shows."""
         return item_text(self.run._log, Address.parse(str(address)))
+
+    def item_of_letter(self, letter: DeadLetter) -> str:
+        return self.item(self._addresses[letter.action])
+
+    def item_value(self, address: Address) -> object:
+        return plain_item(self.run._log, address)
+
+    @cached_property
+    def _addresses(self) -> dict[str, Address]:
+        return {letter.action: letter.address for letter in self.run._log.open_letters()}
 
     def move(self, request: Request) -> Run:
         """Makes it for the dead letters that are shown, and for no later one."""
@@ -96,11 +115,33 @@ class RunView:
         return timeline_of(self.run._log, self.lines, self.run._now)
 
 
+def _lines(run: Run, own: tuple[int, ...], whole: bool) -> list[Line]:
+    """With the indexes of an item, the steps and that item alone."""
+    lines = outline(run._log, run.steps, whole=whole or bool(own))
+    return [line for line in lines if not _is_elsewhere(Address.parse(line.step.name), own)]
+
+
+def _recent_history(run: Run, own: tuple[int, ...]) -> list[HistoryLine]:
+    def omit(log: Log, address: Address) -> bool:
+        return _is_elsewhere(address, own) if own else is_long_past(log, address)
+
+    log = run._log
+    others = {d.action for d in log.dead_letters.values() if _is_elsewhere(d.address, own)}
+    history = history_of(log, omit) if own or log.plan.has_rounds else run.history
+    return [line for line in history if line.action not in others][-ENTRIES_SHOWN:]
+
+
+def _is_elsewhere(address: Address, own: tuple[int, ...]) -> bool:
+    return bool(own) and address.indexes != own[: len(address.indexes)]
+
+
+def still_open(run: Run, action: str | None) -> str | None:
+    """The action, unless its dead letter has been dealt with."""
+    return action if action in [letter.action for letter in answerable(run._log)] else None
+
+
 def page_view(run: Run, query: Mapping[str, str]) -> RunView:
-    """A link names a dead letter's action, which may have been dealt with since."""
-    known = [letter.action for letter in answerable(run._log)]
-    action = query.get("action")
-    return RunView(run, whole="all" in query, action=action if action in known else None)
+    return RunView(run, whole="all" in query, action=still_open(run, query.get("action")))
 
 
 def typed_for(advice: Advice, form: Mapping[str, str]) -> Mapping[str, str]:

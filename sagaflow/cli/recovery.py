@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.progress import track
 
-from sagaflow.app.run_view import RunView
+from sagaflow.app.run_view import RunView, still_open
 from sagaflow.cli import render
 from sagaflow.cli.parameters import duration, json_option, name, run_argument, value_option
 from sagaflow.cli.root import main, operator
@@ -74,7 +74,8 @@ def verify(run_id: str, wait: float, **given: Any) -> None:
     """Have a worker ask the provider what happened."""
     with suppress(TimeoutError):
         operator().move(run_id, Request(Move.VERIFY, **given)).wait(wait)
-    render.print_run(operator().sagas.get(run_id))
+    run = operator().sagas.get(run_id)
+    render.print_run(run, action=still_open(run, given["action"]))
 
 
 @_move
@@ -168,7 +169,7 @@ def list_dead_letters(as_json: bool, **filters: Any) -> None:
 @click.option("--note", help="Why, for each run's history.")
 @json_option
 def retry_all(dry_run: bool, note: str | None, as_json: bool, **filters: Any) -> None:
-    """Retry every parked run where that is safe, and leave the others."""
+    """Retry every dead letter where that is safe, and leave the others."""
     letters, stderr = operator().dead_letters(**filters).rows, Console(stderr=True)
     outcomes = list(
         track(
@@ -183,6 +184,8 @@ def retry_all(dry_run: bool, note: str | None, as_json: bool, **filters: Any) ->
     left = [{"run_id": id, "reason": refusal} for id, refusal in outcomes if refusal]
     verb = "Would retry" if dry_run else "Retried"
     lines = [f"{verb} {len(retried)}. Left {len(left)}, where a retry is not safe."]
+    if len(letters) > (runs := len({letter.run_id for letter in letters})):
+        lines[0] += f" That counts runs, of which {runs} had these {len(letters)} dead letters."
     lines += [printable(f"  {each['reason']}") for each in left[:_REFUSALS_SHOWN]]
     if len(left) > _REFUSALS_SHOWN:
         lines.append(f"  ...and {len(left) - _REFUSALS_SHOWN} more: use --json to see them all.")

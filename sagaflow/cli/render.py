@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 
 import click
-from pydantic_core import to_jsonable_python
+from pydantic_core import to_json
 from rich.console import Console
 from rich.padding import Padding
 from rich.table import Column, Table
@@ -63,6 +63,10 @@ def _jsonable(value: object) -> object:
     return {k: v._asdict() if isinstance(v, ErrorInfo) else v for k, v in vars(value).items()}
 
 
+def _plain_json(value: object) -> object:
+    return json.loads(to_json(value, fallback=str, bytes_mode="base64", inf_nan_mode="strings"))
+
+
 def report(words: str, as_json: bool, **facts: object) -> None:
     """Tells a person in words, or a script in JSON."""
     click.echo(json.dumps(facts, indent=2) if as_json else words)
@@ -74,12 +78,13 @@ def run_document(run: Run, action: str | None = None) -> dict[str, object]:
         "lock waits_for holds_up pruned_at"
     )
     document = {name: getattr(run, name) for name in fields.split()}
+    view = RunView(run, whole=True, action=action)
     document["failures"] = [
-        {**vars(each), "item": to_jsonable_python(each.item, fallback=str, bytes_mode="base64")}
-        for each in run.failures
+        {**vars(failure), "item": _plain_json(view.item_value(about))}
+        for failure, about in view.failures
     ]
     if action:
-        document["moves"] = RunView(run, action=action).moves
+        document["moves"] = view.moves
     # What a pruned run left standing is unknown, which is not the same as nothing.
     return {**document, "standing": None} if run.pruned_at else document
 
@@ -87,7 +92,8 @@ def run_document(run: Run, action: str | None = None) -> dict[str, object]:
 def print_timeline(console: Console, view: RunView) -> None:
     run, entries = view.run, view.history
     if hidden := len(run.history) - len(entries):
-        console.print(Text(f"{hidden:,} earlier entries are left out: add --all.", "dim"))
+        which = "other" if view.action else "earlier"
+        console.print(Text(f"{hidden:,} {which} entries are left out: add --all.", "dim"))
     rows = (
         (
             Text(f"+{(entry.at - run.created_at).total_seconds():.2f}s", "dim", justify="right"),
@@ -106,18 +112,18 @@ def print_run(run: Run, *, whole: bool = False, action: str | None = None) -> No
     if run.pruned_at:
         out.print(text(f"Pruned {run.pruned_at:%Y-%m-%d %H:%M:%S} UTC: its history is gone."))
         return
-    if run.failure:
-        out.print(text(f"Failure: {run.failure}"))
+    if view.failure:
+        out.print(text(f"Failure: {view.failure}"))
     for letter in view.letters:
-        out.print(text(f"Dead letter: {letter.detail}", "dead_letter"))
+        line = _with_item(f"Dead letter: {letter.detail}", view.item_of_letter(letter))
+        out.print(text(line, "dead_letter"))
     if view.more_letters:
-        more = f"{view.more_letters:,} more dead letters: add --all, or --action for one's moves."
-        out.print(text(more, "dead_letter"))
+        how = "leave out --action" if view.action else "add --all"
+        out.print(text(f"Other dead letters: {view.more_letters:,}. To see them, {how}.", "parked"))
     if view.failures:
         out.print(text(f"Parts that failed: {view.failure_count:,}"))
     for failure, about in view.failures:
-        item = view.item(about)
-        out.print(Padding.indent(text(f"{failure} (item {item})" if item else failure), 2))
+        out.print(Padding.indent(text(_with_item(failure, view.item(about))), 2))
     if hidden := view.failure_count - len(view.failures):
         out.print(Text(f"  and {hidden:,} more: add --all.", "dim"))
     if run.waits_for:
@@ -134,12 +140,20 @@ def print_run(run: Run, *, whole: bool = False, action: str | None = None) -> No
     for advice in safe:
         out.print(Text(f"  {advice.command}", "green"), soft_wrap=True)  # To be copied.
         out.print(Padding.indent(text(advice.reason), 6))
-    if view.needs_a_move:
+    if view.several:
+        out.print(
+            Text("\nFor one dead letter's moves, safe and refused, add --action NAME.", "dim")
+        )
+    if refused := [each for each in view.moves if not each.safe]:
         out.print(Text("\nRefused", "bold"))
-    for advice in (each for each in view.moves if not each.safe):
+    for advice in refused:
         # No command, which might be copied.
         out.print(text(f"  {advice.move}{f' of {advice.action}' * bool(advice.action)}", "failed"))
         out.print(Padding.indent(text(advice.reason), 6))
+
+
+def _with_item(words: object, item: str) -> str:
+    return f"{words} (item {item})" if item else str(words)
 
 
 def _step_rows(view: RunView) -> Iterator[Sequence[object]]:

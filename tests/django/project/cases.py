@@ -1,7 +1,9 @@
 """What a project's own tests would do. `manage.py test` runs these, on a test database."""
 
+import html
 import io
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -12,7 +14,16 @@ from django.core.management import CommandError, call_command
 from django.db import connection, transaction
 from django.test import SimpleTestCase, TestCase, TransactionTestCase, override_settings
 
-from sagaflow import DefinitionError, NotAtomic, RunNotFound, SagaflowError, wait_for
+from sagaflow import (
+    DefinitionError,
+    NotAtomic,
+    Rejected,
+    RunNotFound,
+    SagaflowError,
+    each,
+    optional,
+    wait_for,
+)
 from sagaflow.contrib.django import sagas
 from tests.django.project.models import Entry
 from tests.django.project.sagas import SAGAS, sql
@@ -254,6 +265,35 @@ class Admin(TestCase):
         for query, ids in (("q=+a", ["a"]), ("q=a&reason=indeterminate", []), ("q=gone", [])):
             rows = self.client.get(f"/admin/sagaflow/deadletter/?{query}").context["rows"]
             assert [row.run_id for row in rows] == ids
+
+    @eager
+    def test_one_of_several_dead_letters_is_answered_from_the_list(self):
+        @sagas.step(idempotent=False, irreversible=True, attempts=1, settle=0, name="<b>pay & co")
+        def pay(ctx) -> int:
+            raise Rejected("<i>no</i>") if ctx.item == "secret-0" else ConnectionError
+
+        paying = sagas.saga("paying", each(optional(pay), over=lambda ctx: ctx.input))
+        run = paying.start([f"secret-{number}" for number in range(13)]).wait(30)
+        self.sign_in("view_run", "view_deadletter", "recover_run")
+        whole = self.client.get(f"/admin/sagaflow/run/show/?id={run.id}")
+        self.assertContains(whole, "Its moves", count=10)
+        self.assertContains(whole, "Other dead letters: 2")
+        self.assertContains(whole, "<td>&lt;b&gt;pay &amp; co[0] rejected: &lt;i&gt;no&lt;/i&gt;")
+        for text in ("secret", "<b>pay", "<i>"):
+            self.assertNotContains(whole, text)
+
+        listing = self.client.get("/admin/sagaflow/deadletter/").content.decode()
+        url = html.unescape(re.findall(r'href="([^"]*action=[^"]*)"', listing)[-1])
+        moves = self.client.get(url).context["moves"]
+        assert {offer["action"] for offer in moves if offer["safe"]} == {"<b>pay & co[12]"}
+        form = {name: moves[0][name] for name in ("move", "seen", "action")} | {"stated": "on"}
+        mistyped = self.client.post(url, {**form, "result": "seven"})
+        self.assertContains(mistyped, 'value="seven"', count=1, status_code=400)
+        self.assertContains(self.client.post(url, {**form, "result": "7"}, follow=True), "Recorded")
+        assert [d.action for d in sagas.get(run.id).dead_letters if d.resolved_at] == [
+            "<b>pay & co[12]"
+        ]
+        assert self.client.post(url, {**form, "result": "7"}).status_code == 409
 
     def test_pages_filters_and_search(self):
         self.sign_in("view_run")
