@@ -119,7 +119,7 @@ class _Explorer:
         self._ran: set[str] = set()
 
     def one(self, schedule: Schedule) -> Exploration:
-        self._play(schedule, "Check its names and attempt numbers.")
+        self._play(schedule, "Check its names and numbers: an item or a round is as in pay[1].")
         return self.found
 
     def all(self, depth: int) -> Exploration:
@@ -243,8 +243,9 @@ def _drop(record: logging.LogRecord) -> bool:
 def search(play: Callable[[Schedule], list[Visit]], depth: int) -> None:
     """Breadth first, so the first schedule that fails is a shortest one.
 
-    A compensation, a hook or a verify runs only after some fault. The first way found to each of
-    its cases is free, or depth 1 would never test a refund, or only one with nothing to pay back.
+    A compensation, a hook or a verify runs only after some fault, and so does what follows a
+    part's failure. The first way found to each of its cases is free, or depth 1 would never test
+    a fallback or a refund, or only a refund with nothing to pay back.
     """
     waiting: deque[tuple[Schedule, int]] = deque([((), 0)])
     reached: set[object] = set()
@@ -256,7 +257,7 @@ def search(play: Callable[[Schedule], list[Visit]], depth: int) -> None:
         for visit in visits[last + 1 :]:
             if visit.fault:  # One that lasts.
                 continue
-            case = visit.site.name, visit.after_effect, frozenset(visit.operations)
+            case = visit.site.name, visit.after_effect, visit.after_part, *sorted(visit.operations)
             free: list[Fault] = []
             if visit.site.number == 1 and case not in reached:
                 reached.add(case)

@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from sagaflow.app.run import Run
-from sagaflow.core.errors import ConfigurationError
+from sagaflow.core.errors import ConfigurationError, InvalidValue
 from sagaflow.core.log.states import Kind, Outcome, Role
 from sagaflow.core.rules.evidence import Evidence
 from sagaflow.testing.faults import Schedule
@@ -73,15 +73,20 @@ def own_failure(run: Run, visits: list[Visit], may_fail: Collection[str]) -> Pro
             fix = 'Have it take "already done" as success'
         elif report.outcome not in _SAID_NO or attempt.address.role is Role.COMPENSATION:
             what, fix = "fails by itself, with no fault injected there", "Fix that"
+        elif _gave_a_bad_value(visit) and log.plan.parts_around(attempt.address):
+            what, fix = "fails by itself, and its part hides that", "Fix that"
         else:
             continue  # A step may say no.
         error = _in_words(visit.error) if visit.error else report.error
-        return Problem(
-            f"{name} {what}: {error}\n{fix}, or if this is meant, pass "
-            f"may_fail=[{attempt.action}].",
-            visit.error,
-        )
+        if not attempt.contract.read_only:
+            fix += f", or if this is meant, pass may_fail=[{attempt.action}]"
+        return Problem(f"{name} {what}: {error}\n{fix}.", visit.error)
     return None
+
+
+def _gave_a_bad_value(visit: Visit) -> bool:
+    """For a rejection: whether it is the engine's, of what the function returned."""
+    return visit.error is None or isinstance(visit.error.__cause__, InvalidValue)
 
 
 def account(

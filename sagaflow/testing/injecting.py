@@ -55,6 +55,7 @@ class Visit:
     report: Report | None = None
     error: BaseException | None = None
     after_effect: bool = False  # What it checks, undoes or reports on has really happened.
+    after_part: str | None = None  # The part that had failed last, if any had.
     operations: set[str] = field(default_factory=set)  # What it called at fake providers.
 
 
@@ -94,6 +95,8 @@ class Injector:
         site = Site(name_of_attempt(attempt), attempt.number)
         visit = Visit(site, self._faults.get(site) or self._lasting.get(site.name), [], attempt)
         visit.after_effect = self._follows_an_effect(attempt, log)
+        failed = [e.address for e in log.entries if e.type is EntryType.PART_FAILED and e.address]
+        visit.after_part = failed[-1].name if failed else None
         self.visits.append(visit)
         # A verify's "no" counts only after settling, so its fault must last until then.
         blind = visit.fault is Fault.UNREACHABLE and attempt.kind is Kind.VERIFY

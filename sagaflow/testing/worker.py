@@ -9,6 +9,7 @@ from typing import Any
 
 from sagaflow.core.changes.draft import Changes
 from sagaflow.core.changes.wakeups import COORDINATE, Message
+from sagaflow.core.declare.flows import MAX_ROUNDS
 from sagaflow.core.errors import ConfigurationError, SagaflowError
 from sagaflow.core.log.log import Attempt
 from sagaflow.core.log.states import MOVING
@@ -35,7 +36,8 @@ SELECT date_part('epoch', sagaflow.now()),
 """
 _NAME = "SELECT current_database()"
 _MARGIN = 0.001  # Times are rounded to microseconds on their way to the database and back.
-_MOST_ROUNDS = 10_000
+_MOST_PASSES = 10_000
+_MOST_SKIPS = 5 * MAX_ROUNDS  # Each round of a `repeat` may have sleeps as well as its delay.
 
 
 class Worker:
@@ -72,7 +74,7 @@ class Worker:
 
     def run_due(self) -> float:
         """Does all that is due, and returns when there will be more."""
-        for _ in range(_MOST_ROUNDS):
+        for _ in range(_MOST_PASSES):
             for engine in self.in_use:
                 deliver_events(engine.celery, engine.catalog)
             if self.messages:
@@ -88,7 +90,7 @@ class Worker:
             else:
                 return float(min(wake or math.inf, lease or math.inf)) + _MARGIN
         raise SagaflowError(
-            f"Work is still due after {_MOST_ROUNDS:,} rounds. Does a saga keep starting others?"
+            f"Work is still due after {_MOST_PASSES:,} passes. Does a saga keep starting others?"
         )
 
     def run_until(self, moment: float) -> None:
@@ -99,7 +101,7 @@ class Worker:
 
     def finish(self, run_id: str, at_rest: Callable[[], bool] = lambda: False) -> None:
         """Moves the clock until the run has ended or parked. `at_rest` says if it did something."""
-        for _ in range(_MOST_ROUNDS):
+        for _ in range(_MOST_SKIPS):
             due = self.run_due()
             if runs.state_of(self.database, run_id) not in MOVING:
                 return
