@@ -3,12 +3,13 @@
 contracts   what each action declares, which is also what the provider keeps
 app         the sagas that the workers run
 client      how an action calls the provider
-orders      each run's input, and the effects that it should have
+orders      each run's input, and the effects and parts that it should have
 ledger      the provider's behaviour and its record
 provider    the process that serves the ledger and receives alerts
 cluster     the servers and the workers
 traps       stops a worker at an exact point
 customers   starts, signals and cancels runs
+on_call     recovers the parked runs of sagas with parts
 faults      what is done to the cluster
 sabotage    breaks the engine, to show that the judge notices
 trial       one whole run of all this

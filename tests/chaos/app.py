@@ -7,10 +7,21 @@ from pathlib import Path
 from celery import Celery, signals
 from sqlalchemy import text
 
-from sagaflow import Rejected, Sagaflow, each, parallel, sleep, wait_for
+from sagaflow import (
+    Rejected,
+    Sagaflow,
+    each,
+    first_of,
+    optional,
+    parallel,
+    repeat,
+    sleep,
+    wait_for,
+    when,
+)
 from tests.chaos import client, sabotage, traps
 from tests.chaos.contracts import CONTRACTS, NEVER, UNDO
-from tests.chaos.orders import DEADLINE, NAP, PAYMENT_TIMEOUT, Order
+from tests.chaos.orders import DEADLINE, NAP, PAYMENT_TIMEOUT, ROUND_DELAY, ROUNDS, Order
 
 celery = Celery("chaos", broker=os.environ["CHAOS_BROKER_URL"])
 sagas = Sagaflow(celery)
@@ -19,7 +30,8 @@ if flaw := os.environ.get("CHAOS_SABOTAGE"):
     sabotage.FLAWS[flaw]()
 
 STEPS = {}
-PER_TRAVELLER = ("seat", "unseat", "voucher", "revoke")
+PER_ITEM = ("seat", "unseat", "voucher", "revoke", "pack", "unpack", "label", "unlabel")
+PER_ROUND = ("collect", "repay")
 # No constraint, so that the table takes a second write as readily as the first.
 WRITE = text("INSERT INTO journal VALUES (:run_id, :slot, :at, :receipt, :undoes)")
 
@@ -40,7 +52,9 @@ def before_task(task, args, **_):
 
 
 def slot(ctx, name):
-    return f"{name}[{ctx.item}]" if name in PER_TRAVELLER else name
+    if name in PER_ROUND:
+        return f"{name}[{ctx.round}]"
+    return f"{name}[{ctx.item}]" if name in PER_ITEM else name
 
 
 def act(ctx, name, undoes=None):
@@ -84,6 +98,13 @@ insure = step("insure", when=lambda ctx: ctx.input.insured)
 email = step("email", if_fails="continue")
 paid = STEPS["paid"] = wait_for("paid", timeout=PAYMENT_TIMEOUT, payload=str)
 seats = each(seat | voucher, over=lambda ctx: list(range(ctx.input.travellers)), concurrency=2)
+pay_a, confirm_a, pay_b = map(step, ("pay_a", "confirm_a", "pay_b"))
+pack, label, collect = map(step, ("pack", "label", "collect"))
+sellers = each(optional(pack | label), over=lambda ctx: range(ctx.input.sellers), concurrency=2)
+settle_up = when(lambda ctx: any(ctx.succeeded(sellers)), charge, otherwise=invoice)
+dun = repeat(
+    optional(collect), until=lambda ctx: ctx.succeeded(collect), at_most=ROUNDS, delay=ROUND_DELAY
+)
 
 SAGAS = {
     saga.name: saga
@@ -102,5 +123,8 @@ SAGAS = {
         sagas.saga(
             "rush", charge | parallel(transfer, hold) | ship, input=Order, deadline=DEADLINE
         ),
+        sagas.saga("fallback", reserve | first_of(pay_a | confirm_a, pay_b) | invoice, input=Order),
+        sagas.saga("market", reserve | sellers | settle_up, input=Order),
+        sagas.saga("dunning", reserve | dun | invoice, input=Order),
     )
 }

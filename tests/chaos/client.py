@@ -28,6 +28,7 @@ def call(ctx, slot, undoes=None):
         "slot": slot,
         "key": ctx.key,
         "undoes": undoes,
+        "script": ctx.input.script.get(slot, []),
         "deadline": _deadline(ctx),
         "clock": time.time(),
         "zone": time.localtime().tm_gmtoff,

@@ -76,8 +76,8 @@ class Cluster:
         """Past the proxy, so that the harness's own statements are not cut."""
         return query(self._database_url, statement, *parameters)
 
-    def ask_provider(self, path):
-        return post(self._provider_port, path, None, timeout=60)[1]
+    def ask_provider(self, path, request=None):
+        return post(self._provider_port, path, request, timeout=60)[1]
 
     def _start(self, stack):
         # The log reaches the kernel before a commit returns, and no fault here takes the kernel.

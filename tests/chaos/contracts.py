@@ -72,12 +72,24 @@ CONTRACTS = {
     "email": Contract(harmless=True),
     "apologize": Contract(ALWAYS),
     "archive": Contract(verify=True),
+    "pay_a": Contract(WINDOW, verify=True),
+    "refund_a": Contract(ALWAYS, undoes="pay_a"),
+    "confirm_a": Contract(WINDOW),
+    "unconfirm_a": Contract(WINDOW, undoes="confirm_a"),
+    "pay_b": Contract(verify=True),
+    "refund_b": Contract(WINDOW, verify=True, undoes="pay_b"),
+    "pack": Contract(ALWAYS, repeatable=True),
+    "unpack": Contract(WINDOW, undoes="pack"),
+    "label": Contract(),
+    "unlabel": Contract(undoes="label"),
+    "collect": Contract(WINDOW, verify=True),
+    "repay": Contract(verify=True, undoes="collect"),
 }
 UNDO = {contract.undoes: name for name, contract in CONTRACTS.items() if contract.undoes}
 
 
 def name_of(slot):
-    """`seat[2]` is an item of `seat`."""
+    """`seat[2]` is an item, or a round, of `seat`."""
     return slot.partition("[")[0]
 
 

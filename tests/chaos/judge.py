@@ -1,13 +1,24 @@
 """Compares what each run says with what the ledger shows. No fault excuses anything."""
 
+import math
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import combinations, pairwise
 from typing import NamedTuple
 
 from sagaflow import Run
 from tests.chaos.contracts import ALWAYS, CONTRACTS, contract_of, name_of, undo_of
-from tests.chaos.orders import DEADLINE, HOOKS, NAP, PAYMENT_TIMEOUT, Order, paths
+from tests.chaos.orders import (
+    DEADLINE,
+    HOOKS,
+    NAP,
+    PAYMENT_TIMEOUT,
+    ROUND_DELAY,
+    WITH_PARTS,
+    Order,
+    choices,
+    paths,
+)
 
 FINAL = ("completed", "compensated")
 IN_DOUBT = ("indeterminate", "compensation_indeterminate")
@@ -32,10 +43,25 @@ class Case:
     refused: set = field(default_factory=set)
     alerts: list = field(default_factory=list)
     asks: Counter = field(default_factory=Counter)  # Attempts of `verify`, by step and side.
+    spans: dict = field(default_factory=dict)  # By slot: its first call, and its last landing.
+    parkings: list = field(default_factory=list)  # The run, each time that the operator found it.
+
+    @property
+    def parts(self):
+        return [part for choice in choices(self.order) for part in choice]
+
+    @property
+    def left_out(self):
+        """The parts that did not come to their end, going by the ledger."""
+        return [part for part in self.parts if part[-1] not in self.effects]
+
+    @property
+    def paths(self):
+        return paths(self.order, [part for part in self.parts if part not in self.left_out])
 
     @property
     def slots(self):
-        return list(dict.fromkeys(slot for path in paths(self.order) for slot in path))
+        return _slots_of(*self.paths, *self.parts)
 
     @property
     def hooks(self):
@@ -56,6 +82,10 @@ class Case:
             letter.reason == reason and letter.action in actions and not letter.resolved_at
             for letter in self.run.dead_letters
         )
+
+
+def _slots_of(*paths):
+    return list(dict.fromkeys(slot for path in paths for slot in path))
 
 
 def judge(cases):
@@ -82,11 +112,11 @@ def _unfinished(case):
 
 
 def _untrue_ending(case):
-    state = case.run.state
+    state, due = case.run.state, _slots_of(*case.paths)
     for slot in case.slots:
         if contract_of(slot).harmless:
             continue
-        if state == "completed" and not case.stands(slot):
+        if state == "completed" and slot in due and not case.stands(slot):
             yield f"is completed, but {slot} does not stand"
         if state == "compensated" and case.stands(slot):
             yield f"is compensated, but {slot} stands"
@@ -149,7 +179,8 @@ def _stray(case):
 
 def _disorder(case):
     at = case.at
-    for first, second in {pair for path in paths(case.order) for pair in combinations(path, 2)}:
+    begun = [["reserve", *part] for part in case.left_out]
+    for first, second in {pair for path in (*case.paths, *begun) for pair in combinations(path, 2)}:
         if not at(second):
             continue
         if not at(first) or at(first) > at(second):
@@ -165,8 +196,58 @@ def _disorder(case):
             yield "it went on without its signal"
         elif case.run.result(case.definitions["paid"]) != f"payment for {case.order.id}":
             yield "it has another run's signal"
+    rounds = [span for slot, span in sorted(case.spans.items()) if name_of(slot) == "collect"]
+    if any(later[0] - earlier[0] < ROUND_DELAY for earlier, later in pairwise(rounds)):
+        yield "the delay between its rounds was cut short"
     if at("archive") and any((at(undo_of(slot)) or 0) > at("archive") for slot in case.slots):
         yield "on_compensated ran before the last compensation"
+
+
+def _two_alternatives(case):
+    for choice in choices(case.order):
+        if len(standing := [part for part in choice if any(map(case.stands, part))]) > 1:
+            yield f"{standing} all stand"
+
+
+def _undone_part_stands(case):
+    absorbed = {failure.step for failure in case.run.failures}
+    for part in case.parts:
+        if absorbed & set(part) or (case.run.state == "completed" and part in case.left_out):
+            yield from (f"{slot} stands, but its part failed" for slot in filter(case.stands, part))
+
+
+def _gone_past(case):
+    """Each part that the run went on without, with a step that it called afterwards."""
+    for choice in choices(case.order):
+        for number, part in enumerate(choice):
+            later = _slots_of(*choice[number + 1 :])
+            later += [case.paths[0][-1]] * (part in case.left_out)
+            if called := [slot for slot in later if slot in case.spans]:
+                yield part, min(called, key=case.spans.get)
+            if part not in case.left_out:
+                break
+
+
+def _guess(case):
+    """Rule 12. It goes by calls, so a second gateway that declined does not hide it."""
+    for part, later in _gone_past(case):
+        called_at = case.spans[later][0]
+        for slot in part:
+            undo = undo_of(slot)
+            if slot in case.effects and (case.at(undo) or math.inf) > called_at:
+                yield f"{later} was called before {slot} was undone"
+            elif any(
+                case.spans[each][1] > called_at for each in (slot, undo) if each in case.spans
+            ):
+                yield f"{later} was called while a call of {slot} or {undo} could still land"
+
+
+def _needless_part_failure(case):
+    """Or else an engine that left out every part would pass."""
+    absorbed = {failure.step for failure in case.run.failures}
+    for part, later in _gone_past(case):
+        if not any(_was_given_up(case, slot, "step") for slot in absorbed & set(part)):
+            yield f"went on to {later}, though nothing of {part} is known to have failed"
 
 
 def _needless_rollback(case):
@@ -184,6 +265,9 @@ def _needless_rollback(case):
             fair = case.order.saga == "rush" and age >= DEADLINE
         case "timed_out":
             fair = not case.signal_taken and age >= NAP + PAYMENT_TIMEOUT
+        case _ if name_of(failure.step) == "dunning.collect.until":
+            fair = all(s in run.steps and _was_given_up(case, s, "step") for [s] in case.parts)
+            fair = fair and case.left_out == case.parts
         case _ if name_of(failure.step) not in CONTRACTS:
             fair = False
         case _ if failure.step == "book":
@@ -196,18 +280,32 @@ def _needless_rollback(case):
         yield f"rolled back for no good reason: {failure}"
 
 
+def _unrecovered(case):
+    if case.order.saga in WITH_PARTS and case.run.state == "parked":
+        yield f"is still parked after {len(case.parkings)} visits of the operator"
+
+
 def _needless_parking(case):
-    if case.run.state != "parked":
-        return
+    for run in (*case.parkings, case.run):
+        if run.state == "parked":
+            yield from _needless_letters(replace(case, run=run))
+
+
+def _needless_letters(case):
     letters = [
         letter
         for letter in case.run.dead_letters
         if not letter.resolved_at and letter.reason not in ("late_report", "hook_failed")
     ]
-    if len(letters) != 1:
+    if not 1 <= len(letters) <= max(len(choices(case.order)), 1):
         yield f"is parked with {len(letters)} dead letters to say why"
         return
-    [letter] = letters
+    for letter in letters:
+        if not _is_fair(case, letter):
+            yield f"parked for no good reason: {letter.detail}"
+
+
+def _is_fair(case, letter):
     step = {undo_of(slot): slot for slot in case.slots}.get(letter.action, letter.action)
     match letter.reason:
         case "indeterminate":
@@ -221,8 +319,7 @@ def _needless_parking(case):
             fair = "ship" in case.effects or case.state("ship") == "indeterminate"
         case _:
             fair = False
-    if not fair:
-        yield f"parked for no good reason: {letter.detail}"
+    return fair
 
 
 def _was_given_up(case, step, side):
@@ -273,6 +370,11 @@ CHECKS = {
     "untrue result": _untrue_results,
     "stray effect": _stray,
     "out of order": _disorder,
+    "two alternatives": _two_alternatives,
+    "undone part stands": _undone_part_stands,
+    "went on by a guess": _guess,
+    "part failure": _needless_part_failure,
+    "unrecovered": _unrecovered,
     "rollback": _needless_rollback,
     "parking": _needless_parking,
     "alert": _unannounced,

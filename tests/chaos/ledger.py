@@ -48,6 +48,7 @@ class Ledger:
     def __init__(self, seed):
         self.effects = []
         self.refusals = []
+        self.spans = {}  # By action: when its first call came, and when its last came or landed.
         self.counts = Counter()
         self._seed = seed
         self._requests = Counter()
@@ -67,6 +68,7 @@ class Ledger:
             self.counts[STALE] += 1
             return 504, None
         self._see(call, now)
+        self._widen_span(action, now)
         if now < self._down_until.get(action, 0):
             return 500, None
         random = self._random("call", *action)
@@ -82,6 +84,7 @@ class Ledger:
             # An answer ends the attempt, and settling counts from then.
             limit = min(now + SETTLE, last_moment) if fault == LATE else last_moment
             due = max(now, limit - random.uniform(0.001, SETTLE / 2))
+            self._widen_span(action, due)
             heapq.heappush(self._late, (due, next(self._order), call))
             return (500 if fault == LATE else None), None
         receipt = self._apply(call, now)
@@ -96,6 +99,20 @@ class Ledger:
             return 500, None
         return 200, self._receipts.get(call["key"])
 
+    def receipt(self, run_id, slot, now):
+        """What an operator finds on the provider's dashboard."""
+        self.catch_up(now)
+        return next((e.receipt for e in self.effects[::-1] if e[:2] == (run_id, slot)), None)
+
+    def overlaps(self):
+        """How often the second gateway was called before the first had heard the last of a run."""
+        return sum(
+            first < self.spans.get((run_id, earlier), (0, 0))[1]
+            for (run_id, slot), (first, _) in self.spans.items()
+            if slot == "pay_b"
+            for earlier in ("pay_a", "confirm_a", "refund_a")
+        )
+
     def catch_up(self, now):
         while self._late and self._late[0][0] <= now:
             due, _, call = heapq.heappop(self._late)
@@ -106,7 +123,14 @@ class Ledger:
         self._requests[subject] += 1
         return Random(f"{self._seed}:{subject}:{self._requests[subject]}")
 
+    def _widen_span(self, action, moment):
+        first, last = self.spans.get(action, (moment, moment))
+        self.spans[action] = first, max(last, moment)
+
     def _fault(self, call, random):
+        number = self._requests["call", call["run_id"], call["slot"]]
+        if scripted := call.get("script", [])[number - 1 :]:
+            return scripted[0]
         contract = contract_of(call["slot"])
         if call["key"] in self._receipts and not contract.dependable and random.random() < 0.2:
             return REFUSED_REPEAT

@@ -1,9 +1,13 @@
 """Each run's input and, written apart from the sagas, the effects that it should have."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from random import Random
 
-SAGAS = ("checkout", "payout", "trip", "subscription", "account", "rush")
+from tests.chaos.ledger import ERROR_AFTER, ERROR_BEFORE, LATE, REFUSAL, REFUSED_REPEAT
+
+WITH_PARTS = ("fallback", "market", "dunning")
+SAGAS = ("checkout", "payout", "trip", "subscription", "account", "rush", *WITH_PARTS)
+ROUNDS, ROUND_DELAY = 3, 0.5  # Of a dunning.
 NAP = 1  # A subscription's sleep.
 PAYMENT_TIMEOUT = 5
 DEADLINE = 4  # Of a rush.
@@ -20,12 +24,16 @@ class Order:
     overdrawn: bool
     pays_after: float | None
     cancels_after: float | None
+    sellers: int = 0
+    # By slot, the provider's faults for its first calls. By chance alone a part would seldom fail.
+    script: dict[str, list[str]] = field(default_factory=dict)
 
 
 def make_order(seed, number):
     random = Random(f"{seed}:order:{number}")
     saga = SAGAS[number % len(SAGAS)]
     pays = saga == "subscription" and random.random() < 0.9
+    sellers = random.randint(1, 3) if saga == "market" else 0
     return Order(
         id=f"{saga}-{number}",
         saga=saga,
@@ -35,12 +43,54 @@ def make_order(seed, number):
         overdrawn=random.random() < 0.2,
         pays_after=random.uniform(0, 7) if pays else None,
         cancels_after=random.expovariate(2) if random.random() < 0.12 else None,
+        sellers=sellers,
+        script=_script(saga, sellers, random),
     )
 
 
-def paths(order):
-    """Every effect of a completed run. Those on one path must come in that order."""
+def _script(saga, sellers, random):
+    def some(slots, *choices):
+        return {slot: random.choice(choices) for slot in slots}
+
+    if saga == "fallback":
+        first = random.choice(
+            [
+                {},
+                {"pay_a": [REFUSAL]},
+                {"pay_a": [random.choice([ERROR_BEFORE, LATE]), REFUSAL]},
+                {"pay_a": [ERROR_AFTER, REFUSED_REPEAT]},
+                {"confirm_a": [random.choice([ERROR_BEFORE, ERROR_AFTER]), REFUSAL]},
+                {"confirm_a": [REFUSAL], "refund_a": [LATE]},
+            ]
+        )
+        return first | some(["pay_b"], [], [], [], [REFUSAL])
+    if saga == "dunning":
+        rounds = [f"collect[{n}]" for n in range(1, ROUNDS + 1)]
+        return some(rounds, [], [], [REFUSAL], [REFUSAL], [LATE, REFUSAL])
+    labels = [f"label[{n}]" for n in range(sellers)]
+    return some(labels, [], [], [REFUSAL], [REFUSAL], [ERROR_BEFORE], [LATE])
+
+
+def choices(order):
+    """Its parts, each a list of slots, in groups of which at most one may stand."""
     match order.saga:
+        case "fallback":
+            return [[["pay_a", "confirm_a"], ["pay_b"]]]
+        case "dunning":
+            return [[[f"collect[{n}]"] for n in range(1, ROUNDS + 1)]]
+    return [[[f"pack[{n}]", f"label[{n}]"]] for n in range(order.sellers)]
+
+
+def paths(order, succeeded):
+    """Every effect of a completed run in which these parts succeeded.
+
+    Those on one path must come in that order.
+    """
+    match order.saga:
+        case "fallback" | "dunning":
+            return [["reserve", *part, "invoice"] for part in succeeded or choices(order)[0][-1:]]
+        case "market":
+            return [["reserve", *part, "charge"] for part in succeeded] or [["reserve", "invoice"]]
         case "checkout":
             return [["reserve", "charge", "ship", "invoice"]]
         case "payout":

@@ -45,6 +45,10 @@ class Provider(ThreadingHTTPServer):
                     return self._ledger.look_up(request, time.monotonic())
                 case "/alert":
                     return self._take_alert(body, headers), None
+                case "/receipt":
+                    return 200, self._ledger.receipt(*request, time.monotonic())
+                case "/overlaps":
+                    return 200, self._ledger.overlaps()
                 case "/counts":
                     return 200, dict(counts)
                 case "/repeats":
@@ -55,6 +59,7 @@ class Provider(ThreadingHTTPServer):
                     return 200, {
                         "effects": self._ledger.effects,
                         "refusals": self._ledger.refusals,
+                        "spans": list(self._ledger.spans.items()),
                         "alerts": self._alerts,
                         "unverified": self._unverified,
                     }

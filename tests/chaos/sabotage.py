@@ -5,6 +5,7 @@ import time
 
 from sagaflow.core.changes.reports import Reported
 from sagaflow.core.declare.context import Context
+from sagaflow.core.rules import backward
 from sagaflow.core.rules.evidence import Evidence
 from sagaflow.runtime.worker.attempts import Caller
 
@@ -37,10 +38,15 @@ def _never_wait_for_settling():
     Evidence.settles_at = lambda evidence, before=None: 0
 
 
+def _go_past_a_part_that_has_not_settled():
+    backward.settles_at = lambda run, scope: 0
+
+
 FLAWS = {
     "new-key": _new_key_for_each_attempt,
     "no-fence": _commit_without_a_lease,
     "no-lease-check": _call_without_a_lease,
     "no-window": _repeat_after_the_window,
     "no-settling": _never_wait_for_settling,
+    "no-part-wait": _go_past_a_part_that_has_not_settled,
 }

@@ -6,8 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from sagaflow.core.declare.context import Failure
+from sagaflow.core.declare.context import Failure, PartFailure
 from sagaflow.core.views.snapshot import DeadLetter
+from tests.chaos.contracts import contract_of, name_of
 from tests.chaos.judge import Case, judge
 from tests.chaos.ledger import Effect
 from tests.chaos.orders import Order
@@ -22,16 +23,22 @@ def case(saga, state, steps, effects, *, failure=None, letters=(), id="run", beg
         steps={name: SimpleNamespace(state=each, attempts=1) for name, each in steps.items()},
         result=lambda step: step,
         failure=failure,
+        failures=(),
         dead_letters=letters,
         created_at=NOW,
         updated_at=NOW,
     )
     order = Order(id, saga, "account", 0, False, False, None, None)
     ledger = {
-        slot: [Effect(id, slot, at, slot, {"release": "reserve"}.get(slot))]
+        slot: [Effect(id, slot, at, slot, _undone_by(slot))]
         for at, slot in enumerate(effects, began)
     }
     return Case(order, run, {name: name for name in steps}, None, None, ledger)
+
+
+def _undone_by(slot):
+    undoes = contract_of(slot).undoes
+    return undoes and slot.replace(name_of(slot), undoes)
 
 
 def completed(**options):
@@ -54,6 +61,43 @@ def parked(saga="payout", action="debit", before=()):
     return replace(made, alerts=[{"type": "dead_letter.opened", "data": data}])
 
 
+def with_parts(saga, calls, *, refused, sellers=0, **spans):
+    """A completed run that made these calls, a second apart, and whose states are true."""
+    calls = ["reserve", *calls.split()]
+    undone = set(map(_undone_by, calls))
+    steps = {slot: "completed" for slot in calls if not _undone_by(slot)}
+    steps |= dict.fromkeys(undone - {None}, "compensation_complete")
+    made = case(saga, "completed", steps | dict.fromkeys(refused, "failed"), calls)
+    made.run.failures = [PartFailure("rejected", slot, "refused") for slot in refused]
+    return replace(
+        made,
+        order=replace(made.order, sellers=sellers),
+        effects={slot: each for slot, each in made.effects.items() if slot not in refused},
+        refused=set(refused),
+        spans={slot: (at, at) for at, slot in enumerate(calls, 1)} | spans,
+    )
+
+
+def fallback(calls="pay_a confirm_a refund_a pay_b invoice", refused=("confirm_a",), **spans):
+    return with_parts("fallback", calls, refused=refused, **spans)
+
+
+def market(calls="pack[0] label[0] unpack[0] pack[1] label[1] charge"):
+    return with_parts("market", calls, refused=["label[0]"], sellers=2)
+
+
+def dunning(refused=("collect[1]",), **spans):
+    return with_parts("dunning", "collect[1] collect[2] invoice", refused=refused, **spans)
+
+
+def recovered(*actions):
+    """A market that the operator found with a dead letter for each of these."""
+    found = [parked("market", action).run for action in actions]
+    steps = {name: status for run in found for name, status in run.steps.items()}
+    letters = [letter for run in found for letter in run.dead_letters]
+    return replace(market(), parkings=[with_run(parked(), steps=steps, dead_letters=letters).run])
+
+
 def with_run(made, **changes):
     vars(made.run).update(changes)
     return made
@@ -61,6 +105,7 @@ def with_run(made, **changes):
 
 def test_true_runs_pass():
     assert judge([completed(), completed(began=9), compensated(), parked()]) == []
+    assert judge([fallback(), market(), dunning(), recovered("label[0]", "label[1]")]) == []
 
 
 @pytest.mark.parametrize(
@@ -75,7 +120,30 @@ def test_true_runs_pass():
         ("rollback", [replace(completed(), cancel_taken=True)]),
         ("stray effect", [replace(done := completed(), order=replace(done.order, overdrawn=True))]),
         ("lock", [completed(), completed(id="next", began=2)]),
+        ("went on by a guess", [fallback("pay_a confirm_a pay_b refund_a invoice")]),
+        ("went on by a guess", [fallback(refund_a=(4, 5.5))]),  # A slow call, though dropped.
+        ("went on by a guess", [market("pack[0] label[0] pack[1] label[1] charge unpack[0]")]),
+        ("part failure", [replace(fallback(), refused=set())]),
+        ("part failure", [with_run(market(), failures=[])]),
+        ("out of order", [dunning(**{"collect[2]": (2.1, 3)})]),
+        ("parking", [recovered("label[0]", "pack[1]")]),  # It could have been repeated.
+        ("unrecovered", [parked("fallback", "confirm_a", ["reserve", "pay_a"])]),
     ],
 )
 def test_a_wrong_is_found(kind, cases):
     assert [violation.kind for violation in judge(cases)] == [kind]
+
+
+@pytest.mark.parametrize(
+    ("kind", "made"),
+    [
+        ("two alternatives", fallback("pay_a confirm_a pay_b invoice", refused=())),
+        ("two alternatives", dunning(refused=())),
+        ("undone part stands", fallback("pay_a confirm_a pay_b invoice")),
+        ("undone part stands", market("pack[0] label[0] pack[1] label[1] charge")),
+        ("untrue ending", fallback("pay_a pay_b invoice", refused=("pay_a", "pay_b"))),
+        ("stray effect", market("pack[0] label[0] unpack[0] pack[1] label[1] invoice")),
+    ],
+)
+def test_a_wrong_that_breaks_several_rules_is_named(kind, made):
+    assert kind in [violation.kind for violation in judge([made])]

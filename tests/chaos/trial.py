@@ -22,6 +22,7 @@ from tests.chaos.customers import CANCEL, Customers
 from tests.chaos.faults import Faults
 from tests.chaos.judge import Case, Violation, judge
 from tests.chaos.ledger import Effect
+from tests.chaos.on_call import SEVERAL, Operator
 from tests.chaos.orders import SAGAS
 
 _LIVE = "SELECT count(*) FROM sagaflow.run WHERE state IN ('running', 'compensating')"
@@ -68,16 +69,19 @@ class Trial:
             logging.getLogger("sagaflow").setLevel(logging.CRITICAL)
             self._app = importlib.import_module("tests.chaos.app")
             self._customers = Customers(self._app, self._seed, self._counts, self._out_of_time)
+            self._operator = Operator(self._app, cluster, self._counts)
             self._faults = Faults(cluster, self._calm)
             self._heavy, self._light = map(self._chosen, (self._faults.heavy, self._faults.light))
             errands = self._threads.submit(self._run_errands)
+            moves = self._threads.submit(self._make_moves)
             try:
                 calm_at = self._storm()
-                drained = self._drain(errands) - calm_at
+                drained = self._drain(errands, moves) - calm_at
             finally:
                 self._calm.set()
                 self._over.set()
             errands.result()
+            moves.result()
             return self._result(drained)
 
     def _chosen(self, faults):
@@ -109,7 +113,8 @@ class Trial:
     def _has_seen_enough(self):
         """It goes on past the number of sagas asked for, so that no verdict depends on luck."""
         if self._sabotage:
-            return self._cluster.ask_provider("/repeats") or self._cluster.query(_WRITTEN_TWICE)
+            wrongs = map(self._cluster.ask_provider, ("/repeats", "/overlaps"))
+            return any(wrongs) or self._cluster.query(_WRITTEN_TWICE)
         return not self._short and not self._untried()
 
     @property
@@ -154,6 +159,10 @@ class Trial:
         while not self._over.is_set():
             self._customers.run_errand()
 
+    def _make_moves(self):
+        while not self._over.wait(0.3):
+            self._operator.make_moves()
+
     def _revive_workers(self):
         for post in self._cluster.posts:
             if post.busy.acquire(blocking=False):
@@ -176,24 +185,31 @@ class Trial:
         for ending in ((saga, state) for saga in SAGAS for state in ("completed", "compensated")):
             if ending not in endings:
                 missing.append("a {} that is {}".format(*ending))
+        missing += [SEVERAL] * (not self._counts[SEVERAL])
         return missing + ["a parked run"] * all(state != "parked" for _, state in endings)
 
-    def _drain(self, errands):
+    def _drain(self, *threads):
         """Returns when the work ran out. It ends with the workers dead, so nothing changes."""
+
+        def is_over():
+            return self._is_quiet() or self._out_of_time() or any(each.done() for each in threads)
+
         while True:
-            while not (self._is_quiet() or self._out_of_time() or errands.done()):
+            while not is_over():
                 self._revive_workers()
                 time.sleep(0.2)
             quiet_at = time.monotonic()
             for post in self._cluster.posts:
                 post.stop()
-            if self._is_quiet() or self._out_of_time() or errands.done():
+            if is_over():
                 return quiet_at
             for post in self._cluster.posts:  # A late report has set something going again.
                 post.start()
 
     def _is_quiet(self):
-        return self._customers.done and self._cluster.query(_WORK_LEFT) == [(0,)]
+        # The operator is asked on both sides, as a run may park, or be moved, in between.
+        idle = self._customers.done and self._operator.done
+        return idle and self._cluster.query(_WORK_LEFT) == [(0,)] and self._operator.done
 
     def _result(self, drained):
         cluster, violations = self._cluster, self._violations
@@ -223,11 +239,14 @@ class Trial:
                 run = None
             told = customers.cancels.get(order.id), customers.signals.get(order.id)
             cases[order.id] = Case(order, run, self._app.STEPS, *told)
+            cases[order.id].parkings = self._operator.parkings[order.id]
         for row in (*record["effects"], *self._cluster.query("SELECT * FROM journal")):
             effect = Effect(*row)
             cases[effect.run_id].effects.setdefault(effect.slot, []).append(effect)
         for run_id, slot in record["refusals"]:
             cases[run_id].refused.add(slot)
+        for (run_id, slot), span in record["spans"]:
+            cases[run_id].spans[slot] = span
         for alert in record["alerts"]:
             cases[alert["data"]["run_id"]].alerts.append(alert)
         for run_id, step, side, count in self._cluster.query(f"{_ASKS} GROUP BY 1, 2, 3"):
