@@ -70,8 +70,10 @@ class Provider(ThreadingHTTPServer):
         except WebhookVerificationError as error:
             self._unverified.append(str(error))
             return 401
+        # After each 503 all alerts wait for a second or more, so many would outlast the trial.
+        chance = 0.2 if len(self._turned_away) < 2 else 0.02
         # Once for an alert at most, since the pause before the next try doubles.
-        if headers["webhook-id"] not in self._turned_away and self._random.random() < 0.2:
+        if headers["webhook-id"] not in self._turned_away and self._random.random() < chance:
             self._turned_away.add(headers["webhook-id"])
             self._ledger.counts[SINK_DOWN] += 1
             return 503
