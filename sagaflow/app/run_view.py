@@ -15,7 +15,6 @@ from sagaflow.core.changes.moves import (
 )
 from sagaflow.core.errors import InvalidValue, Refused
 from sagaflow.core.log.address import Address
-from sagaflow.core.log.log import Log
 from sagaflow.core.log.states import FINAL, EntryType
 from sagaflow.core.move import Advice, Move
 from sagaflow.core.rules.moves import answerable
@@ -25,7 +24,7 @@ from sagaflow.core.values.json_input import read_typed_json
 from sagaflow.core.views.advice import advise
 from sagaflow.core.views.history import HistoryLine, history_of
 from sagaflow.core.views.items import absorbed, item_text, plain_item
-from sagaflow.core.views.outline import Line, is_long_past, outline
+from sagaflow.core.views.outline import Line, outline
 from sagaflow.core.views.snapshot import DeadLetter, failure_in
 from sagaflow.core.views.timeline import Timeline, timeline_of
 
@@ -74,10 +73,8 @@ class RunView:
         own = chosen.address.indexes if chosen and not whole else ()
         self.lines = _lines(run, own, whole)
         self.abridged = not whole and len(self.lines) < len(run.steps)
-        self.history = run.history if whole else _recent_history(run, own)
+        self.history = run.history if whole else _recent_history(run, own, self.lines)
         moves = explain(run._situation(), chosen) if chosen else run.moves
-        if chosen and self.more_letters:  # It would be about those that are not shown too.
-            moves = [advice for advice in moves if advice.move is not Move.CLOSE]
         # With several dead letters, the refusals would bury the safe moves.
         self.several = not chosen and len(log.parking_letters()) > 1
         explained = bool(answerable(log)) and not self.several
@@ -121,13 +118,15 @@ def _lines(run: Run, own: tuple[int, ...], whole: bool) -> list[Line]:
     return [line for line in lines if not _is_elsewhere(Address.parse(line.step.name), own)]
 
 
-def _recent_history(run: Run, own: tuple[int, ...]) -> list[HistoryLine]:
-    def omit(log: Log, address: Address) -> bool:
-        return _is_elsewhere(address, own) if own else is_long_past(log, address)
-
+def _recent_history(run: Run, own: tuple[int, ...], lines: list[Line]) -> list[HistoryLine]:
+    """With parts or rounds, only of the items and rounds that have a line."""
     log = run._log
+    listed = (Address.parse(line.step.name).indexes for line in lines)
+    shown = {indexes[:depth] for indexes in listed for depth in range(len(indexes) + 1)}
     others = {d.action for d in log.dead_letters.values() if _is_elsewhere(d.address, own)}
-    history = history_of(log, omit) if own or log.plan.has_rounds else run.history
+    history = run.history
+    if own or log.plan.has_parts or log.plan.has_rounds:
+        history = history_of(log, omit=lambda address: address.indexes not in shown)
     return [line for line in history if line.action not in others][-ENTRIES_SHOWN:]
 
 

@@ -80,7 +80,7 @@ class Request:
             except Refused as refusal:
                 refusals.append(refusal)
         if len(refusals) > 1:
-            refusals[0].reason += f" So were {len(refusals) - 1:,} more of its dead letters."
+            refusals[0].reason += f" {len(refusals) - 1:,} more of its dead letters are left too."
         if refusals and not draft.changes:
             raise refusals[0]
         return next(iter(refusals), None)
@@ -90,9 +90,10 @@ class Request:
         several = log.parking_letters()
         if self.action is None:
             if len(several) > 1 and not self._is_about_the_run(log):
-                show = command("show", log.id)
-                whole = f"Close would end the run with all of them. For that command, see: {show}"
-                hint = whole if self.move is Move.CLOSE else "Name one with --action, or action=."
+                hint = "Name one with --action, or action=."
+                if self.move is Move.CLOSE:
+                    hint = "Close would end the run with all of them, once it is parked. Then "
+                    hint += f"{command('show', log.id)} gives the command."
                 raise self._refused(log, f"It has dead letters about {_listed(several)}. {hint}")
             return rules.first_answerable(log)
         letters = log.open_letters() if self.move is Move.CLOSE else rules.answerable(log)
@@ -202,7 +203,9 @@ def explain(run: Situation, letter: DeadLetterRow | None = None) -> list[Advice]
         for move in RECOVERY
         if move is not Move.CLOSE
     ]
-    return [*advice, advise(Move.CLOSE, run, None)]
+    # Close is about them all, so it is no answer to one of several.
+    about_one = letter and log.plan.has_parts and len(log.open_letters()) > 1
+    return advice if about_one else [*advice, advise(Move.CLOSE, run, None)]
 
 
 def _rollback_after(move: Move, run: Situation, letter: DeadLetterRow | None) -> str | None:

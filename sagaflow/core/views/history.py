@@ -51,10 +51,10 @@ class HistoryLine:
     text: str
 
 
-_Omit = Callable[[Log, Address], bool]
+_Omit = Callable[[Address], bool]
 
 
-def history_of(log: Log, omit: _Omit = lambda log, address: False) -> tuple[HistoryLine, ...]:
+def history_of(log: Log, omit: _Omit = lambda address: False) -> tuple[HistoryLine, ...]:
     return tuple(line for _, line in sorted(_lines(log, omit), key=lambda each: each[0]))
 
 
@@ -62,7 +62,7 @@ def _lines(log: Log, omit: _Omit) -> Iterator[tuple[float, HistoryLine]]:
     """Each with its place in the log. What has no number of its own is placed by its time."""
     numbered = [(0.0, HistoryLine(moment(log.created_at), None, "started", f"{log.saga} started"))]
     timed = []
-    for attempt in (each for each in log.attempts if not omit(log, each.address)):
+    for attempt in (each for each in log.attempts if not omit(each.address)):
         action = attempt.address.label(attempt.action)
         verb = "attempt" if attempt.kind is Kind.CALL else "verify"
         started = HistoryLine(moment(attempt.started_at), action, verb, f"{verb} {attempt.number}")
@@ -73,7 +73,7 @@ def _lines(log: Log, omit: _Omit) -> Iterator[tuple[float, HistoryLine]]:
             ended = HistoryLine(moment(attempt.over_at), action, *_ending(log, attempt))
             numbered.append((attempt.end_seq, ended))
     told = (entry for entry in log.entries if entry.type not in _UNTOLD)
-    told = (entry for entry in told if not (entry.address and omit(log, entry.address)))
+    told = (entry for entry in told if not (entry.address and omit(entry.address)))
     numbered += [(entry.seq, _line_for(log, entry)) for entry in told]
     for letter in log.dead_letters.values():
         word = "parked" if letter.parks else "dead_letter"

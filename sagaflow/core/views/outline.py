@@ -74,13 +74,13 @@ def _worth_a_look(log: Log, items: list[StepStatus], ends_count: bool) -> list[S
         item
         for item in items[: len(items) - len(last)]
         if item.state not in _UNREMARKABLE
-        and not (item.state is StepState.FAILED and is_long_past(log, Address.parse(item.name)))
+        and not (item.state is StepState.FAILED and _is_long_past(log, Address.parse(item.name)))
     ]
     odd.sort(key=lambda item: _URGENCY.get(item.state, 0))
     return odd[:ITEMS_SHOWN] + last
 
 
-def is_long_past(log: Log, address: Address) -> bool:
+def _is_long_past(log: Log, address: Address) -> bool:
     """Whether it is in one of many rounds, and not in the last few."""
     for loop, indexes in log.plan.turns_around(address):
         latest = log.reached(loop, indexes[:-1]) if isinstance(loop, RepeatNode) else 0
