@@ -43,6 +43,9 @@ class Play(Simulation):
             if isinstance(node, RepeatNode):
                 self._order[name] += len(plan.names_below(node.id)) - 0.5
         self._go_on(self.tell())
+        if script.fate is Fate.LEFT_OUT:  # No attempt shows that.
+            passed = parts.state_of(self.log, script.address) is EntryType.PART_PASSED
+            self.reached = passed and not parts.was_tried(self.log, script.address)
         for _ in range(script.compensates):
             self._go_on(self.tell(Request(Move.COMPENSATE)))
 

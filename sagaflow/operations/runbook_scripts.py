@@ -37,6 +37,7 @@ class Fate(Enum):
     FAILED = "fails"
     INDETERMINATE = "stays indeterminate"
     UNSTORABLE = "returns a result that cannot be stored"
+    LEFT_OUT = "is left out, and no other alternative succeeds"
     STAYS_FALSE = "stays false"
     ROUNDS_FAIL = "stays false, as each optional part fails"
 
@@ -64,8 +65,9 @@ class Script:
     def answer(self, question: Address) -> str:
         """The stored result of an action that succeeds."""
         node = self.plan.nodes.get(question.name)
+        says_no = self.other_way or self._is_left_out(question)
         if isinstance(node, EachNode):
-            items = 0 if self.other_way else _items(node)
+            items = 0 if says_no else _items(node)
             items = max(items, self._last_turn(node, question.indexes) + 1)
             return json.dumps([[None, None]] * items)
         if isinstance(node, RepeatNode):
@@ -76,9 +78,9 @@ class Script:
             return "0" if again else "true"  # With no delay, which would age the keys.
         if isinstance(node, WhenNode):
             branch = self._branch(node, question.indexes)
-            return json.dumps(not self.other_way if branch is None else branch == 0)
+            return json.dumps(not says_no if branch is None else branch == 0)
         if question.role is Role.CONDITION:
-            return json.dumps(not self.other_way or question.step in self._goals)
+            return json.dumps(not says_no or question.step in self._goals)
         return "null"
 
     def must_fail(self, address: Address) -> bool:
@@ -129,6 +131,10 @@ class Script:
             and self.plan.is_within(self.address, Scope(loop.body.id, until.indexes))
             and any(f.depth == len(until.indexes) and is_optional(self.plan, f.node) for f in forks)
         )
+
+    def _is_left_out(self, question: Address) -> bool:
+        first_of = Scope(self.plan.nodes[self.address.name].id[:-1], self.address.indexes)
+        return self.fate is Fate.LEFT_OUT and self.plan.is_within(question, first_of)
 
     def _is_in_failing_rounds(self, address: Address, part: Node) -> bool:
         loop = self.plan.nodes[self.address.name]
@@ -195,6 +201,8 @@ def fates(catalog: Catalog, plan: Plan, address: Address) -> tuple[Fate, ...]:
     """How the action can go wrong."""
     if pause := plan.pauses.get(address.name):
         return (Fate.FAILED,) if pause.for_signal else ()
+    if address.role is Role.PART:
+        return (Fate.LEFT_OUT,)
     if address.role is Role.UNTIL:
         inside = plan.names_below(plan.nodes[address.name].id)
         absorbs = any(is_optional(plan, plan.nodes[name]) for name in inside)
@@ -227,6 +235,8 @@ def _actions(catalog: Catalog, node: Node) -> Iterator[Address]:
         yield from _actions(catalog, child)
     if isinstance(node, RepeatNode):
         yield Address(node.name, (), Role.UNTIL)
+    elif isinstance(node, FirstOfNode):
+        yield Address(node.children[-1].name, (), Role.PART)
     elif isinstance(node, StepNode | PauseNode):
         if catalog.action(Address(node.name).condition):
             yield Address(node.name).condition

@@ -244,6 +244,18 @@ def test_a_part_may_have_to_undo_any_of_its_alternatives():
     assert in_part == {"una", "unb", "unc"}
 
 
+def test_a_first_of_fails_when_every_alternative_is_left_out():
+    catalog = Catalog()
+    card, bank = (step(catalog, name, when=never) for name in ("card", "bank"))
+    flow = step(catalog, "ship", irreversible=True) | first_of(card, bank)
+
+    book = runbook_of(catalog, catalog.add_saga("order", flow))
+
+    fault = "order.bank.part is left out, and no other alternative succeeds"
+    assert endings(book)[fault] == ("the run waits for a person", (), "parked")
+    assert cases(book, "order.bank.part", "irreversible") == {"ship"}
+
+
 def test_the_deepest_nesting_takes_few_attempts(monkeypatch):
     catalog, attempts, claim = Catalog(), [], runbook_play.Play.claim
     monkeypatch.setattr(
