@@ -12,8 +12,10 @@ import kombu
 from sagaflow.core.errors import DatabaseRefused, DatabaseUnavailable, SchemaError
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.plan import PartNode, PauseNode
+from sagaflow.core.log.states import Role
 from sagaflow.core.text.printing import quote
 from sagaflow.core.text.times import span
+from sagaflow.core.views.readability import is_another_question
 from sagaflow.operations.readability import unreadable_runs
 from sagaflow.runtime.alerts.sinks import configured_sinks
 from sagaflow.runtime.broker import broker_internals, brokers, celery_internals
@@ -158,13 +160,20 @@ class _Inspector:
             for name in (*plan.nodes, *plan.hooks):
                 if isinstance(plan.nodes.get(name), PauseNode | PartNode):
                     continue
-                if name not in catalog.actions or catalog.input_codec(saga, Address(name)) is None:
+                # A flow's function answers to any role but a step's.
+                is_step = name in (*plan.steps, *plan.hooks)
+                address = Address(name, role=Role.STEP if is_step else Role.CONDITION)
+                if (
+                    catalog.action(address) is None
+                    or catalog.input_codec(saga, address) is None
+                    or is_another_question(catalog, saga, plan, address)
+                ):
                     lacking[saga, name].append(stored)
                 elif (step := catalog.step(name)) and step.undo is None:
                     without_undo.add(name)
         for (saga, name), plans in lacking.items():
             runs, id = health.needing_step(database, saga, plans, name)
-            if runs and name in catalog.actions:
+            if runs and catalog.step(name):
                 yield f"saga {saga!r}, for the input of step {name!r}", runs, id
             elif runs:
                 yield f"step {name!r} of saga {saga!r}", runs, id

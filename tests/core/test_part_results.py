@@ -20,8 +20,14 @@ from sagaflow import (
     wait_for,
     when,
 )
+from sagaflow.core.changes.past_rounds import sort_rows
+from sagaflow.core.declare.definitions import Step
+from sagaflow.core.log.address import Address
+from sagaflow.core.log.states import Outcome, Role
+from sagaflow.core.views.readability import Unread
 from sagaflow.core.views.results import Reader
 from sagaflow.core.views.snapshot import failure_of
+from tests.core.stage import Stage
 from tests.core.test_parts import items, never
 
 
@@ -133,6 +139,13 @@ class TestSucceeded:
         assert "Write any(...) or all(...)" in failure_of(stage.log, stage.now).reason
         assert Reader(stage.log, stage.now).succeeded(sellers) == [False, False]
 
+    def test_nor_can_items_that_were_never_listed(self, stage):
+        sellers = each(stage.step("a"), over=lambda ctx: None)
+
+        stage.run(optional(sellers) | stage.see(lambda ctx: all(ctx.succeeded(sellers))))
+
+        assert stage.seen == [False]
+
     def test_a_repeat_that_ran_out_has_not(self, stage):
         poll = stage.step("poll", harmless=True, if_fails="continue")
         polling = repeat(poll, until=never, at_most=2)
@@ -196,6 +209,41 @@ def rounds(flow, at_most=2, **options):
 def test_a_mistake_says_what_to_write(stage, declare, message):
     with pytest.raises(DefinitionError, match=message):
         stage.start(declare(*stage.steps("a b")))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "asks"),
+    [
+        (lambda a, b, c: when(never, a, b), lambda a, b, c: when(never, c | a, b), True),
+        (lambda a, b, c: when(never, a | b), lambda a, b, c: when(never, a | when(never, b)), True),
+        (lambda a, b, c: rounds(a), lambda a, b, c: c | optional(rounds(a | b)), True),
+        (lambda a, b, c: when(never, a, b), lambda a, b, c: when(never, b, a), False),
+        (lambda a, b, c: when(never, a), lambda a, b, c: when(never, when(never, a)), False),
+        (lambda a, b, c: rounds(a), lambda a, b, c: rounds(rounds(a)), False),
+        (lambda a, b, c: rounds(a | b), lambda a, b, c: rounds(a | c) | rounds(b), False),
+    ],
+)
+def test_after_a_deploy_a_run_asks_its_own_function_or_waits(stage, old, new, asks):
+    stage.start(old(*stage.steps("a b c")))
+    deployed = Stage()
+    deployed.start(new(*deployed.steps("a b c")))
+    address = Address(next(iter(stage.log.plan.nodes)), role=Role.CONDITION)
+
+    assert (Unread().lack_for(stage.log, deployed.catalog, address) is None) == asks
+
+
+def test_a_round_is_not_past_until_its_compensation_has_settled(stage):
+    a = Step(stage.act, {"name": "a", "idempotent": False}, stage.catalog.add_action)
+    a.compensation(name="undo_a", idempotent=timedelta(days=1))(stage.act)
+    stage.start(rounds(optional(a | stage.step("b")), 9))
+    stage.refused = {"b[1]"}
+    stage.go_on(stop_before="a[4]")
+    [undo] = stage.log.attempts.of(Address("a", (1,), Role.COMPENSATION))
+    assert undo in sort_rows(stage)[1]
+
+    stage.log.attempts.put(undo._replace(seq=stage.log.version + 1, outcome=Outcome.ERROR))
+
+    assert undo not in sort_rows(stage)[1]
 
 
 def test_the_deepest_nest_runs(stage):

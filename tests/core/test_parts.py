@@ -88,7 +88,7 @@ class TestRollingBackAlone:
         assert stage.go_on() == "compensated"
         assert stage.calls == ["a", "undo_a"]
 
-    def test_a_success_that_is_reported_after_the_fallback_needs_a_person(self, stage):
+    def test_a_success_that_is_reported_after_its_part_was_undone_holds_the_run(self, stage):
         stage.start(first_of(*stage.steps("a b")) | sleep(1000))
         stage.lose(frozen := stage.claim())
         stage.go_on()
@@ -100,6 +100,16 @@ class TestRollingBackAlone:
         stage.report(frozen, APPLIED)
 
         assert [letter.reason for letter in stage.log.open_letters()] == ["late_report"]
+        assert (stage.go_on(), stage.calls) == ("parked", ["a"])
+        assert "The run then goes on." in stage.advice(Move.CLOSE).reason
+        assert (stage.move(Move.CLOSE), stage.calls) == ("completed", ["a", "b"])
+
+    def test_a_signal_that_was_kept_and_then_not_used_needs_a_person(self, stage):
+        stage.start(first_of(stage.step("card"), wait_for("transfer", timeout=5)))
+        stage.tell(Signalled("transfer", None))
+
+        assert stage.go_on() == "completed"
+        assert [letter.reason for letter in stage.log.open_letters()] == ["unused_signal"]
 
     @pytest.mark.parametrize("taken", [True, False])
     def test_a_signal_for_a_wait_that_was_left_out_is_refused(self, stage, taken):
@@ -137,6 +147,22 @@ class TestAnAlternativeThatDoesNothing:
         assert stage.move(Move.SKIP) == "completed"
         assert stage.calls == ["ship", "mail"]
 
+    def test_so_is_a_repeat_that_gave_up(self, stage):
+        charge, invoice = stage.steps("charge invoice")
+        collect = repeat(optional(charge), until=lambda ctx: ctx.round == 2, at_most=2)
+        stage.refused = {"charge[1]", "charge[2]"}
+
+        assert stage.run(first_of(collect, invoice)) == "completed"
+        assert stage.calls[-1] == "invoice"
+
+    def test_but_not_one_with_an_earlier_round_that_stands(self, stage):
+        charge, invoice = stage.steps("charge invoice")
+        collect = repeat(optional(charge), until=lambda ctx: ctx.round == 2, at_most=2)
+        stage.refused = {"charge[2]"}
+
+        assert stage.run(first_of(collect, invoice) | stage.see(lambda c: c.succeeded(collect)))
+        assert (stage.calls, stage.seen) == (["charge[1]", "charge[2]"], [True])
+
     def test_a_last_one_may_be_optional(self, stage):
         a, b = stage.steps("a b")
         stage.refused = {"a", "b"}
@@ -167,6 +193,20 @@ class TestPastThePointOfNoReturn:
             stage.move(move)
         assert stage.move(Move.SKIP) == "completed"
         assert stage.calls == ["mail"]
+
+    def test_one_retry_covers_every_item_that_failed_and_none_that_fell_back(self, stage):
+        a, b = stage.steps("a b")
+        pay = each(first_of(a, b), over=items(3), concurrency=3)
+        stage.start(stage.step("ship", irreversible=True) | pay)
+        stage.refused = {"a[0]", "a[1]", "a[2]", "b[1]", "b[2]"}
+        stage.go_on(stop_before="a[0]")
+        for _ in "ab":
+            for attempt in [stage.claim() for _ in range(3)]:
+                stage.call(attempt)
+        stage.refused, stage.calls = set(), []
+
+        assert stage.move(Move.RETRY) == "completed"
+        assert sorted(stage.calls) == ["b[1]", "b[2]"]
 
     def test_a_retry_grants_a_repeat_as_many_rounds_again(self, stage):
         poll = repeat(stage.step("poll", harmless=True), until=never, at_most=2)
@@ -249,6 +289,19 @@ class TestSeveralDeadLetters:
         stage.call(running)
         assert stage.go_on() == "parked"
         assert stage.calls == ["pay[3]", "pay[0]"]
+
+    def test_a_retried_refund_does_not_wait_for_an_item_that_sleeps(self, stage):
+        a, b = stage.steps("a b")
+        stage.refused = {"b[0]", "undo_a[0]"}
+        stage.start(each(optional(a | b) | sleep(30 * 86400), over=items(2)))
+        stage.go_on(stop_before="b[1]")
+        stage.call(stage.claim())
+
+        work = stage.tell(Request(Move.RETRY)).work
+
+        assert [(str(each.address), each.address.role) for each in work if each.kind] == [
+            ("a[0]", "compensation")
+        ]
 
     def test_a_cancel_leaves_them_open_and_undoes_nothing_until_they_are_answered(self, stage):
         self.payouts(stage)

@@ -15,11 +15,11 @@ from sagaflow.core.declare.catalog import Catalog
 from sagaflow.core.errors import Refused
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.log import Attempt, DeadLetterRow, Entry, Log
-from sagaflow.core.log.states import MOVING, EntryType, Kind, Outcome, Reason, RunState
+from sagaflow.core.log.states import FINAL, MOVING, EntryType, Kind, Outcome, Reason, RunState
 from sagaflow.core.rules.decide import decide, lock_due_at
 from sagaflow.core.rules.decision import Bookmarks, Decision, NewDeadLetter, dead_letter
 from sagaflow.core.rules.evidence import Evidence
-from sagaflow.core.rules.parts import part_at_stake
+from sagaflow.core.rules.parts import part_at_stake, unused_signals
 from sagaflow.core.rules.verdict import Work
 
 
@@ -100,7 +100,11 @@ def advance(draft: Draft) -> Decision:
     old = {letter.address: letter for letter in log.parking_letters()} if log.dead_letters else {}
     if old:
         decision = _keep_unjudged(draft, decision, old)
+    ends = decision.state in FINAL and log.state not in FINAL
     draft.set_state(decision.state)
+    for wait in unused_signals(log) if ends and log.plan.pauses else ():
+        detail = f"signal {wait} was accepted, but the run went another way and never used it"
+        open_letter(draft, NewDeadLetter(wait, wait.name, Reason.UNUSED_SIGNAL, detail))
     if not (old or decision.dead_letters):
         return decision
     new = {letter.address: letter for letter in decision.dead_letters}

@@ -227,6 +227,8 @@ def _rollback_after(move: Move, run: Situation, letter: DeadLetterRow | None) ->
     for entry in trial.changes.entries:
         if entry.type is EntryType.PART_FAILED and entry.address in around:
             return f"its part rolls back, since {entry.data['step']} failed"
+        if entry.type is EntryType.PART_PASSED and entry.address in around:
+            return "any next alternative is tried, since nothing in this one was done"
     return None
 
 
@@ -239,13 +241,13 @@ def _make(move: Move, draft: Draft, letter: DeadLetterRow, data: dict[str, Any])
         if not parts.is_rolling_back(log, address):
             draft.add(rollback_after(draft.evidence(address), part))
     else:
-        draft.add(Entry(_ENTRIES[move], address, data))
-    if move not in (Move.SKIP, Move.COMPENSATE) and not parts.is_rolling_back(log, address):
-        for undone in parts.undone_around(log, address):
-            draft.add(Entry(EntryType.PART_RESUMED, undone))
-    if move is Move.RETRY:  # Or one outage would park the run once for each item.
-        for other in rules.stopped_alike(draft, address):
-            draft.add(Entry(EntryType.RETRY, other, data))
+        # Or one outage would park the run once for each item.
+        alike = rules.stopped_alike(draft, letter) if move is Move.RETRY else []
+        for each in (address, *alike):
+            draft.add(Entry(_ENTRIES[move], each, data))
+            if move is not Move.SKIP and not parts.is_rolling_back(log, each):
+                for undone in parts.undone_around(log, each):
+                    draft.add(Entry(EntryType.PART_RESUMED, undone))
     _resolve_about(draft, address)
 
 

@@ -61,7 +61,7 @@ def needs_past_rounds(log: Log, catalog: Catalog) -> bool:
 
 
 def _is_spent(run: Situation, attempt: Attempt) -> bool:
-    """Its report is in, and it has left nothing to undo, to resolve or to count."""
+    """Its report is in, and it has left nothing to undo, resolve, wait for or count."""
     if attempt.end_seq is None or attempt.address.role is Role.ITEMS:
         return False
     if attempt.contract.read_only:
@@ -69,8 +69,10 @@ def _is_spent(run: Situation, attempt: Attempt) -> bool:
     step = run.evidence(attempt.address.step)
     if step.contract.harmless and not step.contract.compensation:
         return True
-    undone = run.evidence(attempt.address.undo).success()
-    return bool(undone) or not (step.success() or step.doubts())
+    undo = run.evidence(attempt.address.undo)
+    if run.now < max(step.settles_at(), undo.settles_at()):
+        return False
+    return bool(undo.success()) or not (step.success() or step.doubts())
 
 
 def _harmless(log: Log) -> set[str]:

@@ -105,6 +105,7 @@ class Reason(_Word):
     COMPENSATION_INDETERMINATE = "compensation_indeterminate"
     LATE_REPORT = "late_report"
     HOOK_FAILED = "hook_failed"
+    UNUSED_SIGNAL = "unused_signal"
     CALLBACK_FAILED = "callback_failed"  # After an atomic action had committed.
 
 

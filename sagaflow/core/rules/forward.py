@@ -67,7 +67,10 @@ class Forward:
 
     def decide(self) -> Decision | list[Entry]:
         log = self._run.log
-        progress = self._catch(self.walk(log.plan.root, ()), None)
+        progress = self.walk(log.plan.root, ())
+        if log.dead_letters and parts.is_contradicted(log):
+            progress = max(progress, Progress.BLOCKED)  # What comes next may take its place.
+        progress = self._catch(progress, None)
         if self._entries:
             return self._entries
         if progress is Progress.DONE:
@@ -78,6 +81,15 @@ class Forward:
             return Decision(RunState.PARKED, (), self._dead_letters)
         idle = not (self._work or self._running)
         return Decision(RunState.RUNNING, self._work + self._timers, self._dead_letters, idle)
+
+    def failures(self, part: Address | None) -> list[Evidence]:
+        """The actions whose failure reaches the part, or else the whole run."""
+        plan = self._run.log.plan
+        node = plan.nodes[part.name] if part else None
+        self.walk(
+            node.body if isinstance(node, PartNode) else plan.root, plan.scope_of(part).indexes
+        )
+        return [action for action, why in self._stopped if why is None]
 
     def _catch(self, progress: Progress, part: Address | None) -> Progress:
         """Nothing that is blocked or has failed goes further up than its part, or the whole run."""
@@ -145,7 +157,7 @@ class Forward:
         return worst
 
     def _each(self, node: EachNode, indexes: Indexes) -> Progress:
-        """An item that is set aside has no slot, and once it can go on, it waits for one."""
+        """An item that is set aside has no slot. Once it can go on, it waits for a turn to call."""
         run, scope = self._run, Scope(node.id, indexes)
         listing = run.evidence(Address(node.name, indexes, Role.ITEMS))
         items = run.log.attempts.items(listing.address)
@@ -163,16 +175,21 @@ class Forward:
                 worst = max(worst, progress)
                 free -= progress is not Progress.ASIDE
 
-        in_line = self._in_line(node, indexes)
-        for index in sorted((*begun, *range(following, reached + 1)), key=in_line.__contains__):
-            if index not in in_line or free > 0:
-                note(index, self._item(node, (*indexes, index)))
-            elif in_line[index]:  # Its dead letters must still be known, but its work waits.
-                offered = len(self._work)
-                note(index, self._item(node, (*indexes, index)))
-                del self._work[offered:]
-            else:
+        lettered, running = self._lettered_and_running(node, indexes)
+        calling = 0  # Not those that only sleep, or a refund could wait for weeks behind them.
+        for index in sorted(
+            (*begun, *range(following, reached + 1)),
+            key=lambda n: (n not in running, n in lettered),
+        ):
+            waits, offered = calling >= node.concurrency and index not in running, len(self._work)
+            if waits and lettered.get(index) is False:
                 note(index, Progress.BUSY)
+                continue
+            note(index, self._item(node, (*indexes, index)))
+            if waits:
+                del self._work[offered:]
+            elif lettered:
+                calling += index in running or any(work.kind for work in self._work[offered:])
         following = max(following, reached + 1)
         if worst is not Progress.FAILED:
             run.bookmarks.forward[scope] = sorted(unfinished), following
@@ -189,18 +206,18 @@ class Forward:
             del run.bookmarks.forward[scope]
         return worst
 
-    def _in_line(self, node: EachNode, indexes: Indexes) -> dict[int, bool]:
-        """For each item that has needed a person, and is in no attempt: whether it still does."""
+    def _lettered_and_running(
+        self, node: EachNode, indexes: Indexes
+    ) -> tuple[dict[int, bool], set[int]]:
+        """The items that have had a dead letter, with whether it is open, and those in a call."""
         log, scope, depth = self._run.log, Scope(node.body.id, indexes), len(indexes)
-        found: dict[int, bool] = {}
+        lettered: dict[int, bool] = {}
         for letter in log.dead_letters.values() if log.plan.has_parts else ():
             if letter.parks and log.plan.is_within(letter.address, scope):
                 index = letter.address.indexes[depth]
-                found[index] = found.get(index) or letter.resolved_at is None
-        for attempt in log.attempts.running() if found else ():
-            if log.plan.is_within(attempt.address, scope):
-                found.pop(attempt.address.indexes[depth], None)
-        return found
+                lettered[index] = lettered.get(index) or letter.resolved_at is None
+        running = (attempt.address for attempt in log.attempts.running()) if lettered else ()
+        return lettered, {a.indexes[depth] for a in running if log.plan.is_within(a, scope)}
 
     def _item(self, node: EachNode, indexes: Indexes) -> Progress:
         aside, scope = self._run.bookmarks.aside, Scope(node.body.id, indexes)

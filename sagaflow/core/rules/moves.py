@@ -10,6 +10,7 @@ from sagaflow.core.rules import parts
 from sagaflow.core.rules.backward import obstacle_to_rollback
 from sagaflow.core.rules.decision import Situation
 from sagaflow.core.rules.evidence import Evidence
+from sagaflow.core.rules.forward import Forward
 from sagaflow.core.rules.verdict import Verdict, judge
 
 
@@ -154,15 +155,21 @@ def own_version(log: Log, letter: DeadLetterRow) -> int:
     return 2 * sum(seq <= letter.seq for seq in log.dead_letters) - 1
 
 
-def stopped_alike(run: Situation, address: Address) -> list[Address]:
+def stopped_alike(run: Situation, letter: DeadLetterRow) -> list[Address]:
     """The other items on which this action has run out of attempts, where a retry is safe.
 
-    Those of other parts have a dead letter of their own, or have been gone past.
+    That leaves out those that have a dead letter of their own, or were absorbed.
     """
-    log = run.log
+    log, address = run.log, letter.address
     part = parts.part_at_stake(log, address)
     if part and part.indexes == address.indexes:
         return []
+    rolling_back = parts.is_rolling_back(log, address)  # Which has no use for a step that failed.
+    of_a_flow = parts.undone_around(log, address) or run.evidence(address).ran_out_of_rounds
+    if of_a_flow and not rolling_back:  # Only the walk can tell whose failure was not absorbed.
+        failed = (action.address for action in Forward(run).failures(part))
+        alike = (other for other in failed if other != address and other.name == address.name)
+        return [a for a in alike if not objection_to(Move.RETRY, run, letter._replace(address=a))]
     lettered = {letter.address for letter in log.parking_letters()}
     others = (
         run.evidence(other)
@@ -173,7 +180,6 @@ def stopped_alike(run: Situation, address: Address) -> list[Address]:
         and parts.part_at_stake(log, other) == part
         and not parts.undone_around(log, other)
     )
-    rolling_back = parts.is_rolling_back(log, address)  # Which has no use for a step that failed.
     stopped = (Verdict.IN_DOUBT,) if rolling_back else (Verdict.IN_DOUBT, Verdict.FAILED)
     return [
         each.address

@@ -6,8 +6,8 @@ from enum import Enum, auto
 
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.log import Entry, Log
-from sagaflow.core.log.plan import EachNode, FirstOfNode, Fork, Loop, PartNode
-from sagaflow.core.log.states import EntryType, Role
+from sagaflow.core.log.plan import EachNode, FirstOfNode, Fork, Loop, PartNode, Scope
+from sagaflow.core.log.states import EntryType, Reason, Role
 from sagaflow.core.rules.evidence import Evidence
 
 ROLLED_BACK = (EntryType.PART_UNDONE, EntryType.PART_LEFT)
@@ -93,6 +93,14 @@ def is_taken(log: Log, fork: Fork, indexes: tuple[int, ...]) -> bool:
     return answer is not None and fork.child == (0 if answer.result == "true" else 1)
 
 
+def unused_signals(log: Log) -> Iterator[Address]:
+    """The waits whose signal came early and was kept, and which a choice then left out."""
+    for wait in map(Address, log.plan.pauses):
+        forks = (f for f in log.plan.forks_around[wait.name] if not isinstance(f.node, PartNode))
+        if Evidence(log, wait, None, 0).success() and any(_cuts(log, f, ()) for f in forks):
+            yield wait
+
+
 def _cuts(log: Log, fork: Fork, indexes: tuple[int, ...]) -> bool:
     node = fork.node
     if isinstance(node, PartNode):
@@ -106,15 +114,29 @@ def _cuts(log: Log, fork: Fork, indexes: tuple[int, ...]) -> bool:
 
 
 def did_something(log: Log, part: Address) -> bool:
-    """What an operator left standing counts. A sleep does only where there is nothing else."""
+    """Whatever stands counts, even in a part that failed. A sleep does only if it is all."""
     plan, scope = log.plan, log.plan.scope_of(part)
-    entries = log.entries if log.first(EntryType.PART_LEFT) else ()
-    left = (entry.address for entry in entries if entry.type is EntryType.PART_LEFT)
-    if any(inner and plan.is_within(inner, scope) for inner in left):
+    if any(_stands(log, step) for step in log.started_steps(scope)):
         return True
     names = plan.steps_below(scope.node)
     deeds = [name for name in names if name not in plan.pauses or plan.pauses[name].for_signal]
     return any(Fate.DONE in fates(log, Address(name, part.indexes)) for name in deeds or names)
+
+
+def _stands(log: Log, address: Address) -> bool:
+    step = Evidence(log, address, None, 0)
+    real = not step.contract.harmless and (step.success() or step.doubts())
+    return bool(real) and not Evidence(log, address.undo, None, 0).success()
+
+
+def is_contradicted(log: Log) -> bool:
+    """Whether a late report shows an effect in a part that was taken to be undone."""
+    late = (d.address for d in log.open_letters() if d.reason is Reason.LATE_REPORT)
+    return any(
+        state_of(log, part) is EntryType.PART_UNDONE and _stands(log, address.step)
+        for address in late
+        for part in log.plan.parts_around(address)
+    )
 
 
 def was_tried(log: Log, part: Address) -> bool:
@@ -145,7 +167,7 @@ def turns_of(log: Log, loop: Loop, indexes: tuple[int, ...]) -> range | None:
 
 
 def fates(log: Log, address: Address) -> Iterator[Fate]:
-    """Of a step, a sleep or a wait: for all of its items, and for its latest round."""
+    """Of a step, a sleep or a wait: for its items, its latest round, and real effects before."""
     loop = log.plan.loop_below(address)
     if is_cut_off(log, address):
         yield Fate.LEFT_OUT
@@ -157,18 +179,20 @@ def fates(log: Log, address: Address) -> Iterator[Fate]:
     else:
         if not isinstance(loop, EachNode):
             turns = turns[-1:]
-            yield _fate(Evidence(log, question_of(loop, (*address.indexes, *turns)), None, 0))
+            until = Evidence(log, question_of(loop, (*address.indexes, *turns)), None, 0)
+            if not (until.given_up() or ((said := until.success()) and said.result == "true")):
+                yield Fate.OPEN
+            rounds = log.started_steps(Scope(log.plan.nodes[address.name].id, address.indexes))
+            if any(_stands(log, step) and not is_cut_off(log, step) for step in rounds):
+                yield Fate.DONE
         for index in turns:
             yield from fates(log, Address(address.name, (*address.indexes, index)))
 
 
 def _fate(action: Evidence) -> Fate:
-    success = action.success()
     if action.given_up():
         return Fate.LEFT_OUT
-    if action.address.role is Role.UNTIL:
-        return Fate.DONE if success and success.result == "true" else Fate.OPEN
-    if success or action.last(EntryType.WOKE):
+    if action.success() or action.last(EntryType.WOKE):
         return Fate.DONE
     when = Evidence(action.log, action.address.condition, None, 0)
     said_no = (answer := when.answer()) and answer.result != "true"

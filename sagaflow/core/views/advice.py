@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.log import DeadLetterRow, Log
-from sagaflow.core.log.plan import FirstOfNode
-from sagaflow.core.log.states import EntryType, Role, RunState
+from sagaflow.core.log.plan import FirstOfNode, RepeatNode
+from sagaflow.core.log.states import FINAL, EntryType, Role, RunState
 from sagaflow.core.move import RECOVERY, Advice, Move
 from sagaflow.core.rules import moves as rules
 from sagaflow.core.rules import parts
@@ -26,6 +26,8 @@ def advise(
     objection = objection_to(move, run, letter)
     if objection is Objection.NOT_PARKED:
         reason = f"The run is {run.log.state}, not parked."
+        if run.log.state is RunState.PARKED and letter is None:
+            reason = "A late report holds the run up. Put that right by hand, then close it."
     elif move is Move.CANCEL:
         reason = _about_cancel(run, objection)
     elif move is Move.CLOSE or letter is None:
@@ -137,8 +139,8 @@ def _what_it_does(move: Move, action: Evidence, then: str | None) -> str:
     name, log, in_doubt = action.name, action.log, action.doubts()
     is_step = action.address.role is not Role.COMPENSATION
     undoing = parts.is_rolling_back(log, action.address) and action.address.name in log.plan.nodes
-    whole = log.first(EntryType.ROLLBACK)
-    goes_on = "its part's rollback goes on" if undoing and not whole else "the run goes on"
+    whose = "the" if log.first(EntryType.ROLLBACK) else "its part's"
+    goes_on = f"{whose} rollback goes on" if undoing else "the run goes on"
     match move:
         case Move.VERIFY:
             return f"Asks the provider whether {name} was applied, and goes on from there."
@@ -163,7 +165,7 @@ def _what_it_does(move: Move, action: Evidence, then: str | None) -> str:
             return f"If {seen}: counts {name} as applied, and {then or goes_on}."
         case Move.NOT_APPLIED:
             if is_step and undoing:
-                then = "the rollback goes on" if whole else goes_on
+                then = goes_on
             return (
                 f"If the provider has nothing for key {action.calls[-1].key}: counts {name} as not "
                 f"applied, and {then or 'it is tried again'}."
@@ -200,7 +202,7 @@ def _about_compensate(run: Situation, address: Address) -> str:
     first = f" Before that, the run may park again over {others}." if others else ""
     if part is None:
         return f"Rolls back what can be.{first} Left standing: {left}."
-    matters = any(steps[name].contract.irreversible for name in left.applied)
+    matters = any(steps[name].contract.irreversible for name in (*left.applied, *left.in_doubt))
     after = _after(run.log, part, left_standing=matters)
     after += " It can only end closed." if matters else ""
     return f"Rolls back its part alone.{first} Left standing of it: {left}. {after}"
@@ -213,7 +215,8 @@ def _after(log: Log, part: Address, *, left_standing: bool) -> str:
     siblings = holder.node.children if holder and isinstance(holder.node, FirstOfNode) else ()
     names = [sibling.name for sibling in siblings]
     if part.name not in names:
-        return "Then the run goes on."
+        repeats = any(isinstance(loop, RepeatNode) for loop in log.plan.loops_around[part.name])
+        return f"Then the run goes on{', to another round if until is false' * repeats}."
     if left_standing or part.name == names[-1]:
         return "Then its first_of fails, and no other alternative is tried."
     return "Then the next alternative is tried."
@@ -222,9 +225,10 @@ def _after(log: Log, part: Address, *, left_standing: bool) -> str:
 def _about_close(run: Situation) -> str:
     if letters := rules.letters_aside(run.log):
         about = ", ".join(dict.fromkeys(letter.action for letter in letters))
-        return (
-            f"Once you have dealt with it: resolves the dead letter about {about}. "
-            f"The run stays {run.log.state}."
+        return f"Once you have dealt with it: resolves the dead letter about {about}. " + (
+            "The run then goes on."
+            if parts.is_contradicted(run.log) and run.log.state not in FINAL
+            else f"The run stays {run.log.state}."
         )
     return (
         "Once you have settled it by hand: ends the run and does nothing more. "

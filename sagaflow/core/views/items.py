@@ -64,8 +64,12 @@ def absorbed(log: Log) -> Iterator[tuple[Entry, Address]]:
         if entry.address and entry is parts.failure_entry(log, entry.address)
     }
     rollback = log.first(EntryType.ROLLBACK)
+    passed_on = {
+        rollback and rollback.address,
+        *(d.address for d in log.parking_letters() if parts.undone_around(log, d.address)),
+    }
     for action, (entry, part) in outermost.items():
-        if not rollback or rollback.address != action:
+        if action not in passed_on:
             yield entry, part if place_of_item(log, part) else action
 
 

@@ -1,12 +1,13 @@
 """Whether this program can read the values that a run has stored."""
 
+from operator import eq
 from typing import NamedTuple
 
 from sagaflow.core.declare.catalog import Catalog
 from sagaflow.core.errors import InvalidValue
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.log import Log
-from sagaflow.core.log.plan import Plan
+from sagaflow.core.log.plan import NamedNode, Plan, RepeatNode, WhenNode
 from sagaflow.core.log.states import Role
 from sagaflow.core.values.codec import Codec
 from sagaflow.core.views.items import item_of, place_of_item
@@ -37,6 +38,8 @@ class Unread:
         if catalog.action(address) is None:
             what = "step" if address.role is Role.STEP else f"{address.role} for"
             return Lack(f"this code has no {what} {address.name!r}")
+        if is_another_question(catalog, log.saga, log.plan, address):
+            return Lack(f"this code has {address.name!r} around other steps than this run has")
         if (codec := catalog.input_codec(log.saga, address)) is None:
             return Lack(f"this code has no saga {log.saga!r}")
         try:
@@ -62,6 +65,32 @@ class Unread:
                 return Lack(what, str(error))
             self.results.pop()
         return None
+
+
+def is_another_question(catalog: Catalog, saga: str, plan: Plan, address: Address) -> bool:
+    """Whether a deploy has given the name of a `when` or an `until` to that of another flow.
+
+    They are named after their steps, so swapping branches or nesting flows anew can do that.
+    """
+    stored = plan.nodes.get(address.name)
+    query = catalog.action(address) if isinstance(stored, WhenNode | RepeatNode) else None
+    if not (stored and query and saga in catalog.sagas):
+        return False
+    todays = catalog.sagas[saga].plan
+    names = [name for name in plan.steps_below(stored.id) if name in todays.nodes]
+    old = [_place(plan, stored, name) for name in names]
+    new = [_place(todays, todays.nodes[query.name], name) for name in names]
+    same_branches = [branch for branch, _ in old] == [branch for branch, _ in new]
+    return not (same_branches and any(map(eq, old, new)))
+
+
+def _place(plan: Plan, node: NamedNode, step: str) -> tuple[int | None, int]:
+    """The step's branch under the node, and how many nodes of that kind lie between them."""
+    if step not in plan.names_below(node.id):
+        return None, 0
+    around = (*plan.loops_around[step], *(fork.node for fork in plan.forks_around[step]))
+    between = sum(type(each) is type(node) and len(each.id) > len(node.id) for each in around)
+    return plan.nodes[step].id[len(node.id)], between
 
 
 def read_result(catalog: Catalog, saga: str, plan: Plan, address: Address, stored: str) -> None:

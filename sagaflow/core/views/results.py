@@ -148,7 +148,9 @@ class Reader:
             loop = loops[len(indexes)]
             turns = parts.turns_of(log, loop, indexes)
             if isinstance(loop, EachNode):
-                return ByItem(self._succeeded(flow, (*indexes, n)) for n in turns or ())
+                if turns is None:  # Not an empty list, of which all() would be true.
+                    return ByItem([False])
+                return ByItem(self._succeeded(flow, (*indexes, n)) for n in turns)
             return self._succeeded(flow, (*indexes, turns[-1] if turns else 1))
         fates = {
             fate
