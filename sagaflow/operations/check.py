@@ -114,7 +114,7 @@ class _Inspector:
         if gaps := _listed(self._gaps()):
             faults.append(
                 f"Runs in flight need what this code lacks: {gaps}. "
-                "Keep it declared until they have ended."
+                "Keep it declared until they have ended, and give a reshaped saga a new name."
             )
         if unreadable := _listed(unreadable_runs(self.engine)):
             faults.append(
@@ -154,7 +154,7 @@ class _Inspector:
 
     def _gaps(self) -> Iterator[tuple[str, int, str]]:
         catalog, database = self.engine.catalog, self.engine.database
-        lacking: dict[tuple[str, str], list[str]] = defaultdict(list)
+        lacking: dict[tuple[str, Address], list[str]] = defaultdict(list)
         without_undo = set()
         for saga, stored, plan in health.live_plans(database):
             for name in (*plan.nodes, *plan.hooks):
@@ -168,12 +168,14 @@ class _Inspector:
                     or catalog.input_codec(saga, address) is None
                     or is_another_question(catalog, saga, plan, address)
                 ):
-                    lacking[saga, name].append(stored)
+                    lacking[saga, address].append(stored)
                 elif (step := catalog.step(name)) and step.undo is None:
                     without_undo.add(name)
-        for (saga, name), plans in lacking.items():
-            runs, id = health.needing_step(database, saga, plans, name)
-            if runs and catalog.step(name):
+        for (saga, (name, _, role)), plans in lacking.items():
+            runs, id = health.needing_step(database, saga, plans, name, role)
+            if runs and role is not Role.STEP:
+                yield f"function {name!r}, with its flow around the same steps as before", runs, id
+            elif runs and catalog.step(name):
                 yield f"saga {saga!r}, for the input of step {name!r}", runs, id
             elif runs:
                 yield f"step {name!r} of saga {saga!r}", runs, id

@@ -6,6 +6,7 @@ from typing import Any, cast
 
 from sagaflow.core.errors import UNKNOWN_FORMAT
 from sagaflow.core.log.plan import Plan
+from sagaflow.core.log.states import Role
 from sagaflow.store.counts import LIVE
 from sagaflow.store.db.database import Database
 
@@ -18,12 +19,12 @@ SELECT run_id, queue, date_part('epoch', sagaflow.now() - due_at) FROM (
 WHERE due_at <= sagaflow.now() ORDER BY due_at LIMIT 1
 """
 
-# A run is done with a step that was applied and has no compensation.
+# A run is done with a `when` that has answered, and an applied step that has no compensation.
 _NEEDING_STEP = f"""
 SELECT count(*), min(id) FROM sagaflow.run r
 WHERE {LIVE} AND saga = %s AND plan = ANY (%s) AND NOT EXISTS (
     SELECT FROM sagaflow.attempt
-    WHERE run_id = r.id AND step = %s AND side = 'step' AND outcome = 'applied'
+    WHERE run_id = r.id AND step = %s AND side = %s AND outcome = 'applied'
     AND terms::json->>'compensation' IS NULL OFFSET 0
 )
 """
@@ -74,9 +75,11 @@ def stored_values(database: Database, ids: list[str]) -> Iterator[list[tuple[Any
         yield database.rows(f"SELECT {columns} FROM sagaflow.{table} WHERE {key} = ANY (%s)", [ids])
 
 
-def needing_step(database: Database, saga: str, plans: list[str], step: str) -> tuple[int, str]:
+def needing_step(
+    database: Database, saga: str, plans: list[str], step: str, role: Role
+) -> tuple[int, str]:
     """How many live runs with these plans may yet run or undo the step, and one of them."""
-    return database.rows(_NEEDING_STEP, (saga, plans, step))[0]
+    return database.rows(_NEEDING_STEP, (saga, plans, step, role.value))[0]
 
 
 def needing_compensation(database: Database, steps: Collection[str]) -> list[tuple[str, int, str]]:

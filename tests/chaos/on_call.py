@@ -48,6 +48,9 @@ class Operator:
         letters = [letter for letter in letters if letter.reason != "late_report"]
         self._counts[SEVERAL] += len(letters) > 1 and not self.parkings[run.id]
         self.parkings[run.id].append(run)
+        if not letters:  # A late report holds it. The judge sees whether its effect stands.
+            with suppress(Refused):
+                run.close()
         for letter in letters:
             with suppress(Refused):
                 self._counts[MOVES] += bool(self._answer(run, letter))

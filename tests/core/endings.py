@@ -4,7 +4,7 @@ from collections import defaultdict
 from itertools import groupby
 
 from sagaflow.core.log.address import Address
-from sagaflow.core.rules.parts import is_cut_off
+from sagaflow.core.rules.parts import is_cut_off, late_effects
 from sagaflow.core.views.history import history_of
 from sagaflow.core.views.statuses import statuses
 
@@ -28,7 +28,7 @@ def check(world):
         return
     assert all(step(name).contract.safe_if_absent for name in provider.undone_while_absent)
     assert log.state not in ("running", "compensating"), "the run is stranded"
-    assert (log.state == "parked") == bool(log.parking_letters())
+    assert (log.state == "parked") == bool(log.parking_letters()) or late_effects(log)
     if log.state == "compensated":
         assert all(step(name).contract.harmless for name in provider.standing), "an effect stands"
     if log.state == "closed":

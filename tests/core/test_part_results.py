@@ -217,6 +217,21 @@ def test_a_mistake_says_what_to_write(stage, declare, message):
         (lambda a, b, c: when(never, a, b), lambda a, b, c: when(never, c | a, b), True),
         (lambda a, b, c: when(never, a | b), lambda a, b, c: when(never, a | when(never, b)), True),
         (lambda a, b, c: rounds(a), lambda a, b, c: c | optional(rounds(a | b)), True),
+        (
+            lambda a, b, c: rounds(a | sleep(9)),
+            lambda a, b, c: sleep(1) | rounds(a | sleep(9)),
+            True,
+        ),
+        (
+            lambda a, b, c: a | when(never, sleep(9)),
+            lambda a, b, c: a | when(never, sleep(5)),
+            True,
+        ),
+        (
+            lambda a, b, c: a | when(never, sleep(9)),
+            lambda a, b, c: when(never, sleep(9)) | a,
+            False,
+        ),
         (lambda a, b, c: when(never, a, b), lambda a, b, c: when(never, b, a), False),
         (lambda a, b, c: when(never, a), lambda a, b, c: when(never, when(never, a)), False),
         (lambda a, b, c: rounds(a), lambda a, b, c: rounds(rounds(a)), False),
@@ -227,7 +242,8 @@ def test_after_a_deploy_a_run_asks_its_own_function_or_waits(stage, old, new, as
     stage.start(old(*stage.steps("a b c")))
     deployed = Stage()
     deployed.start(new(*deployed.steps("a b c")))
-    address = Address(next(iter(stage.log.plan.nodes)), role=Role.CONDITION)
+    [name] = [name for name in stage.log.plan.nodes if name.startswith("saga.")]
+    address = Address(name, role=Role.CONDITION)
 
     assert (Unread().lack_for(stage.log, deployed.catalog, address) is None) == asks
 

@@ -16,6 +16,7 @@ from sagaflow import (
 )
 from sagaflow.core.changes.moves import Request
 from sagaflow.core.changes.signals import Signalled
+from sagaflow.core.declare.definitions import Step
 from sagaflow.core.log.log import Report
 from sagaflow.core.log.states import Outcome
 from sagaflow.core.move import Move
@@ -89,7 +90,7 @@ class TestRollingBackAlone:
         assert stage.calls == ["a", "undo_a"]
 
     def test_a_success_that_is_reported_after_its_part_was_undone_holds_the_run(self, stage):
-        stage.start(first_of(*stage.steps("a b")) | sleep(1000))
+        stage.start(first_of(*stage.steps("a b")) | stage.step("c"))
         stage.lose(frozen := stage.claim())
         stage.go_on()
         stage.now += 100
@@ -101,15 +102,38 @@ class TestRollingBackAlone:
 
         assert [letter.reason for letter in stage.log.open_letters()] == ["late_report"]
         assert (stage.go_on(), stage.calls) == ("parked", ["a"])
-        assert "The run then goes on." in stage.advice(Move.CLOSE).reason
-        assert (stage.move(Move.CLOSE), stage.calls) == ("completed", ["a", "b"])
+        assert "Once you have undone a by hand" in stage.advice(Move.CLOSE).reason
+        stage.refused = {"c"}
+        assert stage.move(Move.CLOSE) == "compensated"
+        assert stage.calls == ["a", "b", "c", "undo_b"]
 
-    def test_a_signal_that_was_kept_and_then_not_used_needs_a_person(self, stage):
-        stage.start(first_of(stage.step("card"), wait_for("transfer", timeout=5)))
-        stage.tell(Signalled("transfer", None))
+    def test_so_does_one_that_may_have_come_after_its_compensation(self, stage):
+        a = Step(stage.act, {"name": "a", "idempotent": False}, stage.catalog.add_action)
+        a.compensation(name="undo_a", idempotent=False, safe_if_absent=True)(stage.act)
+        stage.start(first_of(a, stage.step("b")))
+        stage.lose(frozen := stage.claim())
+        stage.go_on(stop_before="b")
+
+        stage.report(frozen, APPLIED)
+
+        assert (stage.go_on(), stage.calls) == ("parked", ["undo_a"])
+
+    @pytest.mark.parametrize(
+        ("flow", "used"),
+        [
+            (lambda ok, no, paid: first_of(ok, paid), False),
+            (lambda ok, no, paid: first_of(no | paid, ok), False),
+            (lambda ok, no, paid: optional(parallel(paid, no)) | ok, False),
+            (lambda ok, no, paid: first_of(paid | no, ok), True),
+        ],
+    )
+    def test_a_signal_that_was_kept_and_then_not_used_needs_a_person(self, stage, flow, used):
+        stage.refused = {"no"}
+        stage.start(flow(*stage.steps("ok no"), wait_for("paid", timeout=5)))
+        stage.tell(Signalled("paid", None))
 
         assert stage.go_on() == "completed"
-        assert [letter.reason for letter in stage.log.open_letters()] == ["unused_signal"]
+        assert [d.reason for d in stage.log.open_letters()] == ([] if used else ["unused_signal"])
 
     @pytest.mark.parametrize("taken", [True, False])
     def test_a_signal_for_a_wait_that_was_left_out_is_refused(self, stage, taken):
@@ -302,6 +326,17 @@ class TestSeveralDeadLetters:
         assert [(str(each.address), each.address.role) for each in work if each.kind] == [
             ("a[0]", "compensation")
         ]
+
+    def test_nor_for_one_that_has_been_told_to_come_back_tomorrow(self, stage):
+        a, b = stage.step("a"), stage.step("b", attempts=2)
+        stage.refused = {"b[0]", "undo_a[0]"}
+        stage.start(each(optional(a | b), over=items(2)))
+        stage.go_on(stop_before="b[1]")
+        stage.attempt(Report(Outcome.TRY_AGAIN, retry_after=86400))
+
+        [work] = stage.tell(Request(Move.RETRY)).work
+
+        assert (str(work.address), work.address.role) == ("a[0]", "compensation")
 
     def test_a_cancel_leaves_them_open_and_undoes_nothing_until_they_are_answered(self, stage):
         self.payouts(stage)

@@ -99,7 +99,8 @@ def test_check_misses_an_alternative_and_an_until_but_no_part(eager):
 
     lacking = {each.partition("'")[0] for each in found.output.split("step '")[1:]}
     assert found.exit_code == 1
-    assert lacking == {"gateway_a", "gateway_b", "pack", "charge", "dunning.charge.until", "report"}
+    assert lacking == {"gateway_a", "gateway_b", "pack", "charge", "report"}
+    assert "function 'dunning.charge.until', with its flow" in found.output
 
 
 def test_failed_parts_are_counted_the_same_before_and_after_tallying_and_pruning(eager):

@@ -7,7 +7,14 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple, Protocol
 
 from sagaflow.core.changes.claims import Claimant, hand_out
-from sagaflow.core.changes.draft import Changes, Draft, add_alert, open_letter, resolve_letter
+from sagaflow.core.changes.draft import (
+    Changes,
+    Draft,
+    Noticed,
+    add_alert,
+    open_letter,
+    resolve_letter,
+)
 from sagaflow.core.changes.past_rounds import note_past_rounds
 from sagaflow.core.changes.reports import Reported
 from sagaflow.core.changes.wakeups import Message, Route, schedule
@@ -100,11 +107,11 @@ def advance(draft: Draft) -> Decision:
     old = {letter.address: letter for letter in log.parking_letters()} if log.dead_letters else {}
     if old:
         decision = _keep_unjudged(draft, decision, old)
-    ends = decision.state in FINAL and log.state not in FINAL
     draft.set_state(decision.state)
-    for wait in unused_signals(log) if ends and log.plan.pauses else ():
-        detail = f"signal {wait} was accepted, but the run went another way and never used it"
-        open_letter(draft, NewDeadLetter(wait, wait.name, Reason.UNUSED_SIGNAL, detail))
+    if log.plan.pauses and log.state in FINAL and draft.changes.state_changed:
+        for wait in unused_signals(log):
+            detail = f"signal {wait} was accepted, but the run went another way and never used it"
+            Noticed(NewDeadLetter(wait, wait.name, Reason.UNUSED_SIGNAL, detail)).record(draft)
     if not (old or decision.dead_letters):
         return decision
     new = {letter.address: letter for letter in decision.dead_letters}

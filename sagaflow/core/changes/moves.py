@@ -257,6 +257,9 @@ def _close(draft: Draft, letter: DeadLetterRow | None, data: dict[str, Any], alo
     aside = [each for each in aside if not (alone and letter) or each.action == letter.action]
     about = next(iter(aside), letter)
     draft.add(Entry(EntryType.CLOSE, about.address if about else None, data))
+    for step in parts.late_effects(draft.log):
+        if any(letter.address == step for letter in aside):  # Or a rollback would undo it again.
+            draft.add(Entry(EntryType.UNDONE_BY_HAND, step.undo, {"result": "null"}))
     if not aside:
         draft.set_state(RunState.CLOSED)
     for each in aside or draft.log.parking_letters():

@@ -180,6 +180,15 @@ class Plan:
         """With no part, the whole run."""
         return Scope(self.nodes[part.name].id, part.indexes) if part else WHOLE_RUN
 
+    def comes_after(self, later: str, earlier: str) -> bool:
+        """Whether the one step can begin only when the other is over."""
+        node: Node = self.root
+        for mine, theirs in zip(self.nodes[later].id, self.nodes[earlier].id, strict=False):
+            if mine != theirs:
+                return isinstance(node, ChainNode) and mine > theirs
+            node = children_of(node)[mine]
+        return False
+
     def is_within(self, address: Address, scope: Scope) -> bool:
         """A hook is not in the tree, and so is in no scope."""
         node = self.nodes.get(address.name)

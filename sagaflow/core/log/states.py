@@ -149,3 +149,4 @@ class EntryType(_Word):
     COMPENSATE = "compensate"
     COMPENSATE_PART = "compensate_part"
     CLOSE = "close"
+    UNDONE_BY_HAND = "undone_by_hand"  # What `close` says of a late effect in an undone part.

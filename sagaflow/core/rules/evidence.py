@@ -74,7 +74,11 @@ class Evidence:
             if attempt.outcome is Outcome.APPLIED
         ]
         for entry in self.entries:
-            if entry.type in (EntryType.RESOLVE_APPLIED, EntryType.SIGNAL):
+            if entry.type in (
+                EntryType.RESOLVE_APPLIED,
+                EntryType.SIGNAL,
+                EntryType.UNDONE_BY_HAND,
+            ):
                 found.append(Success(entry.seq, entry.at, entry.data["result"]))
         if len(found) > 1:
             found.sort(key=lambda each: (each.result is None, each.seq))

@@ -68,7 +68,7 @@ class Forward:
     def decide(self) -> Decision | list[Entry]:
         log = self._run.log
         progress = self.walk(log.plan.root, ())
-        if log.dead_letters and parts.is_contradicted(log):
+        if log.dead_letters and parts.late_effects(log):
             progress = max(progress, Progress.BLOCKED)  # What comes next may take its place.
         progress = self._catch(progress, None)
         if self._entries:
@@ -179,7 +179,7 @@ class Forward:
         calling = 0  # Not those that only sleep, or a refund could wait for weeks behind them.
         for index in sorted(
             (*begun, *range(following, reached + 1)),
-            key=lambda n: (n not in running, n in lettered),
+            key=lambda n: (n not in running, n not in lettered),
         ):
             waits, offered = calling >= node.concurrency and index not in running, len(self._work)
             if waits and lettered.get(index) is False:
@@ -193,9 +193,8 @@ class Forward:
         following = max(following, reached + 1)
         if worst is not Progress.FAILED:
             run.bookmarks.forward[scope] = sorted(unfinished), following
-        on_offer = (
-            0  # One to claim and one to wake the next worker for. More would be walked again.
-        )
+        # One new item to claim, and one to wake the next worker for. More would be walked again.
+        on_offer = 0
         for index in range(following, len(items)):
             if free <= 0 or on_offer == 2:
                 break

@@ -94,11 +94,14 @@ def is_taken(log: Log, fork: Fork, indexes: tuple[int, ...]) -> bool:
 
 
 def unused_signals(log: Log) -> Iterator[Address]:
-    """The waits whose signal came early and was kept, and which a choice then left out."""
-    for wait in map(Address, log.plan.pauses):
-        forks = (f for f in log.plan.forks_around[wait.name] if not isinstance(f.node, PartNode))
-        if Evidence(log, wait, None, 0).success() and any(_cuts(log, f, ()) for f in forks):
-            yield wait
+    """The waits that hold a signal, and were cut off before any step came after them."""
+    plan = log.plan
+    for wait in map(Address, plan.pauses):
+        if Evidence(log, wait, None, 0).success() and is_cut_off(log, wait):
+            failed = (plan.scope_of(part) for part in failed_around(log, wait)[:1])
+            begun = {step.name for scope in failed for step in log.started_steps(scope)}
+            if not any(plan.comes_after(name, wait.name) for name in begun):
+                yield wait
 
 
 def _cuts(log: Log, fork: Fork, indexes: tuple[int, ...]) -> bool:
@@ -123,20 +126,26 @@ def did_something(log: Log, part: Address) -> bool:
     return any(Fate.DONE in fates(log, Address(name, part.indexes)) for name in deeds or names)
 
 
+def _had_effect(step: Evidence) -> bool:
+    return not step.contract.harmless and bool(step.success() or step.doubts())
+
+
 def _stands(log: Log, address: Address) -> bool:
-    step = Evidence(log, address, None, 0)
-    real = not step.contract.harmless and (step.success() or step.doubts())
-    return bool(real) and not Evidence(log, address.undo, None, 0).success()
+    undone = Evidence(log, address.undo, None, 0).success()
+    return _had_effect(Evidence(log, address, None, 0)) and not undone
 
 
-def is_contradicted(log: Log) -> bool:
-    """Whether a late report shows an effect in a part that was taken to be undone."""
-    late = (d.address for d in log.open_letters() if d.reason is Reason.LATE_REPORT)
-    return any(
-        state_of(log, part) is EntryType.PART_UNDONE and _stands(log, address.step)
-        for address in late
-        for part in log.plan.parts_around(address)
-    )
+def late_effects(log: Log) -> list[Address]:
+    """The steps that a late report shows to stand, or perhaps to, in a part taken to be undone."""
+    found = []
+    for letter in log.open_letters():
+        if letter.reason is Reason.LATE_REPORT and letter.address.role is Role.STEP:
+            step, undo = Evidence(log, letter.address, None, 0), letter.address.undo
+            states = [state_of(log, part) for part in log.plan.parts_around(step.address)]
+            undone_since = any(call.seq > letter.seq for call in log.attempts.of(undo)[:1])
+            if EntryType.PART_UNDONE in states and _had_effect(step) and not undone_since:
+                found.append(step.address)
+    return list(dict.fromkeys(found))
 
 
 def was_tried(log: Log, part: Address) -> bool:

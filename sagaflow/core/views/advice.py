@@ -225,10 +225,15 @@ def _after(log: Log, part: Address, *, left_standing: bool) -> str:
 def _about_close(run: Situation) -> str:
     if letters := rules.letters_aside(run.log):
         about = ", ".join(dict.fromkeys(letter.action for letter in letters))
-        return f"Once you have dealt with it: resolves the dead letter about {about}. " + (
-            "The run then goes on."
-            if parts.is_contradicted(run.log) and run.log.state not in FINAL
-            else f"The run stays {run.log.state}."
+        if run.log.state not in FINAL and (late := parts.late_effects(run.log)):
+            return (
+                f"Once you have undone {', '.join(map(str, late))} by hand, if it stands: counts "
+                f"it as undone, and resolves the dead letter about {about}. Whatever takes its "
+                "place, such as the next alternative or round, may then go ahead."
+            )
+        return (
+            f"Once you have dealt with it: resolves the dead letter about {about}. "
+            f"The run stays {run.log.state}."
         )
     return (
         "Once you have settled it by hand: ends the run and does nothing more. "

@@ -37,6 +37,7 @@ _ENTRY_TEXTS = {
     EntryType.SKIP: "skipped",
     EntryType.COMPENSATE: "told to roll back what can be",
     EntryType.COMPENSATE_PART: "told to roll back what can be",
+    EntryType.UNDONE_BY_HAND: "counted as undone by hand",
     EntryType.CLOSE: "settled by hand",
 }
 

@@ -146,7 +146,7 @@ def status_of(log: Log, address: Address, now: float) -> StepStatus:
     ended_at = attempts[-1].ended_at if attempts else None
     return StepStatus(
         name=str(address),
-        state=_compensation_state(undo) if undo.calls else _step_state(step),
+        state=_compensation_state(undo) if undo.calls or undo.success() else _step_state(step),
         key=step.calls[-1].key if step.calls else None,
         attempts=len(step.calls),
         compensation=step.contract.compensation if step.calls else None,
