@@ -116,7 +116,7 @@ collect = repeat(
     delay=lambda ctx: timedelta(days=2 ** (ctx.round - 1)),
 )
 wrap = when(lambda ctx: ctx.input.skus, reserve | bill, otherwise=charge)
-mixed = optional(parallel(wrap, sleep(1))) | first_of(approval | notify, collect | sleep(1))
+mixed = optional(parallel(wrap, sleep(1))) | first_of(bill | approval, collect | sleep(1))
 assert_type(sagas.saga("parts", mixed | sellers), Saga[Order])
 assert_type(run.result(first_of(reserve | charge, bill)), str)
 assert_type(run.result(sellers), list[int | None])
