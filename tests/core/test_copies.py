@@ -195,3 +195,42 @@ def test_what_cannot_be_copied_is_decoded_each_time(attach):
 
     assert len({id(order.attached) for order in orders}) == READINGS
     assert orders[-1].ids == list(range(1000))
+
+
+def rename_a_key(lines):
+    lines[5].part["cost"] = lines[5].part.pop("price")
+
+
+def move_to_the_next_list(lines):
+    lines[6].part["tags"].insert(0, lines[5].part["tags"].pop())
+
+
+@pytest.mark.parametrize("kind", [Plain, Slotted, Model])
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda lines: lines[5].part.update(price=Decimal("1.500")),  # Equal to what it was.
+        lambda lines: setattr(lines[5], "part", None),
+        lambda lines: lines.reverse(),
+        rename_a_key,
+        move_to_the_next_list,
+        lambda lines: lines[5],  # Kept by the caller.
+        lambda lines: lines[5].part["tags"],
+    ],
+)
+def test_a_copy_serves_again_only_if_it_was_let_go_unchanged(kind, change):
+    codec, copies = Codec(list[kind], "input"), Copies()
+    text = codec.encode([kind(part={"tags": ["a"], "price": Decimal("1.50")}) for _ in range(60)])
+    for _ in range(READINGS):
+        copies.decode(codec, text)
+    [(_, make)] = copies._kept.values()
+    spare = make.__self__._spare
+    copies.decode(codec, text)
+    assert make.__self__._spare is spare
+
+    kept = change(copies.decode(codec, text))
+    copy = copies.decode(codec, text)
+
+    assert repr(copy) == repr(codec.decode(text))
+    assert kept is not copy[5]
+    assert kept is not copy[5].part["tags"]

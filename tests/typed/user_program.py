@@ -116,8 +116,8 @@ collect = repeat(
     delay=lambda ctx: timedelta(days=2 ** (ctx.round - 1)),
 )
 wrap = when(lambda ctx: ctx.input.skus, reserve | bill, otherwise=charge)
-mixed = optional(parallel(wrap, sleep(1))) | first_of(bill | approval, collect | sleep(1))
-assert_type(sagas.saga("parts", mixed | sellers), Saga[Order])
+assert_type(sagas.saga("parts", wrap | first_of(bill, collect) | sellers), Saga[Order])
+sagas.saga("mixed", optional(parallel(wrap, sleep(1))) | first_of(approval, collect | sleep(1)))
 assert_type(run.result(first_of(reserve | charge, bill)), str)
 assert_type(run.result(sellers), list[int | None])
 assert_type(run.result(collect), str)

@@ -2,19 +2,21 @@
 
 The value is decoded once, and that original is never handed out. A copy shares with it only what
 cannot be changed. The rest is built anew, a group of like objects at a time, so that the loops
-run in C.
+run in C. Most items only read their copy, and then it serves the next one too.
 
 A list that copied each element only when asked for it would be faster still, and is not safe:
 pydantic and `heapq` read a list's storage without calling any method of a subclass.
 """
 
+import gc
+import sys
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from enum import Enum
 from functools import cache, partial
-from itertools import repeat
-from operator import setitem
+from itertools import chain, repeat
+from operator import is_, setitem
 from types import FunctionType, MemberDescriptorType
 from typing import Any, NamedTuple
 
@@ -28,6 +30,7 @@ Decode = Callable[[Codec, str], Any]
 
 _LARGE = 1000  # Characters. Less is decoded in a small part of the time that an attempt takes.
 _MOST_KEPT = 8
+_MANY_MODELS = 50
 # An original costs up to this many decodings to prepare, and its run may soon leave this process.
 _PLAIN_READINGS = 8
 _MAPPINGS = (dict, OrderedDict, defaultdict, Counter)
@@ -111,6 +114,34 @@ class _Group:
         return copies
 
 
+class _Spare:
+    """The copy that was last handed out, with what shows that it is as good as new."""
+
+    def __init__(self, made: dict[_Shape, list[Any]]) -> None:
+        def objects(wanted: Callable[[_Shape], bool]) -> tuple[Any, ...]:
+            return tuple(chain.from_iterable(made[shape] for shape in made if wanted(shape)))
+
+        self.made = made
+        self._all = objects(lambda shape: True)
+        self._sized = objects(lambda shape: shape.attributes is None)
+        # Their keys and bytes are not among what an object refers to.
+        self._keyed = objects(lambda shape: shape.kind in (*_MAPPINGS, bytearray))
+        self._referents, self._layout = gc.get_referents(*self._all), self._read_layout()
+        self._holders = list(map(sys.getrefcount, self._all))
+
+    def is_as_new(self) -> bool:
+        """Nothing in it has changed, and whoever had it has let go of all of it."""
+        return (
+            self._holders == list(map(sys.getrefcount, self._all))
+            and self._layout == self._read_layout()
+            and len(referents := gc.get_referents(*self._all)) == len(self._referents)
+            and all(map(is_, referents, self._referents))
+        )
+
+    def _read_layout(self) -> tuple[list[int], list[object]]:
+        return list(map(len, self._sized)), list(chain.from_iterable(self._keyed))
+
+
 class _Original:
     """A decoded value, with its changeable objects in groups. `TypeError` if it has no copy."""
 
@@ -119,15 +150,29 @@ class _Original:
         self._groups: dict[_Shape, _Group] = {}
         self._root = self._place(value, {})
         self._order = sorted(self._groups, key=lambda shape: shape.height)
+        # Building models takes several times as long as checking them. Nothing else does.
+        models = sum(group.size for s, group in self._groups.items() if s.attributes is not None)
+        self._reuses = models >= _MANY_MODELS
+        self._spare: _Spare | None = None
         self.copy()  # Raises for a model that is also an exception, say.
 
     def copy(self) -> Any:
         if self._root is None:
             return self._value
+        shape, position = self._root
+        if not self._reuses:
+            return self._build()[shape][position]
+        spare = vars(self).pop("_spare", None)  # In one step, so that no other thread has it too.
+        if spare is None or not spare.is_as_new():
+            spare = _Spare(self._build())
+        copy, self._spare = spare.made[shape][position], spare
+        return copy
+
+    def _build(self) -> dict[_Shape, list[Any]]:
         made: dict[_Shape, list[Any]] = {}
         for shape in self._order:
             made[shape] = self._groups[shape].copy(made)
-        return made[self._root.shape][self._root.position]
+        return made
 
     def _place(self, value: Any, seen: dict[int, _Place]) -> _Place | None:
         """None for what can be shared. An object that occurs twice does so in the copy too."""
