@@ -92,8 +92,7 @@ def run_document(run: Run, action: str | None = None) -> dict[str, object]:
 def print_timeline(console: Console, view: RunView) -> None:
     run, entries = view.run, view.history
     if hidden := len(run.history) - len(entries):
-        which = "other" if view.action else "earlier"
-        console.print(Text(f"{hidden:,} {which} entries are left out: add --all.", "dim"))
+        console.print(Text(f"{hidden:,} other entries are left out: add --all.", "dim"))
     rows = (
         (
             Text(f"+{(entry.at - run.created_at).total_seconds():.2f}s", "dim", justify="right"),
