@@ -16,7 +16,7 @@ from sagaflow.core.rules.decision import Decision, rollback_after
 from sagaflow.core.rules.verdict import Work
 from sagaflow.core.text.printing import ErrorInfo
 from sagaflow.core.views.snapshot import Standing, standing
-from sagaflow.operations.runbook_scripts import NEVER_TRUE, Fate, Script, alternatives_with
+from sagaflow.operations.runbook_scripts import NEVER_TRUE, Fate, Script
 
 _REPORTS = {
     Fate.FAILED: Report(Outcome.REJECTED),
@@ -90,7 +90,7 @@ class Play(Simulation):
         """How far the fault reaches: to its part, to its `first_of` or to the whole run."""
         log, address = self.log, self.script.address
         undone = parts.undone_around(log, address)
-        siblings = [alternatives_with(log.plan, part.name) for part in undone]
+        siblings = [log.plan.alternatives_with(part.name) for part in undone]
         exhausted = any(each[-1:] == [p.name] for p, each in zip(undone, siblings, strict=True))
         if log.first(EntryType.ROLLBACK):
             then = "the whole run rolls back"

@@ -216,15 +216,7 @@ def fates(catalog: Catalog, plan: Plan, address: Address) -> tuple[Fate, ...]:
 
 
 def is_optional(plan: Plan, node: Node) -> bool:
-    return isinstance(node, PartNode) and not alternatives_with(plan, node.name)
-
-
-def alternatives_with(plan: Plan, part: str) -> list[str]:
-    """All those of the `first_of` that the part is one of. An `optional` has none."""
-    for node, child, _ in plan.forks_around[part][-1:]:
-        if isinstance(node, FirstOfNode) and node.children[child].name == part:
-            return [alternative.name for alternative in node.children]
-    return []
+    return isinstance(node, PartNode) and not plan.alternatives_with(node.name)
 
 
 def _actions(catalog: Catalog, node: Node) -> Iterator[Address]:
@@ -269,8 +261,7 @@ def _shared_part(plan: Plan, step: Address) -> Address | None:
 
 def _can_fail(plan: Plan, node: Node) -> bool:
     """By a step or a wait. A sleep cannot."""
-    pauses = map(plan.pauses.get, plan.steps_below(node.id))
-    return any(pause is None or pause.for_signal for pause in pauses)
+    return not plan.sleeps.issuperset(plan.steps_below(node.id))
 
 
 def _first_turn(loop: Loop) -> int:

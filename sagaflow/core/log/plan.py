@@ -131,6 +131,7 @@ class Plan:
         self.loops_around = {node.name: loops for node, loops, _ in named}
         self.forks_around = {node.name: forks for node, _, forks in named}
         self.pauses = {n.name: n for n in self.nodes.values() if isinstance(n, PauseNode)}
+        self.sleeps = {name for name, pause in self.pauses.items() if not pause.for_signal}
         # Every step, sleep and wait in the order written, without the hooks.
         self.steps = tuple(n.name for n, _, _ in named if isinstance(n, StepNode | PauseNode))
         self.has_parts = any(isinstance(node, PartNode) for node in self.nodes.values())
@@ -175,6 +176,13 @@ class Plan:
             for node, _, depth in self.forks_around.get(address.name, ())
             if isinstance(node, PartNode) and depth <= len(address.indexes)
         ]
+
+    def alternatives_with(self, part: str) -> list[str]:
+        """All those of the `first_of` that the part is one of. An `optional` has none."""
+        for node, child, _ in self.forks_around[part][-1:]:
+            if isinstance(node, FirstOfNode) and node.children[child].name == part:
+                return [alternative.name for alternative in node.children]
+        return []
 
     def scope_of(self, part: Address | None) -> Scope:
         """With no part, the whole run."""

@@ -81,7 +81,7 @@ class Bookmarks:
         self.news_seen = log.attempts.news_count, log.entries.news_count
         if not (self.backward or self.aside):
             return
-        noted = log.entries.news_since(entries)
+        noted = set(log.entries.news_since(entries))
         for address in (*log.attempts.news_since(attempts), *noted):
             for loop, indexes in plan.turns_around(address):
                 self.aside.pop(Scope(loop.body.id, indexes), None)

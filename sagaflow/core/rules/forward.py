@@ -159,7 +159,7 @@ class Forward:
     def _each(self, node: EachNode, indexes: Indexes) -> Progress:
         """An item that is set aside has no slot. Once it can go on, it waits for a turn to call."""
         run, scope = self._run, Scope(node.id, indexes)
-        listing = run.evidence(Address(node.name, indexes, Role.ITEMS))
+        listing = run.evidence(parts.question_of(node, indexes))
         items = run.log.attempts.items(listing.address)
         if items is None or listing.given_up():
             return self._action(listing)
@@ -234,7 +234,7 @@ class Forward:
         run = self._run
 
         def until(round: int) -> Evidence:
-            return run.evidence(Address(node.name, (*indexes, round), Role.UNTIL))
+            return run.evidence(parts.question_of(node, (*indexes, round)))
 
         latest = max(run.log.reached(node, indexes), 1)
         while latest > 1 and not until(latest - 1).success():

@@ -71,8 +71,13 @@ def _to_cancel(run: Situation) -> Objection | None:
     return Objection.ROLLING_BACK if run.log.first(EntryType.ROLLBACK) else None
 
 
+def _was_applied(action: Evidence) -> bool:
+    """An `until` that has answered is not over while that answer is what failed."""
+    return action.success() is not None and not action.ran_out_of_rounds
+
+
 def _to_verify(action: Evidence) -> Objection | None:
-    if action.success() and not action.ran_out_of_rounds:
+    if _was_applied(action):
         return Objection.APPLIED
     if not action.doubts():
         return Objection.NOT_IN_DOUBT
@@ -83,7 +88,7 @@ def _to_retry(action: Evidence) -> Objection | None:
     """Rule 3 binds operators too."""
     if action.address.role is Role.PART:
         return Objection.NO_EFFECT
-    if action.success() and not action.ran_out_of_rounds:
+    if _was_applied(action):
         return Objection.APPLIED
     return Objection.NO_CONTRACT if action.doubts() and action.now > action.repeat_until() else None
 
@@ -106,7 +111,7 @@ def _to_not_applied(action: Evidence) -> Objection | None:
 def _to_skip(action: Evidence) -> Objection | None:
     if action.address.role is Role.COMPENSATION:
         return None
-    if action.success() and not action.ran_out_of_rounds:
+    if _was_applied(action):
         return Objection.APPLIED
     matters = action.address.name not in action.log.plan.hooks and action.doubts()
     return Objection.IN_DOUBT if matters and not action.contract.harmless else None

@@ -122,7 +122,7 @@ def did_something(log: Log, part: Address) -> bool:
     if any(_stands(log, step) for step in log.started_steps(scope)):
         return True
     names = plan.steps_below(scope.node)
-    deeds = [name for name in names if name not in plan.pauses or plan.pauses[name].for_signal]
+    deeds = [name for name in names if name not in plan.sleeps]
     return any(Fate.DONE in fates(log, Address(name, part.indexes)) for name in deeds or names)
 
 

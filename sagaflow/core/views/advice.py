@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.log import DeadLetterRow, Log
-from sagaflow.core.log.plan import FirstOfNode, RepeatNode
+from sagaflow.core.log.plan import RepeatNode
 from sagaflow.core.log.states import FINAL, EntryType, Role, RunState
 from sagaflow.core.move import RECOVERY, Advice, Move
 from sagaflow.core.rules import moves as rules
@@ -210,11 +210,8 @@ def _about_compensate(run: Situation, address: Address) -> str:
 
 def _after(log: Log, part: Address, *, left_standing: bool) -> str:
     """What follows a part's rollback."""
-    forks = log.plan.forks_around[part.name]
-    holder = forks[-1] if forks else None
-    siblings = holder.node.children if holder and isinstance(holder.node, FirstOfNode) else ()
-    names = [sibling.name for sibling in siblings]
-    if part.name not in names:
+    names = log.plan.alternatives_with(part.name)
+    if not names:
         repeats = any(isinstance(loop, RepeatNode) for loop in log.plan.loops_around[part.name])
         return f"Then the run goes on{', to another round if until is false' * repeats}."
     if left_standing or part.name == names[-1]:

@@ -11,7 +11,7 @@ from sagaflow.core.errors import InvalidValue, SagaflowError
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.log import Entry, Log
 from sagaflow.core.log.plan import EachNode
-from sagaflow.core.log.states import Cause, EntryType, Role
+from sagaflow.core.log.states import Cause, EntryType
 from sagaflow.core.rules import parts
 from sagaflow.core.text.printing import brief
 from sagaflow.core.values import tagged
@@ -24,7 +24,7 @@ def place_of_item(log: Log, address: Address) -> tuple[Address, int] | None:
     found = None
     for loop, indexes in log.plan.turns_around(address):
         if isinstance(loop, EachNode):
-            found = Address(loop.name, indexes[:-1], Role.ITEMS), indexes[-1]
+            found = parts.question_of(loop, indexes[:-1]), indexes[-1]
     return found
 
 

@@ -78,7 +78,7 @@ def is_another_question(catalog: Catalog, saga: str, plan: Plan, address: Addres
         return False
     todays = catalog.sagas[saga].plan
     today = todays.nodes[query.name]
-    deeds = [name for name in plan.steps_below(stored.id) if not _is_sleep(plan, name)]
+    deeds = [name for name in plan.steps_below(stored.id) if name not in plan.sleeps]
     if not deeds:  # Sleeps are named by their order, so only the rest tells two of them apart.
         return _sleeps(plan, stored) != _sleeps(todays, today)
     old = [_place(plan, stored, name) for name in deeds if name in todays.nodes]
@@ -87,17 +87,11 @@ def is_another_question(catalog: Catalog, saga: str, plan: Plan, address: Addres
     return not (same_branches and any(map(eq, old, new)))
 
 
-def _is_sleep(plan: Plan, name: str) -> bool:
-    return name in plan.pauses and not plan.pauses[name].for_signal
-
-
 def _sleeps(plan: Plan, node: NamedNode) -> object:
     """Those under the node, and the step that they follow."""
     names = plan.steps_below(node.id)
-    before = [
-        name for name in plan.steps[: plan.steps.index(names[0])] if not _is_sleep(plan, name)
-    ]
-    return before[-1:], [_place(plan, node, name) for name in names if _is_sleep(plan, name)]
+    before = [name for name in plan.steps[: plan.steps.index(names[0])] if name not in plan.sleeps]
+    return before[-1:], [_place(plan, node, name) for name in names if name in plan.sleeps]
 
 
 def _place(plan: Plan, node: NamedNode, step: str) -> tuple[int | None, int]:

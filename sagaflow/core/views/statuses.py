@@ -57,16 +57,13 @@ def _expand(log: Log, address: Address, now: float) -> Iterator[StepStatus]:
     if (loop := log.plan.loop_below(address)) is None:
         yield status_of(log, address, now)
         return
-    turns, blank = (
-        parts.turns_of(log, loop, address.indexes),
-        StepStatus(str(address), StepState.PENDING),
-    )
+    turns = parts.turns_of(log, loop, address.indexes)
     if not turns:
         listing = Evidence(log, parts.question_of(loop, address.indexes), None, now)
         state = _unapplied_state(listing) if turns is None else StepState.COMPLETED
-        if state is StepState.PENDING and parts.is_cut_off(log, address):
-            state = StepState.SKIPPED
-        yield replace(blank, state=state, error=listing.calls[-1].error if listing.calls else None)
+        yield StepStatus(
+            str(address), state, error=listing.calls[-1].error if listing.calls else None
+        )
         return
     inner = [Address(address.name, (*address.indexes, index)) for index in turns]
     each = [list(_expand(log, item, now)) for item in inner]
@@ -78,7 +75,7 @@ def _expand(log: Log, address: Address, now: float) -> Iterator[StepStatus]:
         or (not parts.is_cut_off(log, turn) if isinstance(loop, EachNode) else turn is inner[-1])
     ]
     state = min(telling or (item[0].state for item in each), key=_MOST_TELLING.index)
-    yield _summary(replace(blank, state=state), [item[0] for item in each])
+    yield _summary(StepStatus(str(address), state), [item[0] for item in each])
     for item in each:
         yield from item
 
