@@ -48,6 +48,8 @@ def before_task(task, args, **_):
     # A late call does its harm where the run may have repeated it, with no key to drop it by.
     if contract and contract.memory == NEVER and contract.verify:
         traps.reach(traps.BEFORE_CALL, args[0], name)
+    if contract and contract.atomic:
+        traps.reach(traps.BEFORE_TRANSACTION, args[0], name)
     client.note_task_start()
 
 

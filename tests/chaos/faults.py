@@ -18,7 +18,7 @@ from tests.chaos import traps
 from tests.chaos.cluster import QUEUES
 from tests.chaos.contracts import LEASE, SETTLE, TIMEOUT
 
-FREEZE_IN_TRANSACTION = "SIGSTOP inside an atomic action"
+FREEZE_BEFORE_TRANSACTION = "SIGSTOP between an atomic action's claim and its transaction"
 FREEZE_BEFORE_CALL = "SIGSTOP between a claim and its call"
 KILL_AFTER_EFFECT = "SIGKILL between an effect and its report"
 CUTS = {
@@ -57,7 +57,8 @@ class Faults:
             "SIGKILL inside an atomic action": partial(self.kill_at, traps.IN_TRANSACTION),
             "SIGSTOP of a worker, past the lease": self.freeze_worker,
             FREEZE_BEFORE_CALL: partial(self.freeze_at, traps.BEFORE_CALL),
-            FREEZE_IN_TRANSACTION: partial(self.freeze_at, traps.IN_TRANSACTION),
+            FREEZE_BEFORE_TRANSACTION: partial(self.freeze_at, traps.BEFORE_TRANSACTION),
+            "SIGSTOP inside an atomic action": partial(self.freeze_at, traps.IN_TRANSACTION),
             "SIGSTOP between an effect and its report": partial(self.freeze_at, traps.AFTER_EFFECT),
             "Redis flushed": self.flush_redis,
             "Redis killed and restarted empty": self.restart_redis,

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.chaos.faults import FREEZE_IN_TRANSACTION
+from tests.chaos.faults import FREEZE_BEFORE_TRANSACTION
 from tests.support.worker import ROOT
 
 # Only a bound: a trial ends as soon as it has seen enough.
@@ -28,7 +28,7 @@ def test_every_guarantee_holds_under_every_fault(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("flaw", "faults"), [("new-key", "none"), ("no-fence", FREEZE_IN_TRANSACTION)]
+    ("flaw", "faults"), [("new-key", "none"), ("no-fence", FREEZE_BEFORE_TRANSACTION)]
 )
 def test_a_planted_flaw_is_caught(tmp_path, flaw, faults):
     done = trial(tmp_path, "--sagas=1", f"--sabotage={flaw}", f"--only={faults}")

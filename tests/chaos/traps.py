@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 BEFORE_CALL = "before-call"  # Claimed, and the engine has yet to check its lease.
+# An atomic action's open transaction holds its lease, so only here can a live worker lose that.
+BEFORE_TRANSACTION = "before-transaction"
 IN_TRANSACTION = "in-transaction"  # An atomic action has written, and not committed.
 AFTER_EFFECT = "after-effect"  # The provider has said yes, and the log does not know.
 
