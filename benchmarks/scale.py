@@ -13,6 +13,7 @@ from benchmarks.systems import Sagaflow, Servers
 
 Figures = Iterator[tuple[str, float]]
 IN_BULK = "benchmarks.apps.in_bulk"
+_SIZES = ((100, 5), (1000, 1), (10_000, 1))  # How many items, and how many runs of that size.
 
 
 def cost(servers: Servers) -> Figures:
@@ -66,6 +67,12 @@ def dead_letters(servers: Servers, count: int = 5000) -> Figures:
         yield f"seconds for `dlq retry` of {count:,}, until all have completed", monotonic() - began
 
 
+def _milliseconds_alone(system: Sagaflow, count: int, saga: str, pause: float) -> float:
+    """The median run's. The pause between starts lets each run alone."""
+    system.enqueue(count, saga, pause=pause)
+    return measures.median_milliseconds(system.finish(count, saga))
+
+
 def long_runs(servers: Servers) -> Figures:
     sagas = {"steps_40": 30, "steps_400": 5, "items_100_by_1": 10, "items_1000_by_1": 3}
     sagas |= {"items_10000_by_1": 1, "items_100_by_4": 10, "items_1000_by_4": 3}
@@ -73,9 +80,8 @@ def long_runs(servers: Servers) -> Figures:
         system.start_workers()
         for saga, count in sagas.items():
             actions = int(saga.split("_")[1])
-            system.enqueue(count, saga, pause=actions * 0.004)  # So that each runs alone.
-            spans = system.finish(count, saga)
-            yield f"ms an action, {saga}", measures.median_milliseconds(spans) / actions
+            milliseconds = _milliseconds_alone(system, count, saga, pause=actions * 0.004)
+            yield f"ms an action, {saga}", milliseconds / actions
 
 
 def large_inputs(servers: Servers) -> Figures:
@@ -83,21 +89,18 @@ def large_inputs(servers: Servers) -> Figures:
     with Sagaflow(servers) as system:
         system.app = "benchmarks.apps.large_inputs"
         system.start_workers()
-        for lines in ("ids", "frozen", "dicts", "dataclasses", "models"):
-            for size, count in ((100, 5), (1000, 1), (10_000, 1)):
-                saga = f"{lines}_{size}"
-                system.enqueue(count, saga, pause=0.5)  # So that each runs alone.
-                spans = system.finish(count, saga)
-                yield f"ms an item, {size:,} {lines}", measures.median_milliseconds(spans) / size
+        kinds = ("ids", "frozen", "dicts", "dataclasses", "models")
+        for lines, (size, count) in product(kinds, _SIZES):
+            milliseconds = _milliseconds_alone(system, count, f"{lines}_{size}", pause=0.5)
+            yield f"ms an item, {size:,} {lines}", milliseconds / size
 
 
 def parts(servers: Servers) -> Figures:
     with Sagaflow(servers) as system:
         system.app = "benchmarks.apps.parts"
         system.start_workers()
-        for fate, (size, count) in product(("kept", "undone"), ((100, 5), (1000, 1), (10_000, 1))):
-            system.enqueue(count, saga := f"{fate}_{size}", pause=1)  # So that each runs alone.
-            milliseconds = measures.median_milliseconds(system.finish(count, saga))
+        for fate, (size, count) in product(("kept", "undone"), _SIZES):
+            milliseconds = _milliseconds_alone(system, count, f"{fate}_{size}", pause=1)
             yield f"ms an optional item, {size:,} {fate}", milliseconds / size
 
 

@@ -13,6 +13,7 @@ from sagaflow.core.changes.moves import (
     explain,
     letter_about,
 )
+from sagaflow.core.declare.context import Failure
 from sagaflow.core.errors import InvalidValue, Refused
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.states import FINAL, EntryType
@@ -88,9 +89,6 @@ class RunView:
     def item_of_letter(self, letter: DeadLetter) -> str:
         return self.item(self._addresses[letter.action])
 
-    def item_value(self, address: Address) -> object:
-        return plain_item(self.run._log, address)
-
     @cached_property
     def _addresses(self) -> dict[str, Address]:
         return {letter.action: letter.address for letter in self.run._log.open_letters()}
@@ -132,6 +130,11 @@ def _recent_history(run: Run, own: tuple[int, ...], lines: list[Line]) -> list[H
 
 def _is_elsewhere(address: Address, own: tuple[int, ...]) -> bool:
     return bool(own) and address.indexes != own[: len(address.indexes)]
+
+
+def plain_failures(run: Run) -> list[tuple[Failure | None, object]]:
+    """Those that parts have absorbed, each with its item as any deployed code can read it."""
+    return [(failure_in(entry), plain_item(run._log, about)) for entry, about in absorbed(run._log)]
 
 
 def still_open(run: Run, action: str | None) -> str | None:

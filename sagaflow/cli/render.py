@@ -12,7 +12,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from sagaflow.app.run import Run
-from sagaflow.app.run_view import RunView
+from sagaflow.app.run_view import RunView, plain_failures
 from sagaflow.core.text.printing import ErrorInfo, printable
 
 _COLOURS = {
@@ -78,13 +78,11 @@ def run_document(run: Run, action: str | None = None) -> dict[str, object]:
         "lock waits_for holds_up pruned_at"
     )
     document = {name: getattr(run, name) for name in fields.split()}
-    view = RunView(run, whole=True, action=action)
     document["failures"] = [
-        {**vars(failure), "item": _plain_json(view.item_value(about))}
-        for failure, about in view.failures
+        {**vars(failure), "item": _plain_json(item)} for failure, item in plain_failures(run)
     ]
     if action:
-        document["moves"] = view.moves
+        document["moves"] = RunView(run, action=action).moves
     # What a pruned run left standing is unknown, which is not the same as nothing.
     return {**document, "standing": None} if run.pruned_at else document
 
