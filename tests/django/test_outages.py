@@ -61,6 +61,23 @@ def test_a_proxy_stops_forwarding_and_then_the_primary_moves(
     assert_completes_at_the_first_attempt(site)
 
 
+@pytest.mark.parametrize("marker", [b"user\0", b"Asia/Tokyo"], ids=["login", "set-up"])
+def test_the_line_goes_silent_as_the_pool_opens_it(
+    database_url, broker_url, proxy, tmp_path, marker
+):
+    """The pool has one thread here, so nothing else could open another."""
+    pooled = POOLED | {"TIME_ZONE": "Asia/Tokyo", "OPTIONS": {"pool": {"num_workers": 1}}}
+    env = {"DATABASE_URL": proxy.url(database_url), "TEST_DATABASE": json.dumps(pooled)}
+    start = "from tests.django.project.sagas import SAGAS; SAGAS['atomic'].start('nothing', id='a')"
+    with Site(database_url, broker_url, tmp_path, **env) as site:
+        proxy.freeze_at(marker)
+
+        site.manage("shell", "--command", start)
+
+        assert proxy.frozen
+        assert site.sagas.get("a").state == "running"
+
+
 @pytest.mark.parametrize("site", [KEPT], indirect=True)
 def test_the_line_goes_silent_as_an_action_ends(site, proxy):
     ledger = site.provider.ledger()

@@ -11,6 +11,7 @@ from django.db import Error
 from django.db.backends.base.base import BaseDatabaseWrapper
 from psycopg.pq import TransactionStatus
 
+from sagaflow.store.db.database import CONNECT_TIMEOUT
 from sagaflow.store.db.session_state import abandon, can_write
 from sagaflow.store.db.silence import watch, watched
 
@@ -112,16 +113,22 @@ def discard_if_unfit(connection: Connection, *, must_write: bool) -> bool:
 
 
 def watch_pool(connection: Connection) -> None:
-    """Its health check would wait for ever on a dead line, and then on each of the others."""
+    """On a dead line its health check would hang, and so would the threads that fill it."""
     pool = getattr(connection, "pool", None) if connection.connection is None else None
-    if pool and pool._check and not isinstance(pool._check, partial):
-        pool._check = partial(_check_or_renew, pool, pool._check)
+    if pool and not isinstance(pool._configure, partial):
+        pool.kwargs = {"connect_timeout": CONNECT_TIMEOUT, **pool.kwargs}
+        pool._configure = partial(_call_watched, pool._configure)
+        pool._check = pool._check and partial(_check_or_renew, pool, pool._check)
+
+
+def _call_watched(function: Callable[[Any], None], driver: Any) -> None:
+    with watched(driver):
+        function(driver)
 
 
 def _check_or_renew(pool: Any, check: Callable[[Any], None], driver: Any) -> None:
     try:
-        with watched(driver):
-            check(driver)
+        _call_watched(check, driver)
     except psycopg.Error:
         _renew(pool)
         raise

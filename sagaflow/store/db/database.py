@@ -23,10 +23,11 @@ from sagaflow.store.db.silence import watch
 T = TypeVar("T")
 Parameters = Sequence[object] | Mapping[str, object]
 
+CONNECT_TIMEOUT = 5
 # Without these a server that vanishes is waited for until the kernel gives up.
 _CONNECTION_DEFAULTS = {
     "application_name": "sagaflow",
-    "connect_timeout": 5,
+    "connect_timeout": CONNECT_TIMEOUT,
     "keepalives_idle": 10,
     "keepalives_interval": 5,
     "keepalives_count": 3,
