@@ -1,28 +1,26 @@
 """The operator's interface, through which the command line, the console and the admin work."""
 
 import threading
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Collection, Iterator
 from datetime import timedelta
 from typing import Any, Generic, NamedTuple, TypeVar, Unpack
 
+from sagaflow.app import bulk
 from sagaflow.app.run import Run, signed
 from sagaflow.app.saga import Saga
 from sagaflow.app.sagaflow import Sagaflow
-from sagaflow.core.changes.draft import Draft
 from sagaflow.core.changes.moves import Request
 from sagaflow.core.declare.catalog import SagaDefinition
-from sagaflow.core.errors import InvalidValue, Refused, RunTooNew, SagaflowError
+from sagaflow.core.errors import InvalidValue
 from sagaflow.core.log.states import RunState
 from sagaflow.core.move import Move
 from sagaflow.core.text.printing import brief
-from sagaflow.core.views.snapshot import DeadLetter
+from sagaflow.core.views.dead_letters import DeadLetterCause, ListedDeadLetter, Selection
 from sagaflow.operations import check
 from sagaflow.operations.events import Events
 from sagaflow.operations.runbook import Runbook, runbook_of
 from sagaflow.runtime.alerts import sinks
 from sagaflow.runtime.engine.engine import Engine
-from sagaflow.runtime.engine.writer import Write
 from sagaflow.runtime.events.subscriptions import queues_of
 from sagaflow.runtime.sweeper.periodic import BATCH
 from sagaflow.runtime.sweeper.sweeper import Sweeper
@@ -30,7 +28,7 @@ from sagaflow.store import counts, deliveries, pruning, queries
 
 Row = TypeVar("Row")
 _NAMES_SHOWN = 30
-_RUNS_PER_COMMIT = 50
+_NAMING_FILTERS = ("saga", "action", "reason", "error", "provider")
 
 
 class Page(NamedTuple, Generic[Row]):
@@ -74,12 +72,45 @@ class Operator:
         return Page(found[:limit], len(found) > limit)
 
     def dead_letters(
-        self, limit: int | None = None, **filters: Unpack[queries.DeadLetterFilters]
-    ) -> Page[DeadLetter]:
-        """The open ones, oldest first."""
+        self,
+        limit: int,
+        *,
+        after: str | None = None,
+        offset: int = 0,
+        **filters: Unpack[queries.DeadLetterFilters],
+    ) -> Page[ListedDeadLetter]:
+        """The open ones, oldest first. `after` is the last `cursor` of the page before."""
         self._require_known(filters.get("saga"), filters.get("action"))
-        found = queries.open_dead_letters(self._engine.database, limit and limit + 1, **filters)
-        return Page(found[:limit], limit is not None and len(found) > limit)
+        database = self._engine.database
+        found = queries.open_dead_letters(
+            database, limit + 1, after=after, offset=offset, **filters
+        )
+        return Page(found[:limit], len(found) > limit)
+
+    def dead_letter_causes(
+        self, **filters: Unpack[queries.DeadLetterFilters]
+    ) -> list[DeadLetterCause]:
+        self._require_known(filters.get("saga"), filters.get("action"))
+        return queries.dead_letter_causes(self._engine.database, **filters)
+
+    def select_dead_letters(self, **filters: Unpack[queries.DeadLetterFilters]) -> Selection:
+        """For a person to confirm, and then for `move_all`."""
+        self._require_known(filters.get("saga"), filters.get("action"))
+        return queries.select_dead_letters(self._engine.database, **filters)
+
+    def unmatched(self, **filters: Unpack[queries.DeadLetterFilters]) -> list[str]:
+        """For each name among the filters that no open dead letter has, which they do have."""
+        database, hints = self._engine.database, []
+        given = {what: filters.get(what) for what in _NAMING_FILTERS if filters.get(what)}
+        causes = queries.dead_letter_causes(database) if given else []
+        for what, value in given.items() if causes else ():
+            alone: Any = {what: value}
+            if not queries.open_dead_letters(database, 1, **alone):
+                others = _listed({getattr(cause, what) for cause in causes} - {None})
+                hints.append(
+                    f"None has the {what} {brief(str(value), 100)!r}. They have: {others}."
+                )
+        return hints
 
     def run_counts(self) -> dict[tuple[str, RunState], int]:
         return counts.counts_by_saga_and_state(self._engine.database)
@@ -95,37 +126,11 @@ class Operator:
             request.letter(run._log)
         return run._move(request)
 
-    def retry_all(
-        self, letters: Iterable[DeadLetter], *, dry_run: bool = False, note: str | None = None
-    ) -> Iterator[tuple[str, str | None]]:
-        """Yields each run's id, and why if its retry was refused. Stopping loses nothing.
-
-        A run with several dead letters, of which only some are retried, is yielded both ways.
-        """
-        engine, request = self._engine, signed(Request(Move.RETRY, note=note))
-        chosen: dict[str, set[tuple[str, str]]] = {}
-        for letter in letters:
-            chosen.setdefault(letter.run_id, set()).add((letter.action, letter.reason))
-        ids = list(chosen)
-        for start in range(0, len(ids), _RUNS_PER_COMMIT):
-            writes = []
-            for id in ids[start : start + _RUNS_PER_COMMIT]:
-                try:
-                    run, retry = engine.load(id), replace(request, chosen=chosen[id])
-                    if dry_run:
-                        left = retry.record(Draft(run.log, engine.catalog, run.clock.earliest()))
-                        yield from _retried(id, left)
-                    else:
-                        writes.append(Write(run, retry, joined=engine.host.connection()))
-                except (Refused, RunTooNew) as error:
-                    yield id, str(error)
-            for id, outcome in engine.writer.write_many(writes):
-                if isinstance(outcome, Refused | RunTooNew):
-                    yield id, str(outcome)
-                elif isinstance(outcome, SagaflowError):
-                    raise outcome
-                else:
-                    yield from _retried(id, outcome.refusal)
+    def move_all(
+        self, selection: Selection, request: Request, *, dry_run: bool = False
+    ) -> Iterator[bulk.Outcome]:
+        """Yields each run's outcome once it is committed, so stopping halfway loses nothing."""
+        return bulk.move_all(self._engine, selection, signed(request), dry_run=dry_run)
 
     def check(self, names: Collection[str], max_wait: timedelta) -> list[check.Finding]:
         return check.check(self._engine, names, max_wait)
@@ -177,15 +182,14 @@ class Operator:
                 _require_among(name, "action", known | queries.actions_with_dead_letters(database))
 
 
-def _retried(id: str, left: Refused | None) -> list[tuple[str, str | None]]:
-    return [(id, None), *([(id, str(left))] if left else [])]
+def _listed(names: Collection[str]) -> str:
+    shown = ", ".join(sorted(names)[:_NAMES_SHOWN]) + (", …" if len(names) > _NAMES_SHOWN else "")
+    return shown or "none"
 
 
 def _require_among(name: str, what: str, known: Collection[str]) -> None:
     if name in known:
         return
     alike = [each for each in known if each.casefold() == name.casefold()]
-    names = sorted(alike or known)
-    shown = ", ".join(names[:_NAMES_SHOWN]) + (", …" if len(names) > _NAMES_SHOWN else "")
-    hint = f"Did you mean {shown}?" if alike else f"There are: {shown or 'none'}."
+    hint = f"Did you mean {_listed(alike)}?" if alike else f"There are: {_listed(known)}."
     raise InvalidValue(f"There is no {what} {brief(name, 100)!r}. {hint}")

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Callable
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from functools import wraps
 from typing import Any, TypeVar
 
@@ -77,3 +77,13 @@ def name(text: str) -> str:
 @click_type
 def duration(text: str) -> timedelta:
     return read_duration(text)
+
+
+@click_type
+def moment(text: str) -> datetime:
+    """UTC unless it says otherwise, as the commands print times."""
+    try:
+        read = datetime.fromisoformat(text.strip().removesuffix("UTC").strip())
+        return read.astimezone(UTC) if read.tzinfo else read.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        raise ValueError(f"{text!r} is not a time such as '2026-03-01 14:30:00'.") from None

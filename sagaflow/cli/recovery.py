@@ -1,25 +1,18 @@
-"""Commands that make moves: on one run, or with `dlq` on those that have dead letters."""
+"""Commands that make a move on one run."""
 
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import click
-from rich.console import Console
-from rich.padding import Padding
-from rich.progress import track
 
 from sagaflow.app.run_view import RunView, still_open
 from sagaflow.cli import render
-from sagaflow.cli.parameters import duration, json_option, name, run_argument, value_option
+from sagaflow.cli.parameters import name, run_argument, value_option
 from sagaflow.cli.root import main, operator
 from sagaflow.core.changes.moves import Request
-from sagaflow.core.log.states import Reason
 from sagaflow.core.move import Move
 from sagaflow.core.text.printing import printable
-
-_REFUSALS_SHOWN = 10
-_WIDE_ENOUGH_FOR_A_TABLE = 150
 
 _seen_option = click.option(
     "--seen",
@@ -118,76 +111,3 @@ def compensate(run_id: str, note: str | None, seen: int | None, action: str | No
 def close(**given: Any) -> None:
     """End a parked run that was settled by hand, or resolve a late dead letter."""
     _make(Move.CLOSE, "Done.", **given)
-
-
-@main.group()
-def dlq() -> None:
-    """Dead letters: what needs a person."""
-
-
-def _filters(command: Callable[..., None]) -> Callable[..., None]:
-    for option in (
-        click.option("--newer-than", type=duration, help="Opened less than this long ago."),
-        click.option("--older-than", type=duration, help="Opened more than this long ago: 2h, 7d."),
-        click.option("--reason", type=click.Choice(Reason, case_sensitive=False)),
-        click.option("--action", type=name, metavar="NAME", help="Only of this action."),
-        click.option("--saga", type=name, metavar="NAME", help="Only of this saga."),
-    ):
-        command = option(command)
-    return command
-
-
-def _none_found(filters: dict[str, Any]) -> str:
-    return "No open dead letters" + (" match." if any(filters.values()) else ".")
-
-
-@dlq.command("list")
-@_filters
-@json_option
-def list_dead_letters(as_json: bool, **filters: Any) -> None:
-    """List the open dead letters, oldest first."""
-    letters = operator().dead_letters(**filters).rows
-    if as_json:
-        render.print_json(letters)
-    elif not letters:
-        click.echo(_none_found(filters))
-    elif (console := render.console()).width < _WIDE_ENOUGH_FOR_A_TABLE:
-        for d in letters:
-            console.print(render.text(d.run_id), style="bold", soft_wrap=True)
-            about = f"{d.action}, {d.reason}, opened {d.opened_at:%Y-%m-%d %H:%M:%S} UTC"
-            for line in (about, d.detail):
-                console.print(Padding.indent(render.text(line), 2))
-    else:
-        rows = ((d.run_id, d.action, d.reason, d.opened_at, d.detail) for d in letters)
-        headers = ("Run", "Action", "Reason", "Opened (UTC)", "Detail")
-        console.print(render.table(headers, rows))
-
-
-@dlq.command("retry")
-@_filters
-@click.option("--dry-run", is_flag=True, help="Only say what would be retried.")
-@click.option("--note", help="Why, for each run's history.")
-@json_option
-def retry_all(dry_run: bool, note: str | None, as_json: bool, **filters: Any) -> None:
-    """Retry every dead letter where that is safe, and leave the others."""
-    letters, stderr = operator().dead_letters(**filters).rows, Console(stderr=True)
-    outcomes = list(
-        track(
-            operator().retry_all(letters, dry_run=dry_run, note=note),
-            "Checking" if dry_run else "Retrying",
-            total=len({letter.run_id for letter in letters}),
-            console=stderr,
-            disable=not stderr.is_terminal,
-        )
-    )
-    retried = [id for id, refusal in outcomes if refusal is None]
-    left = [{"run_id": id, "reason": refusal} for id, refusal in outcomes if refusal]
-    verb = "Would retry" if dry_run else "Retried"
-    lines = [f"{verb} {len(retried)}. Left {len(left)}, where a retry is not safe."]
-    if len(letters) > (runs := len({letter.run_id for letter in letters})):
-        lines[0] += f" That counts runs, of which {runs} had these {len(letters)} dead letters."
-    lines += [printable(f"  {each['reason']}") for each in left[:_REFUSALS_SHOWN]]
-    if len(left) > _REFUSALS_SHOWN:
-        lines.append(f"  ...and {len(left) - _REFUSALS_SHOWN} more: use --json to see them all.")
-    words = "\n".join(lines) if letters else _none_found(filters)
-    render.report(words, as_json, dry_run=dry_run, retried=retried, left=left)

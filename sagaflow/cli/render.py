@@ -56,6 +56,15 @@ def print_json(value: object) -> None:
     click.echo(json.dumps(value, indent=2, default=_jsonable))
 
 
+def print_json_list(values: Iterable[object]) -> None:
+    """As they come, so that a long list is never in memory."""
+    opening = "["
+    for value in values:
+        click.echo(f"{opening}\n  {json.dumps(value, default=_jsonable)}", nl=False)
+        opening = ","
+    click.echo("[]" if opening == "[" else "\n]")
+
+
 def _jsonable(value: object) -> object:
     """Of a time or a dataclass."""
     if isinstance(value, datetime):

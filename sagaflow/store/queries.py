@@ -6,10 +6,13 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple, TypedDict, Unpack
 
-from sagaflow.core.errors import RunNotFound
+from sagaflow.core.errors import InvalidValue, RunNotFound
 from sagaflow.core.log.states import Reason, RunState, listed_reason
-from sagaflow.core.views.snapshot import DeadLetter
+from sagaflow.core.text.ids import check_id
+from sagaflow.core.views.dead_letters import DeadLetterCause, ListedDeadLetter, Selection
 from sagaflow.store.db.database import Database
+
+_EPOCH, _TICK = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
 
 # State by state and saga by saga, so that one index serves the list under every filter.
 _RUNS = """
@@ -39,17 +42,48 @@ AND (%(after)s::text IS NULL OR (created_at, id) < (%(at)s::timestamptz, %(after
 ORDER BY created_at DESC, id DESC LIMIT %(limit)s
 """
 
-_OPEN_DEAD_LETTERS = """
-SELECT d.run_id, r.saga, d.action, d.reason, d.detail, d.opened_at
-FROM sagaflow.dead_letter d JOIN sagaflow.run r ON r.id = d.run_id
+# The error and the provider are those of the call that the dead letter's detail tells of.
+_MATCHING = """
+SELECT d.*, r.saga, last_call.error, last_call.provider
+FROM sagaflow.dead_letter d JOIN sagaflow.run r ON r.id = d.run_id LEFT JOIN LATERAL (
+    SELECT coalesce(error_type, CASE WHEN outcome = 'lost' THEN 'WorkerLost' END) AS error,
+           coalesce(terms::json->>'provider', action) AS provider
+    FROM sagaflow.attempt
+    WHERE run_id = d.run_id AND seq < d.seq AND step = d.step AND side = d.side AND kind = 'call'
+    ORDER BY seq DESC LIMIT 1
+) last_call ON true
 WHERE d.resolved_at IS NULL
 AND (%(run_id)s::text IS NULL OR d.run_id = %(run_id)s)
 AND (%(saga)s::text IS NULL OR r.saga = %(saga)s)
 AND (%(action)s::text IS NULL OR %(action)s IN (d.action, split_part(d.action, '[', 1)))
 AND (%(reason)s::text IS NULL OR d.reason = %(reason)s)
-AND d.opened_at <= (SELECT coalesce(sagaflow.now() - %(older_than)s::interval, 'infinity'))
-AND d.opened_at >= (SELECT coalesce(sagaflow.now() - %(newer_than)s::interval, '-infinity'))
-ORDER BY d.opened_at, d.run_id, d.seq LIMIT %(limit)s OFFSET %(offset)s
+AND (%(provider)s::text IS NULL OR last_call.provider = %(provider)s)
+AND (%(error)s::text IS NULL OR lower(last_call.error) IN (
+    lower(%(error)s), lower(regexp_replace(%(error)s, '^.*[.]', ''))
+))
+AND d.opened_at <= (
+    SELECT least(sagaflow.now() - %(older_than)s::interval, %(opened_until)s, 'infinity')
+)
+AND d.opened_at >= (
+    SELECT greatest(sagaflow.now() - %(newer_than)s::interval, %(opened_since)s, '-infinity')
+)
+"""
+
+_OPEN_DEAD_LETTERS = f"""
+SELECT run_id, saga, action, reason, detail, opened_at, error, provider, seq FROM ({_MATCHING}) d
+WHERE opened_at >= coalesce(%(at)s::timestamptz, '-infinity')
+AND (%(at)s IS NULL OR (opened_at, run_id, seq) > (%(at)s, %(id)s::text, %(seq)s::integer))
+ORDER BY opened_at, run_id, seq LIMIT %(limit)s OFFSET %(offset)s
+"""
+
+_CAUSES = f"""
+SELECT saga, split_part(action, '[', 1), reason, error, provider, count(*), min(opened_at)
+FROM ({_MATCHING}) d GROUP BY 1, 2, 3, 4, 5 ORDER BY 6 DESC, 7
+"""
+
+_SELECTION = f"""
+SELECT run_id, array_agg(seq), min(opened_at), max(opened_at) FROM ({_MATCHING}) d
+GROUP BY run_id ORDER BY min(opened_at), run_id
 """
 
 # Ids are in the C collation, so the primary key serves both the LIKE and the order.
@@ -102,15 +136,21 @@ class RunFilters(TypedDict, total=False):
 
 
 class DeadLetterFilters(TypedDict, total=False):
-    """Which open dead letters to list."""
+    """Which open dead letters to list, or to make a move on."""
 
     run_id: str | None
     saga: str | None
     action: str | None
     reason: Reason | None
+    error: str | None  # An exception's name in any case. Its module is not stored, so is ignored.
+    provider: str | None
     older_than: timedelta | None
     newer_than: timedelta | None
-    offset: int
+    opened_since: datetime | None
+    opened_until: datetime | None
+
+
+_UNFILTERED = dict.fromkeys(DeadLetterFilters.__annotations__)
 
 
 def list_runs(
@@ -133,14 +173,59 @@ def list_runs(
 
 
 def open_dead_letters(
-    database: Database, limit: int | None = None, **filters: Unpack[DeadLetterFilters]
-) -> list[DeadLetter]:
-    """Oldest first."""
-    rows = database.rows(_OPEN_DEAD_LETTERS, defaultdict(lambda: None, filters, limit=limit))
+    database: Database,
+    limit: int | None = None,
+    *,
+    after: str | None = None,
+    offset: int = 0,
+    **filters: Unpack[DeadLetterFilters],
+) -> list[ListedDeadLetter]:
+    """Oldest first. `after` is the `cursor` of the last one on the page before."""
+    given = defaultdict(lambda: None, filters, limit=limit, offset=offset)
+    if after is not None:
+        if not (place := re.fullmatch(r"(\d{1,17})-(\d{1,9})-(.+)", after, re.DOTALL)):
+            raise InvalidValue(
+                f"{after!r} is no place in the list. Take it from the end of the page before."
+            )
+        given.update(at=_EPOCH + int(place[1]) * _TICK, seq=int(place[2]), id=check_id(place[3]))
     return [
-        DeadLetter(id, saga, action, listed_reason(reason), detail, opened.astimezone(UTC), None)
-        for id, saga, action, reason, detail, opened in rows
+        ListedDeadLetter(
+            id,
+            saga,
+            action,
+            listed_reason(reason),
+            detail,
+            opened.astimezone(UTC),
+            None,
+            error,
+            provider,
+            f"{(opened - _EPOCH) // _TICK}-{seq}-{id}",
+        )
+        for id, saga, action, reason, detail, opened, error, provider, seq in database.rows(
+            _OPEN_DEAD_LETTERS, given
+        )
     ]
+
+
+def dead_letter_causes(
+    database: Database, **filters: Unpack[DeadLetterFilters]
+) -> list[DeadLetterCause]:
+    """The commonest first."""
+    rows = database.rows(_CAUSES, {**_UNFILTERED, **filters})
+    return [
+        DeadLetterCause(saga, action, listed_reason(reason), error, provider, n, at.astimezone(UTC))
+        for saga, action, reason, error, provider, n, at in rows
+    ]
+
+
+def select_dead_letters(database: Database, **filters: Unpack[DeadLetterFilters]) -> Selection:
+    """One statement, so one snapshot."""
+    at = database.scalar("SELECT date_part('epoch', sagaflow.now())")
+    rows = database.rows(_SELECTION, {**_UNFILTERED, **filters})
+    if not rows:
+        return Selection({}, at, None, None)
+    oldest, newest = rows[0][2].astimezone(UTC), max(row[3] for row in rows).astimezone(UTC)
+    return Selection({id: seqs for id, seqs, _, _ in rows}, at, oldest, newest)
 
 
 def dead_letter_groups(database: Database) -> list[DeadLetterGroup]:

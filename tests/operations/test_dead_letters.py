@@ -5,6 +5,8 @@ from celery import Celery
 
 from sagaflow import Rejected, Sagaflow, each
 from sagaflow.app.operator import Operator
+from sagaflow.core.changes.moves import Request
+from sagaflow.core.move import Move
 from sagaflow.store.queries import open_dead_letters
 
 
@@ -28,12 +30,12 @@ def refusing(sagas, name):
 def test_a_run_that_has_parked_elsewhere_is_left(sagas, dry_run):
     saga = sagas.saga("order", refusing(sagas, "charge") | refusing(sagas, "ship"))
     run = saga.start().wait(10)
-    chosen = open_dead_letters(sagas._engine.database, action="charge")
+    chosen = Operator(sagas).select_dead_letters(action="charge")
     run = run.skip().wait(10)
 
-    [(_, refusal)] = Operator(sagas).retry_all(chosen, dry_run=dry_run)
+    [(_, _, [left])] = Operator(sagas).move_all(chosen, Request(Move.RETRY), dry_run=dry_run)
 
-    assert "would retry ship" in refusal
+    assert "would retry ship" in left.reason
     assert sagas.get(run.id).history == run.history
 
 
@@ -46,4 +48,5 @@ def test_the_action_filter_covers_the_items_of_an_each(sagas):
 
     counts = [len(matching(name)) for name in ("reserve", "reserve[0]", "reserve[1]", "res")]
     assert counts == [1, 1, 0, 0]
-    assert list(Operator(sagas).retry_all(matching("reserve"))) == [(run.id, None)]
+    chosen = Operator(sagas).select_dead_letters(action="reserve")
+    assert list(Operator(sagas).move_all(chosen, Request(Move.RETRY))) == [(run.id, 1, ())]

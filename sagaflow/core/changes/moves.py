@@ -1,6 +1,6 @@
 """Records a person's move if the move rules allow it, and says beforehand where each leads."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -46,8 +46,6 @@ class Request:
     # `own_version`. What they found out about one parking says nothing about the next.
     seen: int | None = None
     action: str | None = None  # Whose dead letter it answers.
-    # For one who chose from a list of dead letters: the action and reason of each.
-    chosen: Collection[tuple[str, str]] = ()
 
     def __post_init__(self) -> None:
         if self.result is not None and self.move is not Move.APPLIED:
@@ -63,27 +61,9 @@ class Request:
                 f"A note has at most {MAX_NOTE_LENGTH} characters; shorten this one."
             )
 
-    def record(self, draft: Draft) -> Refused | None:
+    def record(self, draft: Draft) -> None:
         """Raises `Refused`, with the reason and the safe alternatives."""
-        log = draft.log
-        if self.chosen and log.plan.has_parts and len(rules.answerable(log)) > 1:
-            return self._answer_chosen(draft)
-        self._answer(draft, self.letter(log))
-        return None
-
-    def _answer_chosen(self, draft: Draft) -> Refused | None:
-        """Each of them where it is safe. A refusal of some is raised once the others are saved."""
-        letters, refusals = rules.answerable(draft.log), []
-        for letter in [d for d in letters if (d.action, d.reason) in self.chosen] or letters[:1]:
-            try:
-                self._answer(draft, letter)
-            except Refused as refusal:
-                refusals.append(refusal)
-        if len(refusals) > 1:
-            refusals[0].reason += f" {len(refusals) - 1:,} more of its dead letters are left too."
-        if refusals and not draft.changes:
-            raise refusals[0]
-        return next(iter(refusals), None)
+        self._answer(draft, self.letter(draft.log))
 
     def letter(self, log: Log) -> DeadLetterRow | None:
         """The one that the move is about."""
@@ -125,11 +105,9 @@ class Request:
                 return  # A program may repeat its cancel. A person is told.
             raise CannotCancel(advise(move, draft, None).reason)
         if objection:
-            safe = [] if self.chosen else [each for each in explain(draft, letter) if each.safe]
+            safe = [each for each in explain(draft, letter) if each.safe]
             raise self._refused(draft.log, advise(move, draft, letter).reason, safe)
-        data: dict[str, Any] = {"by": brief(self.by, 200)} if self.by else {}
-        if self.note:
-            data["note"] = brief(self.note)
+        data = self.entry_data()
         if move is Move.CANCEL:
             draft.add(rollback(Cause.CANCELLED, "cancelled", **data))
         elif move is Move.CLOSE:
@@ -137,20 +115,22 @@ class Request:
         elif letter:
             if move is Move.APPLIED:
                 data["result"] = _stored_result(draft, letter.address, self.result)
-            if self.new_key:
-                data["new_key"] = True
-            _make(move, draft, letter, data)
+            make(move, draft, letter, data, draft.log.open_letters())
+
+    def entry_data(self) -> dict[str, Any]:
+        """What the run's history keeps of it, but for a result."""
+        data: dict[str, Any] = {"by": brief(self.by, 200)} if self.by else {}
+        if self.note:
+            data["note"] = brief(self.note)
+        if self.new_key:
+            data["new_key"] = True
+        return data
 
     def _is_stale(self, log: Log, letter: DeadLetterRow | None) -> str | None:
         if self.seen not in (None, self._version(log, letter)):
             now = "has another dead letter now" if log.open_letters() else f"is {log.state}"
             now += "" if log.open_letters() or self.move is Move.CANCEL else ", not parked"
             return f"The run has moved on since you read it, and {now}. Read it again."
-        if self.chosen and letter and (letter.action, letter.reason) not in self.chosen:
-            return (
-                f"It would {self.move} {letter.action} ({letter.reason}), "
-                "which is not the dead letter that was chosen."
-            )
         return None
 
     def _version(self, log: Log, letter: DeadLetterRow | None) -> int:
@@ -216,7 +196,8 @@ def _rollback_after(move: Move, run: Situation, letter: DeadLetterRow | None) ->
     if objection_to(move, run, letter):
         return None
     trial = Draft(log, run.catalog, run.now, run.bookmarks)
-    _make(move, trial, letter, {"result": "null"} if move is Move.APPLIED else {})
+    data = {"result": "null"} if move is Move.APPLIED else {}
+    make(move, trial, letter, data, log.open_letters())
     advance(trial)
     trial.now = max(run.now, run.evidence(letter.address).quiet_at())
     advance(trial)
@@ -232,7 +213,14 @@ def _rollback_after(move: Move, run: Situation, letter: DeadLetterRow | None) ->
     return None
 
 
-def _make(move: Move, draft: Draft, letter: DeadLetterRow, data: dict[str, Any]) -> None:
+def make(
+    move: Move,
+    draft: Draft,
+    letter: DeadLetterRow,
+    data: dict[str, Any],
+    among: Iterable[DeadLetterRow],
+) -> None:
+    """A move that the rules have allowed. `among` has every open dead letter about its action."""
     log, address = draft.log, letter.address
     if move is Move.COMPENSATE:
         part = parts.part_at_stake(log, address)
@@ -248,7 +236,9 @@ def _make(move: Move, draft: Draft, letter: DeadLetterRow, data: dict[str, Any])
             if move is not Move.SKIP and not parts.is_rolling_back(log, each):
                 for undone in parts.undone_around(log, each):
                     draft.add(Entry(EntryType.PART_RESUMED, undone))
-    _resolve_about(draft, address)
+    for other in among:
+        if other.address == address and other.reason not in _ONLY_CLOSED:
+            resolve_letter(draft, other)
 
 
 def _close(draft: Draft, letter: DeadLetterRow | None, data: dict[str, Any], alone: bool) -> None:
@@ -264,12 +254,6 @@ def _close(draft: Draft, letter: DeadLetterRow | None, data: dict[str, Any], alo
         draft.set_state(RunState.CLOSED)
     for each in aside or draft.log.parking_letters():
         resolve_letter(draft, each)
-
-
-def _resolve_about(draft: Draft, address: Address) -> None:
-    for letter in draft.log.open_letters():
-        if letter.address == address and letter.reason not in _ONLY_CLOSED:
-            resolve_letter(draft, letter)
 
 
 def _stored_result(run: Situation, address: Address, result: object) -> str:

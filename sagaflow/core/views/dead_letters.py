@@ -1,0 +1,43 @@
+"""The open dead letters of many runs, as an operator lists, counts and chooses them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from sagaflow.core.log.states import Reason
+from sagaflow.core.views.snapshot import DeadLetter
+
+
+@dataclass(frozen=True)
+class ListedDeadLetter(DeadLetter):
+    """An open dead letter, with the error's type and the provider of its action's last call."""
+
+    error: str | None
+    provider: str | None
+    cursor: str  # Its place in the list, which holds even once it is resolved and pruned.
+
+
+@dataclass(frozen=True)
+class DeadLetterCause:
+    """The open dead letters that have one cause, whichever item or round each is about."""
+
+    saga: str
+    action: str
+    reason: Reason | str
+    error: str | None
+    provider: str | None
+    dead_letters: int
+    oldest: datetime
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The dead letters that matched at one moment. One that opens again has another `seq`."""
+
+    seqs: Mapping[str, Sequence[int]]  # By run, the oldest first.
+    at: float  # That moment, on the database's clock.
+    oldest: datetime | None
+    newest: datetime | None
+
+    def __len__(self) -> int:
+        return sum(map(len, self.seqs.values()))
