@@ -109,8 +109,9 @@ class Draft(Situation):
         return entry
 
     def put_letter(self, letter: DeadLetterRow) -> None:
-        self.log.dead_letters = {**self.log.dead_letters, letter.seq: letter}
-        self.changes.dead_letters[letter.seq] = letter
+        if not self.changes.dead_letters:  # Copied once, since a bulk move puts thousands.
+            self.log.dead_letters = self._dead_letters = dict(self.log.dead_letters)
+        self._dead_letters[letter.seq] = self.changes.dead_letters[letter.seq] = letter
 
     def set_state(self, state: RunState) -> None:
         if state is self.log.state:
