@@ -58,7 +58,9 @@ def _filters(command: Callable[..., None]) -> Callable[..., None]:
         click.option("--newer-than", type=duration, help="Opened less than this long ago."),
         click.option("--older-than", type=duration, help="Opened more than this long ago: 2h, 7d."),
         click.option("--provider", type=name, metavar="NAME", help="Only of this provider."),
-        click.option("--error", type=name, metavar="TYPE", help="The last call's exception."),
+        click.option(
+            "--error", type=name, metavar="TYPE", help="The last failed call's exception."
+        ),
         click.option("--reason", type=click.Choice(Reason, case_sensitive=False)),
         click.option("--action", type=name, metavar="NAME", help="Only of this action."),
         click.option("--saga", type=name, metavar="NAME", help="Only of this saga."),

@@ -42,14 +42,15 @@ AND (%(after)s::text IS NULL OR (created_at, id) < (%(at)s::timestamptz, %(after
 ORDER BY created_at DESC, id DESC LIMIT %(limit)s
 """
 
-# The error and the provider are those of the call that the dead letter's detail tells of.
+# The error and the provider are those of the action's last failed call before the dead letter.
 _MATCHING = """
 SELECT d.*, r.saga, last_call.error, last_call.provider
 FROM sagaflow.dead_letter d JOIN sagaflow.run r ON r.id = d.run_id LEFT JOIN LATERAL (
-    SELECT coalesce(error_type, CASE WHEN outcome = 'lost' THEN 'WorkerLost' END) AS error,
+    SELECT coalesce(error_type, 'WorkerLost') AS error,
            coalesce(terms::json->>'provider', action) AS provider
     FROM sagaflow.attempt
-    WHERE run_id = d.run_id AND seq < d.seq AND step = d.step AND side = d.side AND kind = 'call'
+    WHERE run_id = d.run_id AND seq < d.seq AND step = d.step AND side = d.side
+    AND kind = 'call' AND (error_type IS NOT NULL OR outcome = 'lost')
     ORDER BY seq DESC LIMIT 1
 ) last_call ON true
 WHERE d.resolved_at IS NULL

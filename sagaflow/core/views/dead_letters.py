@@ -10,7 +10,7 @@ from sagaflow.core.views.snapshot import DeadLetter
 
 @dataclass(frozen=True)
 class ListedDeadLetter(DeadLetter):
-    """An open dead letter, with the error's type and the provider of its action's last call."""
+    """An open dead letter, with the error type and provider of its action's last failed call."""
 
     error: str | None
     provider: str | None
