@@ -1,4 +1,7 @@
-"""The statements about the alerts that each sink is owed. Any number of sweepers may run them."""
+"""The statements about the alerts that each sink is owed. Any number of sweepers may run them.
+
+`0004_storms.sql` says how the alerts of one cause become one delivery.
+"""
 
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -7,6 +10,8 @@ from sagaflow.store.db.database import Database
 
 # A new alert waits this long at most for a sink that has come back.
 _LONGEST_REST = 60
+# Each of these leaves a version of its storm's row, which the next in that commit must step over.
+_GATHERED_AT_ONCE = 100
 
 # A sink that comes into use is spared what was over and done with an hour before.
 _ATTEND = """
@@ -17,6 +22,9 @@ WITH stale AS (
     AND (SELECT sagaflow.now()) - interval '1 hour' > CASE WHEN a.letter IS NULL THEN (
         SELECT updated_at FROM sagaflow.run WHERE id = a.run_id
         AND state IN ('completed', 'compensated', 'closed')
+    ) WHEN a.run_id = '' THEN (
+        SELECT max(created_at) FROM sagaflow.alert
+        WHERE run_id = '' AND letter = a.letter AND type = 'provider.up'
     ) ELSE (
         SELECT resolved_at FROM sagaflow.dead_letter WHERE run_id = a.run_id AND seq = a.letter
     ) END
@@ -24,16 +32,28 @@ WITH stale AS (
 UPDATE sagaflow.sink SET seen_at = sagaflow.now() WHERE name = %(sink)s
 """
 
-_HURRY = """
-UPDATE sagaflow.delivery SET due_at = sagaflow.now()
-WHERE (alert_id, sink) IN (
-    SELECT alert_id, sink FROM sagaflow.delivery
-    WHERE sink = %(sink)s AND due_at > (SELECT sagaflow.now())
+# Those that owe no message, and that no alert can join or leave any more.
+_FORGET_STORMS = """
+DELETE FROM sagaflow.storm WHERE id IN (
+    SELECT id FROM sagaflow.storm s WHERE sink = %(sink)s AND unresolved = 0
+    AND (type = 'dead_letter.opened' OR grew_at < (SELECT sagaflow.now()) - interval '1 hour')
+    AND NOT EXISTS (SELECT FROM sagaflow.delivery WHERE storm = s.id)
     FOR UPDATE SKIP LOCKED
 )
 """
 
-# A row stays until its sink has taken it, and so holds back the later alerts of its dead letter.
+_HURRY = """
+UPDATE sagaflow.delivery SET due_at = sagaflow.now()
+WHERE (alert_id, sink) IN (
+    SELECT alert_id, sink FROM sagaflow.delivery
+    WHERE sink = %(sink)s AND attempts > 0 AND due_at > (SELECT sagaflow.now())
+    FOR UPDATE SKIP LOCKED
+)
+"""
+
+# A row stays until its sink has taken it, and so holds back the later alerts of its dead letter,
+# its storm or its provider.
+# (The CASEs keep `->>` from a run's data, which it may refuse.)
 # A failing sink is tried by one sweeper, for which the others wait.
 _TAKE = """
 WITH rested AS (
@@ -49,6 +69,18 @@ WITH rested AS (
         JOIN sagaflow.delivery owed ON owed.alert_id = earlier.id AND owed.sink = d.sink
         WHERE this.id = d.alert_id AND earlier.id < this.id OFFSET 0
     )
+    AND NOT (clears AND EXISTS (
+        SELECT FROM sagaflow.delivery WHERE storm = d.storm AND NOT clears OFFSET 0
+    ))
+    AND NOT EXISTS (
+        SELECT FROM sagaflow.alert this
+        WHERE id = d.alert_id AND CASE WHEN run_id = '' THEN EXISTS (
+            SELECT FROM sagaflow.alert earlier
+            JOIN sagaflow.delivery owed ON owed.alert_id = earlier.id AND owed.sink = d.sink
+            WHERE earlier.run_id = '' AND earlier.id < this.id AND CASE WHEN earlier.run_id = ''
+            THEN earlier.data->>'provider' = this.data->>'provider' END OFFSET 0
+        ) END OFFSET 0
+    )
     ORDER BY due_at, alert_id LIMIT 1
     FOR UPDATE SKIP LOCKED
 ), trial AS (
@@ -63,10 +95,16 @@ FROM sagaflow.alert a, rested
 WHERE a.id = taken.alert_id AND taken.sink = %(sink)s
 AND taken.alert_id = (SELECT alert_id FROM next)
 AND (rested.failures = 0 OR EXISTS (SELECT FROM trial))
-RETURNING a.id, taken.attempts, a.uid::text, coalesce((
-    SELECT uid FROM sagaflow.alert
-    WHERE run_id = a.run_id AND letter = a.letter AND type = 'dead_letter.opened' LIMIT 1
-), a.uid)::text, a.letter, a.type, a.created_at, a.data, sagaflow.now(), rested.failures
+RETURNING a.id, taken.attempts, a.uid::text, coalesce(
+    (SELECT incident FROM sagaflow.storm WHERE id = taken.storm),
+    (SELECT uid FROM sagaflow.alert WHERE run_id = a.run_id AND letter = a.letter
+     AND type IN ('dead_letter.opened', 'provider.down') LIMIT 1),
+    a.uid
+)::text, CASE WHEN a.run_id <> '' THEN a.letter END, a.type, a.created_at, a.data, sagaflow.now(),
+rested.failures, taken.clears, (
+    SELECT json_build_array(total, total - told, unresolved, examples) FROM sagaflow.storm
+    WHERE id = taken.storm
+)
 """
 
 _TAKE_TURN = """
@@ -93,31 +131,48 @@ WHERE name = %(sink)s AND failures = %(seen)s
 """
 
 _COMPLETE = "DELETE FROM sagaflow.delivery WHERE alert_id = %(alert)s AND sink = %(sink)s"
+_STORM_TOLD = "SELECT sagaflow.storm_told(%(sink)s, %(alert)s, %(told)s)"
 _POSTPONE = """
 UPDATE sagaflow.delivery SET due_at = sagaflow.now() + make_interval(secs => %(pause)s),
 held_until = '-infinity', error = %(why)s
 WHERE alert_id = %(alert)s AND sink = %(sink)s AND attempts = %(tries)s
 """
 
-_BACKLOGS = """
+# How many alerts a delivery `d` stands for, if its storm is `t`.
+_ALERTS = "CASE WHEN t.id IS NULL OR d.clears THEN 1 ELSE t.total - t.told END"
+
+# A storm's message is not late before it is due.
+_BACKLOGS = f"""
 SELECT s.name, date_part('epoch', sagaflow.now() - s.seen_at), owed.*
 FROM sagaflow.sink s, LATERAL (
-    SELECT count(*), count(d.error),
-           coalesce(date_part('epoch', sagaflow.now() - min(a.created_at)), 0),
+    SELECT coalesce(sum({_ALERTS}), 0), count(d.error),
+           coalesce(date_part('epoch', sagaflow.now() - min(coalesce(t.due_at, a.created_at))), 0),
            (array_agg(d.error ORDER BY d.due_at DESC) FILTER (WHERE d.error IS NOT NULL))[1]
-    FROM sagaflow.delivery d JOIN sagaflow.alert a ON a.id = d.alert_id WHERE d.sink = s.name
+    FROM sagaflow.delivery d JOIN sagaflow.alert a ON a.id = d.alert_id
+    LEFT JOIN sagaflow.storm t ON t.id = d.storm
+    WHERE d.sink = s.name AND (t.id IS NULL OR t.due_at <= (SELECT sagaflow.now()))
 ) owed
 WHERE s.seen_at IS NOT NULL ORDER BY s.name
 """
 
-_DISCARD = """
+_DISCARD = f"""
 WITH retired AS (
     UPDATE sagaflow.sink
     SET seen_at = NULL, failures = 0, resting_until = '-infinity', asked_until = '-infinity'
     WHERE name = %(sink)s
-), gone AS (DELETE FROM sagaflow.delivery WHERE sink = %(sink)s RETURNING 1)
-SELECT count(*) FROM gone
+), d AS (DELETE FROM sagaflow.delivery WHERE sink = %(sink)s RETURNING *),
+t AS (DELETE FROM sagaflow.storm WHERE sink = %(sink)s RETURNING *)
+SELECT coalesce(sum({_ALERTS}), 0) FROM d LEFT JOIN t ON t.id = d.storm
 """
+
+
+class Storm(NamedTuple):
+    """The alerts of one cause, for which one delivery speaks."""
+
+    total: int
+    untold: int
+    unresolved: int
+    examples: list[str]  # The ids of its first few runs.
 
 
 class Delivery(NamedTuple):
@@ -126,13 +181,15 @@ class Delivery(NamedTuple):
     alert_id: int
     attempt: int
     uid: str
-    incident: str  # The same for a dead letter's opening and its resolution.
+    incident: str  # The same from the start to the end of a dead letter, a storm or an outage.
     dead_letter: int | None
     type: str
     created_at: datetime
     data: dict[str, Any]
     taken_at: datetime
     sink_failures: int  # In a row, when it was taken.
+    clears_storm: bool
+    storm: Storm | None
 
 
 class Backlog(NamedTuple):
@@ -157,18 +214,29 @@ class Mailbox:
     def attend(self) -> None:
         """Says that a live sweeper has this sink, which puts it in use."""
         self._run(_ATTEND)
+        self._run(_FORGET_STORMS)
+
+    def gather(self) -> bool:
+        """Counts new alerts into storms, if this sink has those. Says whether more are waiting."""
+        [(count,)] = self._run("SELECT sagaflow.gather(%(sink)s, %(most)s)", most=_GATHERED_AT_ONCE)
+        return bool(count == _GATHERED_AT_ONCE)
 
     def hurry(self) -> None:
-        """Ends our own pauses, though not one that the sink asked for."""
+        """Ends our own pauses after a failure, though not one that the sink asked for."""
         self._run(_HURRY)
         self._run("UPDATE sagaflow.sink SET resting_until = '-infinity' WHERE name = %(sink)s")
 
     def take(self) -> Delivery | None:
-        rows = self._run(_TAKE)
-        return Delivery(*rows[0]) if rows else None
+        if not (rows := self._run(_TAKE)):
+            return None
+        delivery = Delivery(*rows[0])
+        return delivery._replace(storm=delivery.storm and Storm(*delivery.storm))
 
     def complete(self, delivery: Delivery) -> None:
-        self._run(_COMPLETE, alert=delivery.alert_id)
+        if delivery.storm and not delivery.clears_storm:
+            self._run(_STORM_TOLD, alert=delivery.alert_id, told=delivery.storm.total)
+        else:
+            self._run(_COMPLETE, alert=delivery.alert_id)
 
     def postpone(self, delivery: Delivery, pause: float, why: str) -> None:
         self._run(_POSTPONE, pause=pause, why=why, alert=delivery.alert_id, tries=delivery.attempt)

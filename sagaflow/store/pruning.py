@@ -13,11 +13,31 @@ SELECT id, version, (SELECT input FROM sagaflow.run WHERE id = sized.id COLLATE 
 WHERE bytes_before < {_MAX_INPUT_BYTES}
 """
 
+# These alerts belong to no run. An outage's two go together, once every sink in use has taken them.
+_PRUNE_OUTAGES = """
+WITH gone AS (
+    DELETE FROM sagaflow.alert WHERE run_id = '' AND letter = ANY (ARRAY(
+        SELECT letter FROM sagaflow.alert up WHERE run_id = '' AND type = 'provider.up'
+        AND created_at < (SELECT sagaflow.now() - make_interval(secs => %s))
+        AND NOT EXISTS (
+            SELECT FROM sagaflow.delivery JOIN sagaflow.sink ON name = sink
+            WHERE alert_id = up.id AND seen_at IS NOT NULL OFFSET 0
+        )
+    ))
+    RETURNING id
+)
+DELETE FROM sagaflow.delivery WHERE alert_id = ANY (ARRAY(SELECT id FROM gone))
+"""
+
 
 def prune_batch(database: Database, age: float, limit: int) -> int:
-    """One commit. Leaves runs that are not in the tallies yet, since those count from the log."""
+    """One commit. Leaves runs that are not in the tallies yet, since those count from the log.
+
+    When no run is left to prune, it deletes the alerts of outages that ended that long ago.
+    """
     chosen = database.rows(_CHOOSE, (age, limit))
     if not chosen:
+        database.rows(_PRUNE_OUTAGES, (age,))
         return 0
     ids, versions, inputs = zip(*chosen, strict=True)
     return int(

@@ -5,8 +5,9 @@ from pathlib import Path
 from tests.docs import manual
 from tests.support.worker import ROOT
 
-# These build or start the whole project, which the tests named here do in their own way.
+# These show output, or build or start the whole project. The tests named here cover them.
 ELSEWHERE = [
+    ("docs/alerts.md", "first runs:", "tests/operations/test_storms.py"),
     ("README.md", "make demo", "tests/test_demo.py"),
     ("docs/production.md", "docker compose up", "tests/test_compose.py"),
     ("docs/django.md", "pip install", "tests/matrix/test_installs.py"),

@@ -19,7 +19,7 @@ from sagaflow.store import deliveries
 from sagaflow.store.db.database import Database
 from sagaflow.testing.processes import wait_until
 from sagaflow.testing.servers import reserved_port
-from tests.operations.upkeep import EAGER, park, sweeping, wait_until_delivered
+from tests.operations.upkeep import EAGER, park, sweeping, wait_until_delivered, webhook
 from tests.support.endpoint import TRICKLE, Endpoint
 from tests.support.provider import PATIENCE
 
@@ -27,7 +27,7 @@ SWEEPERS = 3
 
 
 class Couriers:
-    """Those of several sweepers, on a clock that the test moves."""
+    """Those of several sweepers, on a clock that the test moves. They send every alert."""
 
     def __init__(self, shop, database):
         self.shop, self.database = shop, database
@@ -37,7 +37,7 @@ class Couriers:
 
     def use(self, sink):
         self.all = [
-            Courier(deliveries.Mailbox(self.database, "slack", 5), sink) for _ in range(SWEEPERS)
+            Courier(deliveries.Mailbox(self.database, "webhook", 5), sink) for _ in range(SWEEPERS)
         ]
         self.all[0].attend()
 
@@ -121,7 +121,7 @@ def test_retry_after_binds_every_sweeper_and_a_new_one_too(shop, couriers, as_da
 def test_of_several_sweepers_one_tries_a_failing_sink(shop, couriers):
     for _ in range(SWEEPERS + 1):
         park(shop)
-    take = deliveries.Mailbox(couriers.database, "slack", 45).take
+    take = deliveries.Mailbox(couriers.database, "webhook", 45).take
     with Endpoint(answer=503) as sink, ThreadPoolExecutor(SWEEPERS) as threads:
         couriers.send_to(sink.url)
         couriers.work_for(1)
@@ -169,13 +169,13 @@ def test_real_sweepers_share_the_rest_and_end_it(shop):
         park(shop)
     with (
         Endpoint(429, 429) as sink,
-        sweeping(shop, alert_slack_url=sink.url),
-        sweeping(shop, alert_slack_url=sink.url),
+        sweeping(shop, **webhook(sink)),
+        sweeping(shop, **webhook(sink)),
     ):
-        wait_until_delivered(shop, "slack")
+        wait_until_delivered(shop, "webhook")
 
     assert len(sink.accepted) == 6
-    assert shop.query("SELECT failures FROM sagaflow.sink WHERE name = 'slack'") == [(0,)]
+    assert shop.query("SELECT failures FROM sagaflow.sink WHERE name = 'webhook'") == [(0,)]
 
 
 @pytest.fixture

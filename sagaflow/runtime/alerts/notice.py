@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from sagaflow.core.text.printing import brief
+from sagaflow.core.text.printing import brief, quote
+from sagaflow.store.deliveries import Storm
 
 RESOLVED = "dead_letter.resolved"
+PROVIDER_UP = "provider.up"
 TEST = "alert.test"
 LONGEST_PAUSE = 600
 
@@ -17,11 +19,12 @@ class Notice:
     """One try at sending an alert."""
 
     id: str  # The same on every try.
-    incident: str  # The same for a dead letter's opening and its resolution.
+    incident: str  # The same from the start to the end of a dead letter, a storm or an outage.
     type: str
     at: datetime
     data: dict[str, Any]
     sent_at: datetime  # Of this try. A receiver refuses a signature with the wrong time.
+    storm: Storm | None = None  # If it speaks for several alerts. `data` is then one of theirs.
 
     @property
     def body(self) -> dict[str, Any]:
@@ -31,7 +34,31 @@ class Notice:
     @property
     def headline(self) -> str:
         run_id, saga = brief(self.data["run_id"]), brief(self.data["saga"])
+        if provider := self.data.get("provider"):
+            return f"{self.type}: {brief(provider)}"
+        if self.storm:
+            total, untold, unresolved, _ = self.storm
+            what = "dead letters" if self.data["dead_letter"] else "runs"
+            new = f", {untold:,} new" if 0 < untold < total else ""
+            left = f", {unresolved:,} still open" if 0 < unresolved < total else ""
+            return f"{self.type}: {total:,} {what} of {saga}{new}{left}"
         return f"{self.type}: run {run_id} of {saga}" if run_id else self.type
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """`data` for a person. A storm's has none of the moves, which are safe for one run only."""
+        if not self.storm:
+            return self.data
+        listing = "dlq list --summary"
+        if not self.data["dead_letter"]:
+            listing = f"list --saga {quote(self.data['saga'])}"
+        return {
+            **{name: self.data[name] for name in ("saga", "action", "reason")},
+            "detail": f"such as run {self.data['run_id']}: {self.data['detail']}",
+            "count": self.storm.total,
+            "runs": self.storm.examples,
+            "commands": [f"sagaflow {listing}"],
+        }
 
 
 class Undelivered(Exception):

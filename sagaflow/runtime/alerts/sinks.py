@@ -18,7 +18,7 @@ from sagaflow.core.changes.draft import alert_data
 from sagaflow.core.errors import ConfigurationError
 from sagaflow.core.text.printing import brief
 from sagaflow.runtime.alerts.http import post
-from sagaflow.runtime.alerts.notice import RESOLVED, TEST, Notice, Sink, Undelivered
+from sagaflow.runtime.alerts.notice import PROVIDER_UP, RESOLVED, TEST, Notice, Sink, Undelivered
 from sagaflow.runtime.broker.brokers import Brokers
 from sagaflow.runtime.broker.connection_errors import explain
 from sagaflow.settings import Settings, signing_key
@@ -83,7 +83,9 @@ def to_webhook(url: SecretStr, secret: SecretStr, timeout: float, notice: Notice
 
 
 def to_slack(url: SecretStr, timeout: float, notice: Notice) -> None:
-    lines = [notice.headline, brief(notice.data["detail"]), *notice.data["commands"]]
+    facts = notice.facts
+    runs = [f"first runs: {', '.join(map(brief, facts['runs']))}"] if notice.storm else []
+    lines = [notice.headline, brief(facts["detail"]), *runs, *facts["commands"]]
     message = {
         "text": html.escape("\n".join(lines), quote=False),
         # Ids and errors are other people's text: no formatting, mentions, links or previews.
@@ -96,7 +98,7 @@ def to_slack(url: SecretStr, timeout: float, notice: Notice) -> None:
 
 
 def to_pagerduty(url: SecretStr, key: SecretStr, timeout: float, notice: Notice) -> None:
-    """Through its Events API v2."""
+    """Through its Events API v2, where a trigger with an open incident's key joins that one."""
 
     def enqueue(action: str, **more: object) -> None:
         event = {
@@ -107,14 +109,14 @@ def to_pagerduty(url: SecretStr, key: SecretStr, timeout: float, notice: Notice)
         }
         post(url, json.dumps(event).encode(), timeout)
 
-    if notice.type != RESOLVED:
+    if notice.type not in (RESOLVED, PROVIDER_UP):
         enqueue("trigger", payload=_incident(notice))
-    if notice.type in (RESOLVED, TEST):
+    if notice.type in (RESOLVED, PROVIDER_UP, TEST):
         enqueue("resolve")
 
 
 def _incident(notice: Notice) -> dict[str, object]:
-    summary = f"{notice.headline}: {brief(notice.data['detail'])}"
+    summary = f"{notice.headline}: {brief(notice.facts['detail'])}"
     return {
         "summary": summary.encode()[:_MAX_SUMMARY_BYTES].decode(errors="ignore"),
         "source": "sagaflow",
@@ -122,7 +124,7 @@ def _incident(notice: Notice) -> dict[str, object]:
         "timestamp": notice.body["timestamp"],
         "group": notice.data["saga"],
         "class": notice.type,
-        "custom_details": notice.data,
+        "custom_details": notice.facts,
     }
 
 

@@ -28,12 +28,15 @@ class Courier:
 
     def deliver(self) -> int:
         """A crash after the call leaves the row held for a while, and then it is sent again."""
+        if self._mailbox.gather():  # A message that went now would have a part of the count.
+            return 1
         if (delivery := self._mailbox.take()) is None:
             return 0
         data = {**delivery.data, "dead_letter": delivery.dead_letter}
         ids, now = (delivery.uid, delivery.incident), delivery.taken_at
+        storm = delivery.storm if delivery.storm and delivery.storm.total > 1 else None
         try:
-            self._sink(Notice(*ids, delivery.type, delivery.created_at, data, now))
+            self._sink(Notice(*ids, delivery.type, delivery.created_at, data, now, storm))
         except Undelivered as failure:
             self._postpone(delivery, failure)
             return 0
@@ -54,8 +57,9 @@ class Courier:
             pause = max(pause, self._mailbox.rest(delivery.sink_failures, asked, delivery.alert_id))
         self._mailbox.postpone(delivery, pause, str(failure))
         run_id = delivery.data["run_id"]
+        subject = f"run {run_id}" if run_id else delivery.data.get("provider", "")
         logger.warning(
-            "The %s sink did not take %s of run %s: %s. Trying again in %s.",
-            *(self._mailbox.sink, delivery.type, printable(run_id), failure, span(pause)),
-            extra={"run_id": run_id, "step": delivery.data["action"]},
+            "The %s sink did not take %s of %s: %s. Trying again in %s.",
+            *(self._mailbox.sink, delivery.type, printable(subject), failure, span(pause)),
+            extra={"run_id": run_id or None, "step": delivery.data["action"]},
         )
