@@ -15,7 +15,8 @@ from sagaflow.core.declare.flows import (
     wait_for,
     when,
 )
-from sagaflow.core.declare.outcomes import Applied, NotApplied, Rejected, TryAgain
+from sagaflow.core.declare.outcomes import Applied, NotApplied, Rejected, TryAgain, Unavailable
+from sagaflow.core.declare.providers import Provider
 from sagaflow.core.errors import (
     CannotCancel,
     ConfigurationError,
@@ -49,6 +50,7 @@ __all__ = [
     "NotApplied",
     "NotAtomic",
     "PartFailure",
+    "Provider",
     "Refused",
     "Rejected",
     "Run",
@@ -61,6 +63,7 @@ __all__ = [
     "SignalRefused",
     "Step",
     "TryAgain",
+    "Unavailable",
     "each",
     "first_of",
     "optional",

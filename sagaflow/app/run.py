@@ -242,10 +242,12 @@ class Run:
 
 def signed(request: Request) -> Request:
     """A move that does not say who makes it is the local user's."""
-    if request.by:
-        return request
+    return request if request.by else replace(request, by=local_user())
+
+
+def local_user() -> str:
     try:
         user = getpass.getuser()
     except (KeyError, OSError):  # A container's user often has no name.
         user = "unknown"
-    return replace(request, by=f"{user}@{socket.gethostname()}")
+    return f"{user}@{socket.gethostname()}"

@@ -9,11 +9,13 @@ from uuid import UUID
 from celery import Celery
 from sqlalchemy import URL
 
+from sagaflow.app import pausing
 from sagaflow.app.run import Run
 from sagaflow.app.saga import Saga
 from sagaflow.core.declare.catalog import Catalog
-from sagaflow.core.declare.definitions import Flow, Function, Step, StepDecorator
-from sagaflow.core.declare.options import StepOptions
+from sagaflow.core.declare.definitions import Flow, Function, Step, StepDecorator, StepOptions
+from sagaflow.core.declare.options import SharedOptions
+from sagaflow.core.declare.providers import Provider
 from sagaflow.core.errors import ConfigurationError, DefinitionError, InvalidValue, RunNotFound
 from sagaflow.core.text.ids import check_id
 from sagaflow.core.values.envelope import check_event_name
@@ -52,6 +54,20 @@ class Sagaflow:
         given = load_settings(database_url=database_url, **settings)
         self._engines = Engines(celery, self._catalog, given)
         bind(self._engines)
+
+    def provider(
+        self,
+        name: str,
+        *,
+        rate: str | float | None = None,
+        concurrency: int | None = None,
+        **options: Unpack[SharedOptions],
+    ) -> Provider:
+        """Declares a service that actions call. They get its options, unless they give their own.
+
+        `rate`, such as "25/s", and `concurrency` limit its calls and verifies across all workers.
+        """
+        return self._catalog.add_provider(Provider(name, rate, concurrency, options))
 
     def step(self, /, *bare: Function, **options: Unpack[StepOptions]) -> StepDecorator:
         """Declares a step. It needs `atomic=True` or `idempotent=`."""
@@ -129,6 +145,21 @@ class Sagaflow:
         except InvalidValue as error:
             raise RunNotFound(f"There is no such run. {error}") from None
         return Run(self._engines, self._engine.load(id))
+
+    def pause(
+        self, provider: str | Provider, *, by: str | None = None, note: str | None = None
+    ) -> bool:
+        """Holds all calls of a provider. Says whether it was not paused before.
+
+        Nothing is claimed once this has returned. Calls that were claimed before go on.
+        """
+        return pausing.move(self._engine, provider, "pause", by, note)
+
+    def resume(
+        self, provider: str | Provider, *, by: str | None = None, note: str | None = None
+    ) -> bool:
+        """Ends a pause, and has a provider that is down tried now. Says whether it was either."""
+        return pausing.move(self._engine, provider, "resume", by, note)
 
     def migrate(self) -> bool:
         """Creates or upgrades the schema, and says whether there was anything to do."""

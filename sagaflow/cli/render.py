@@ -19,7 +19,7 @@ _COLOURS = {
     "green": "applied completed signal",
     "cyan": "compensated compensating compensation_complete compensation_in_progress rollback "
     "part_failed part_undone",
-    "yellow": "indeterminate compensation_indeterminate cannot_tell not_yet try_again",
+    "yellow": "indeterminate compensation_indeterminate cannot_tell not_yet try_again unavailable",
     "red": "rejected timed_out hook_failed failed compensation_failed",
     "bold red": "parked dead_letter",
     "dim": "attempt verify pending skipped started",

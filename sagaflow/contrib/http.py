@@ -2,12 +2,12 @@
 
 from typing import Any, Protocol, TypeVar
 
-from sagaflow.core.declare.outcomes import NoAnswer, Rejected, TryAgain
+from sagaflow.core.declare.outcomes import NoAnswer, Rejected, TryAgain, Unavailable
 from sagaflow.core.text.times import retry_after
 
 __all__ = ["IndeterminateResponse", "check_response"]
 
-_NOT_NOW = (425, 429)
+_NOT_NOW = {425: TryAgain, 429: Unavailable}
 # 499 is a proxy's "gave up waiting", and says nothing of the server behind it.
 _DOUBTFUL_4XX = (408, 409, 424, 499)
 # After these a client sends the same request again, so the last answer is about that request.
@@ -74,7 +74,7 @@ def _judge(response: _Response, status: int, accept_202: bool) -> None:
     if earlier or _was_retried(response):
         raise doubt(" answers only the last of several requests. Turn off retries and redirects")
     if status in _NOT_NOW:
-        raise TryAgain(wait)
+        raise _NOT_NOW[status](wait)
     raise Rejected(f"HTTP {status}")
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 from sagaflow.core.changes.coordinate import Answer
@@ -14,9 +14,9 @@ from sagaflow.core.declare.catalog import SagaDefinition
 from sagaflow.core.errors import UNKNOWN_FORMAT, RunNotFound, RunTooNew
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.contract import Contract
-from sagaflow.core.log.log import FORMAT, Attempt, DeadLetterRow, Entry, Log, Report, Wake
+from sagaflow.core.log.log import FORMAT, Attempt, DeadLetterRow, Entry, Hold, Log, Report, Wake
 from sagaflow.core.log.plan import Plan
-from sagaflow.core.log.states import FINAL, EntryType, Kind, Outcome, Reason, RunState
+from sagaflow.core.log.states import FINAL, EntryType, Kind, Lane, Outcome, Reason, RunState, Stake
 from sagaflow.core.rules.decision import Bookmarks
 from sagaflow.core.text.printing import ErrorInfo
 from sagaflow.core.values.copies import Copies
@@ -31,18 +31,19 @@ _START = Hot(
     "SELECT sagaflow.start(%s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s)",
     lambda array: [float(each) for each in array[1:-1].split(",")],
 )
-_LOAD = Hot("SELECT sagaflow.load_v3(%s, %s)", str)
-_LOAD_NEWS = Hot("SELECT sagaflow.load_v3(%s, false, %s, CAST(%s AS integer[]))", str)
+_LOAD = Hot("SELECT sagaflow.load_v4(%s, %s)", str)
+_LOAD_NEWS = Hot("SELECT sagaflow.load_v4(%s, false, %s, CAST(%s AS integer[]))", str)
 _LOAD_MANY = Hot(
-    "SELECT CAST(json_object_agg(id, sagaflow.load_v3(id, %s)) AS text) "
+    "SELECT CAST(json_object_agg(id, sagaflow.load_v4(id, %s)) AS text) "
     "FROM json_array_elements_text(CAST(%s AS json)) id",
     str,
 )
-_SAVE = Hot("SELECT sagaflow.save_v2(%s, %s, %s, %s, %s, %s, %s, %s)", float)
+_SAVE = Hot("SELECT sagaflow.save_v4(%s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s)", str)
 _SAVE_MANY = """
-SELECT CAST(json_object_agg(id, sagaflow.save_v2(
+SELECT CAST(json_object_agg(id, sagaflow.save_v4(
     id, CAST(s->>1 AS integer), CAST(s->>2 AS integer), s->>3, s->>4,
-    CAST(s->>5 AS float8), CAST(s->>6 AS boolean), CAST(s->>7 AS integer)
+    CAST(s->>5 AS float8), CAST(s->>6 AS boolean), CAST(s->>7 AS integer),
+    NULL, NULL, false, 0
 )) AS text)
 FROM json_array_elements(CAST(%s AS json)) s,
 LATERAL (SELECT id FROM sagaflow.run WHERE id = s->>0 FOR UPDATE SKIP LOCKED) free
@@ -70,6 +71,23 @@ class Loaded:
     origin: object = None  # The server's start and the run's secret, as they were read.
     # Sent to be saved, with no word that they were. By the `mark` of their changes.
     unconfirmed: Mapping[object, Answer] = field(default_factory=dict)
+
+
+class Saved(NamedTuple):
+    """A save that was made, with what the provider of its claim has said."""
+
+    clock: Clock
+    trial: bool = False
+    call_at: float = 0
+
+
+class Declined(NamedTuple):
+    """A save that was not made, though the breaker has heard of its report unless it is APART."""
+
+    why: str  # That, or why the provider holds its claim.
+
+
+APART = "apart"  # It concerns a provider's row, which this transaction must not lock.
 
 
 @dataclass(slots=True)
@@ -178,10 +196,14 @@ def _loaded(id: str, document: str | None, asked: float, known: Loaded | None = 
 
 
 def _read(log: Log, unread: Unread, moving: Any, *rows: Any) -> None:
-    wakes, attempts, entries, letters = (each or () for each in rows)
+    wakes, holds, attempts, entries, letters = (each or () for each in rows)
     state, log.updated_at, log.version, log.idle_since, log.pruned_at, log.lock_holder = moving
     log.state = RunState(state)
     log.wakes = {queue: Wake(due_at, sent_at) for queue, due_at, sent_at in wakes}
+    log.holds = {
+        Address.parse(step, role): Hold(provider, queue, Stake(stake), Lane(lane), *times)
+        for step, role, provider, queue, stake, lane, *times in holds
+    }
     for attempt in map(_attempt, attempts):
         log.attempts.put(attempt)
         if attempt.result:
@@ -196,11 +218,22 @@ def _read(log: Log, unread: Unread, moving: Any, *rows: Any) -> None:
     }
 
 
-def save(executor: Executor, id: str, changes: Changes) -> Clock | None:
-    """None if someone else wrote first."""
-    asked = monotonic()
-    now = executor.scalar(_SAVE, _save_arguments(id, changes))
-    return None if now is None else Clock(now, asked, monotonic())
+def save(
+    executor: Executor, id: str, changes: Changes, *, atomic: bool = False, lead: float = 0
+) -> Saved | Declined | None:
+    """None if someone else wrote first. A rate may put the call up to `lead` seconds ahead."""
+    asked, calls = (
+        monotonic(),
+        changes.claim.provider if changes.request and changes.claim else None,
+    )
+    arguments = (*_save_arguments(id, changes), calls, changes.answered, atomic, lead)
+    if (reply := executor.scalar(_SAVE, arguments)) is None:
+        return None
+    now, *word = reply.split()
+    if len(word) == 1:
+        return Declined(word[0])
+    clock = Clock(float(now), asked, monotonic())
+    return Saved(clock, word[0] == "trial", float(word[1])) if word else Saved(clock)
 
 
 def save_many(executor: Executor, changes: Mapping[str, Changes]) -> dict[str, Clock]:
@@ -208,7 +241,7 @@ def save_many(executor: Executor, changes: Mapping[str, Changes]) -> dict[str, C
     asked, saves = monotonic(), [_save_arguments(*each) for each in changes.items()]
     times = json.loads(executor.scalar(_SAVE_MANY, (_to_json(saves),)) or "{}")
     answered = monotonic()
-    return {id: Clock(now, asked, answered) for id, now in times.items() if now is not None}
+    return {id: Clock(float(now), asked, answered) for id, now in times.items() if now is not None}
 
 
 def confirm(executor: Executor) -> None:
@@ -264,8 +297,14 @@ def _save_arguments(id: str, changes: Changes) -> tuple[object, ...]:
     if a := changes.claim:
         rows["claim"] = (
             *(a.seq, a.id, *_columns(a.address), a.kind, a.action, a.number, a.key),
-            *(a.contract.stored, a.queue, a.worker, a.started_at, a.lease_until),
+            *(a.contract.stored, a.queue, a.worker, a.started_at, a.lease_until, changes.request),
         )
+        if changes.request and (changes.request.spacing or changes.request.concurrency):
+            rows["limited"] = True
+    if changes.failure:
+        rows["failure"] = changes.failure
+    if changes.holds is not None:
+        rows["holds"] = [(*_columns(whole), *hold) for whole, hold in changes.holds.items()]
     if changes.state_changed and changes.state in FINAL:
         rows["ended"] = True
     if changes.wakes is not None:

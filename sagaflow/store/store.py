@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import NamedTuple
 
 import psycopg
 import sqlalchemy
@@ -10,21 +9,19 @@ import sqlalchemy
 from sagaflow.core.changes.draft import Changes
 from sagaflow.core.errors import SchemaError
 from sagaflow.store import runs
-from sagaflow.store.db.clock import Clock
 from sagaflow.store.db.database import Database, Executor
 from sagaflow.store.db.faults import MIGRATE, translate
 from sagaflow.store.db.schema import require_schema
 from sagaflow.store.db.transactions import AtomicTransaction, CallerTransaction, OnConnection
-
-
-class Held(NamedTuple):
-    """A store's answer that it has saved nothing, since the claim may not be made yet."""
-
-    until: float
+from sagaflow.store.runs import Declined, Saved
 
 
 class Store:
     """The database, with the few things done to it that a test may want to see or to spoil."""
+
+    # How far ahead a rate may put a call. Its worker sleeps until then, which keeps calls evenly
+    # spaced however unevenly their messages come.
+    lead = 0.05
 
     def __init__(self, database: Database, how_to_migrate: str = MIGRATE) -> None:
         self.database = database
@@ -40,15 +37,17 @@ class Store:
                 raise SchemaError(str(error).replace(MIGRATE, self._how_to_migrate)) from None
             self._checked.add(database)
 
-    def save(self, executor: Executor, id: str, changes: Changes) -> Clock | Held | None:
-        """The time, if it was saved. None if someone else wrote first."""
-        return runs.save(executor, id, changes)
+    def save(
+        self, executor: Executor, id: str, changes: Changes, *, atomic: bool = False
+    ) -> Saved | Declined | None:
+        """None if someone else wrote first."""
+        return runs.save(executor, id, changes, atomic=atomic, lead=self.lead)
 
     def commit(self, transaction: AtomicTransaction) -> None:
         transaction.commit()
 
 
-_TRIES_WITHOUT_THE_LOCK = 3
+TRIES_WITHOUT_THE_LOCK = 3
 _LOCK = "SELECT 1 FROM sagaflow.run WHERE id = %s FOR UPDATE"
 _LOCK_IF_STRICT = """
 SELECT 1 FROM sagaflow.run
@@ -63,7 +62,7 @@ def for_one_try(executor: Executor, run_id: str, lost: int) -> AbstractContextMa
 
     Each loss leaves more news to read, so without the lock a slow writer might never catch up.
     """
-    return nullcontext(executor) if lost < _TRIES_WITHOUT_THE_LOCK else _locking(executor, run_id)
+    return nullcontext(executor) if lost < TRIES_WITHOUT_THE_LOCK else _locking(executor, run_id)
 
 
 def keep_writable(transaction: Executor, run_id: str) -> None:

@@ -1,8 +1,10 @@
-"""The sweeper's statements about wake-ups and probes. Any number of sweepers may run them."""
+"""The statements about wake-ups, lanes and probes. Any number of processes may run them."""
 
+import json
 from collections.abc import Sequence
 
 from sagaflow.store.db.database import Database
+from sagaflow.store.db.hot import Hot
 
 # RETURNING has an order of its own, which would put the same runs last after every loss.
 _TAKE_DUE = """
@@ -25,7 +27,10 @@ WHERE ctid = ANY (ARRAY(
     SELECT ctid FROM sagaflow.wake WHERE run_id = ANY (%s) AND queue = %s AND sent_at IS NOT NULL
     FOR UPDATE SKIP LOCKED
 ))
+RETURNING run_id
 """
+_LATE_LANES = Hot("SELECT sagaflow.late_lanes(%s, %s)", str)
+_TAKE_TURN = Hot("SELECT sagaflow.take_turn(%s, %s, %s)", str)
 
 _PUT_OFF = """
 UPDATE sagaflow.wake SET sent_at = NULL, due_at = sagaflow.now() + least(greatest(
@@ -95,9 +100,21 @@ def waiting(database: Database, queue: str, most: int) -> int:
     return int(database.scalar("SELECT sagaflow.waiting(%s, %s)", (queue, most)))
 
 
-def note_sent_again(database: Database, run_ids: Sequence[str], queue: str) -> None:
-    """So that no probe sent before now takes them for lost."""
-    database.rows(_SEND_AGAIN, (list(run_ids), queue))
+def note_sent_again(database: Database, run_ids: Sequence[str], queue: str) -> list[str]:
+    """So that no probe sent before now takes them for lost. Returns those that still wait."""
+    still = {run_id for (run_id,) in database.rows(_SEND_AGAIN, (list(run_ids), queue))}
+    return [run_id for run_id in run_ids if run_id in still]
+
+
+def late_lanes(database: Database, queue: str, run_id: str) -> list[tuple[str, str]]:
+    """Each with its saga. Empty unless one is late that the run does not wait in."""
+    found = json.loads(database.scalar(_LATE_LANES, (queue, run_id)) or "[]")
+    return [(lane, saga) for lane, saga in found]
+
+
+def take_turn(database: Database, queue: str, lane: str, saga: str) -> str | None:
+    run_id: str | None = database.scalar(_TAKE_TURN, (queue, lane, saga))
+    return run_id
 
 
 def put_off(database: Database, run_id: str, queue: str) -> None:

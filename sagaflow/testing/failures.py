@@ -14,7 +14,7 @@ from sagaflow.testing.faults import Schedule
 from sagaflow.testing.injecting import Visit
 from sagaflow.testing.provider import FakeProvider, ReplyLost
 
-_SAID_NO = (Outcome.REJECTED, Outcome.TRY_AGAIN)
+_SAID_NO = (Outcome.REJECTED, Outcome.TRY_AGAIN, Outcome.UNAVAILABLE)
 
 
 class ExplorationFailed(AssertionError):

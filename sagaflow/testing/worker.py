@@ -17,12 +17,11 @@ from sagaflow.runtime.engine.engine import Engine, Engines
 from sagaflow.runtime.engine.runner import Lease, Runner
 from sagaflow.runtime.sweeper.periodic import BATCH
 from sagaflow.runtime.wakeups.wakers import Waker, apply, deliver_events
-from sagaflow.store import leases, runs, wakes
-from sagaflow.store.db.clock import Clock
+from sagaflow.store import leases, providers, runs, wakes
 from sagaflow.store.db.database import Database, Executor
 from sagaflow.store.db.transactions import AtomicTransaction, CallerTransaction
-from sagaflow.store.runs import Loaded
-from sagaflow.store.store import Held, Store
+from sagaflow.store.runs import Declined, Loaded, Saved
+from sagaflow.store.store import Store
 from sagaflow.testing.clock import MovableClock
 from sagaflow.testing.frameworks import explain_breakdown, require_reach
 from sagaflow.testing.injecting import Called, Crash, Injector, name_of_attempt
@@ -81,6 +80,7 @@ class Worker:
                 for _ in range(len(self.messages)):
                     self._receive(*self.messages.popleft())
                 continue
+            turn_in = providers.release_held(self.database, BATCH, 0).next_in
             [(now, wake, lease)] = self.database.rows(_NEXT)
             if lease is not None and lease < now:
                 leases.expire(self.database, BATCH)
@@ -88,7 +88,8 @@ class Worker:
                 for run_id, queue in wakes.take_due(self.database, BATCH):
                     self._receive(None, Message(COORDINATE, run_id, queue))
             else:
-                return float(min(wake or math.inf, lease or math.inf)) + _MARGIN
+                turn = math.inf if turn_in is None else now + turn_in
+                return float(min(wake or math.inf, lease or math.inf, turn)) + _MARGIN
         raise SagaflowError(
             f"Work is still due after {_MOST_PASSES:,} passes. Does a saga keep starting others?"
         )
@@ -109,8 +110,11 @@ class Worker:
                 if due == math.inf:
                     break
                 self._clock.move_to(due)
-        holder = runs.load(self.database, run_id).log.lock_holder
+        log, states = runs.load(self.database, run_id).log, providers.states(self.database)
+        holder = log.lock_holder
         why = f": run {holder!r} holds its lock" if holder not in (None, run_id) else ""
+        for hold in log.holds.values():
+            why = f": {hold.provider} is paused" if states[hold.provider].paused else why
         raise TimeoutError(f"Run {run_id!r} does not end, however far the clock moves{why}.")
 
     def _receive(self, sender: Engine | None, message: Message) -> None:
@@ -143,6 +147,8 @@ class Worker:
 class _Store(Store):
     """The test database, whose writes an injector can spoil."""
 
+    lead = 0  # The clock is moved to each call's time.
+
     def __init__(self, worker: Worker, engines: Engines) -> None:
         super().__init__(worker.database)
         self._worker, self._engine = worker, partial(worker.engine_for, engines)
@@ -159,10 +165,12 @@ class _Store(Store):
                 "change runs. Bind the session to saga_kit.engine or saga_kit.database_url."
             )
 
-    def save(self, executor: Executor, id: str, changes: Changes) -> Clock | Held | None:
+    def save(
+        self, executor: Executor, id: str, changes: Changes, *, atomic: bool = False
+    ) -> Saved | Declined | None:
         if injector := self._worker.injector:
             injector.before_save()
-        return super().save(executor, id, changes)
+        return super().save(executor, id, changes, atomic=atomic)
 
     def commit(self, transaction: AtomicTransaction) -> None:
         super().commit(transaction)

@@ -23,7 +23,7 @@ FREEZE_BEFORE_CALL = "SIGSTOP between a claim and its call"
 KILL_AFTER_EFFECT = "SIGKILL between an effect and its report"
 CUTS = {
     "connection cut after a start was sent": b"sagaflow.start(",
-    "connection cut after a save was sent": b"sagaflow.save_v2(",
+    "connection cut after a save was sent": b"sagaflow.save_v4(",
     "connection cut after a lock's handover was sent": b"sagaflow.pass_lock(",
     "connection cut after COMMIT was sent": b"COMMIT\0",
 }

@@ -12,7 +12,6 @@ from sagaflow.core.move import Move
 from sagaflow.runtime.engine import writer
 from sagaflow.runtime.engine.writer import Write
 from sagaflow.store import runs
-from sagaflow.store.store import Held
 from tests.support.provider import PATIENCE, REFUSE
 
 LAST_COMMITS = "SELECT count(DISTINCT xmin::text) FROM sagaflow.event WHERE type = 'retry'"
@@ -23,23 +22,16 @@ def shop(deploy):
     return deploy(celery={"task_always_eager": True})
 
 
-def test_a_held_claim_makes_no_call_and_loses_no_report(shop, monkeypatch):
-    store, ledger, holds = shop.app.sagas._engine.store, shop.ledger(), []
-    save = store.save
-
-    def hold_pack_once(executor, id, changes):
-        if changes.claim and changes.claim.action == "pack" and not holds:
-            holds.append(Held(changes.claim.started_at + 3600))
-            return holds[0]
-        return save(executor, id, changes)
-
-    monkeypatch.setattr(store, "save", hold_pack_once)
+def test_a_held_claim_makes_no_call_and_loses_no_report(shop):
+    ledger = shop.ledger()
+    shop.app.sagas.pause("pack")
     run = shop.start("orders.pickup", ledger)
 
     assert ledger.called == ["charge"]
     assert (shop.outcomes(ledger, "charge"), shop.outcomes(ledger, "pack")) == (["applied"], [])
-    [(due_at,)] = shop.query("SELECT date_part('epoch', due_at) FROM sagaflow.wake")
-    assert due_at == pytest.approx(holds[0].until, abs=0.001)
+    assert shop.query("SELECT provider FROM sagaflow.hold") == [("pack",)]
+    assert shop.query("SELECT * FROM sagaflow.wake") == []
+    shop.app.sagas.resume("pack")
     assert run.wait(PATIENCE).state == "completed"
     assert ledger.called == ["charge", "pack"]
 
@@ -49,14 +41,14 @@ def test_a_claim_that_commits_after_many_failed_saves_is_called(shop, monkeypatc
     engine, ledger, late, tries = shop.app.sagas._engine, shop.ledger(), [], count()
     save = engine.store.save
 
-    def commit_late(executor, id, changes):
+    def commit_late(executor, id, changes, **how):
         if not late and changes.claim and changes.claim.action == claimed:
             late.append(changes)
         if late and (failures := next(tries)) <= 40:
             if failures == 40:
                 assert save(executor, id, late[0])
             raise DatabaseUnavailable("no reply came")
-        return save(executor, id, changes)
+        return save(executor, id, changes, **how)
 
     monkeypatch.setattr(engine.store, "save", commit_late)
     monkeypatch.setattr(writer, "sleep", lambda _: time.sleep(0.03))  # Later tries claim nothing.

@@ -81,7 +81,7 @@ def forgetful(deploy):
 
 def rows_read_by_a_load(deployment, ledger, *, abridged):
     with psycopg.connect(deployment.database_url) as connection:
-        connection.execute("SELECT sagaflow.load_v3(%s, %s)", (ledger.run_id, abridged))
+        connection.execute("SELECT sagaflow.load_v4(%s, %s)", (ledger.run_id, abridged))
         return connection.execute(ROWS_READ).fetchone()[0]
 
 

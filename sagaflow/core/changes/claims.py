@@ -8,6 +8,7 @@ from sagaflow.core.changes.wakeups import COORDINATE, Message, Route
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.log import Attempt, Entry, Log
 from sagaflow.core.log.states import EntryType
+from sagaflow.core.rules.holding import request_for
 from sagaflow.core.rules.verdict import Work
 from sagaflow.core.views.readability import Lack
 
@@ -69,6 +70,7 @@ def claim(draft: Draft, work: Work, id: str, lease: float, queue: str, worker: s
         *(draft.next_seq(), id, work.address, kind, action.name, number, evidence.key()),
         *(action.contract, queue, worker, now, now + lease),
     )
+    draft.changes.request = request_for(evidence, kind)
     draft.log.attempts.put(attempt)
     return attempt
 

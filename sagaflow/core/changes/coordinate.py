@@ -15,6 +15,7 @@ from sagaflow.core.changes.draft import (
     open_letter,
     resolve_letter,
 )
+from sagaflow.core.changes.holds import set_aside
 from sagaflow.core.changes.past_rounds import note_past_rounds
 from sagaflow.core.changes.reports import Reported
 from sagaflow.core.changes.wakeups import Message, Route, schedule
@@ -54,6 +55,10 @@ class Answer(NamedTuple):
     refusal: Refused | None = None  # To raise.
     decision: Decision | None = None
     bookmarks: Bookmarks | None = None
+    call_at: float = 0  # The store's word on when the claim's rate lets it begin.
+
+
+LIMITED = "limited"  # The other reasons for a refusal are "paused" and "down".
 
 
 def coordinate(
@@ -63,10 +68,12 @@ def coordinate(
     program: Program,
     claimant: Claimant | None = None,
     bookmarks: Bookmarks | None = None,
-    held: Mapping[Address, float] = {},
+    refused: Mapping[Address, str] = {},
 ) -> Answer:
-    """`held` has the actions whose claim the store has refused, each with its time to try again."""
+    """`refused` has the actions whose provider has just refused a claim, each with the reason."""
     draft = Draft(log, program.catalog, now, bookmarks)
+    if refused:
+        draft.shut = {whole: why for whole, why in refused.items() if why != LIMITED}
     refusal = news.record(draft) if news else None
     if news and not draft.changes and not claimant:
         return Answer(draft.changes, refusal=refusal)  # A repeat.
@@ -76,10 +83,16 @@ def coordinate(
         claimant = claimant._replace(until=None)  # Rule 9.
 
     decision = advance(draft)
-    work = decision.work
-    if held:
-        work = [each._replace(at=max(each.at, held.get(each.address, 0))) for each in work]
+    work, waiting, holds = decision.work, decision.waiting, None
+    if refused or log.holds:
+        work, holds = set_aside(draft, work, refused, program.route_of)
     claim, left = hand_out(draft, work, program.route_of, claimant)
+    if holds is not None:
+        if claim:
+            holds.pop(claim.address.whole, None)
+        draft.set_holds(holds)
+        if holds and not any(each.kind for each in work):
+            waiting = not draft.log.attempts.running()
     if claimant and bookmarks is None and log.plan.has_rounds:  # It has just read the log.
         note_past_rounds(draft)
     if (lock_at := lock_due_at(draft.log)) is not None:
@@ -89,7 +102,7 @@ def coordinate(
     if claimant and lock_at is not None and not work:
         messages = []  # This worker sees to the lock itself. The wake is in case it cannot.
     changes = draft.changes
-    changes.idle_since, changes.same_stall = idleness(draft, waiting=decision.waiting)
+    changes.idle_since, changes.same_stall = idleness(draft, waiting=waiting)
     return Answer(changes, claim, tuple(messages), refusal, decision, draft.bookmarks)
 
 

@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from sagaflow.core.declare.catalog import Catalog
-from sagaflow.core.log.log import Attempt, DeadLetterRow, Entry, Log, Wake
+from sagaflow.core.log.address import Address
+from sagaflow.core.log.log import Attempt, DeadLetterRow, Entry, Hold, Log, Wake
 from sagaflow.core.log.states import TRANSITIONS, RunState
 from sagaflow.core.rules.decision import Bookmarks, NewDeadLetter, Situation
+from sagaflow.core.rules.holding import CallFailure, CallRequest
 from sagaflow.core.text.printing import command
 from sagaflow.core.views.advice import safe_commands, until_settled
 
@@ -40,6 +42,11 @@ class Changes:
     dead_letters: dict[int, DeadLetterRow] = field(default_factory=dict)
     alerts: list[Alert] = field(default_factory=list)
     wakes: dict[str, Wake] | None = None  # All of them, if any has changed.
+    holds: dict[Address, Hold] | None = None  # Likewise.
+    # For the providers: what the claim asks, and who has answered or failed in the report.
+    request: CallRequest | None = None
+    answered: str | None = None
+    failure: CallFailure | None = None
 
     @staticmethod
     def none_to(log: Log) -> "Changes":
@@ -59,6 +66,8 @@ class Changes:
             log.dead_letters = {**log.dead_letters, **self.dead_letters}
         if self.wakes is not None:
             log.wakes = self.wakes
+        if self.holds is not None:
+            log.holds = self.holds
 
     @property
     def mark(self) -> object:
@@ -125,6 +134,11 @@ class Draft(Situation):
     def set_wakes(self, wakes: dict[str, Wake]) -> None:
         if wakes != self.log.wakes:
             self.log.wakes = self.changes.wakes = wakes
+            self.next_seq()
+
+    def set_holds(self, holds: dict[Address, Hold]) -> None:
+        if holds != self.log.holds:
+            self.log.holds = self.changes.holds = holds
             self.next_seq()
 
 

@@ -56,10 +56,7 @@ class Request:
             raise InvalidValue(
                 f"action must be a dead letter's action, such as 'charge[2]', not {self.action!r}."
             )
-        if self.note and len(self.note) > MAX_NOTE_LENGTH:
-            raise InvalidValue(
-                f"A note has at most {MAX_NOTE_LENGTH} characters; shorten this one."
-            )
+        check_note(self.note)
 
     def record(self, draft: Draft) -> None:
         """Raises `Refused`, with the reason and the safe alternatives."""
@@ -144,6 +141,11 @@ class Request:
     def _refused(self, log: Log, why: str, safe: Sequence[Advice] = ()) -> Refused:
         kind = CannotCancel if self.move is Move.CANCEL else Refused
         return kind(f"Refused: {self.move} of run {log.id!r}. {why}", safe)
+
+
+def check_note(note: str | None) -> None:
+    if note and len(note) > MAX_NOTE_LENGTH:
+        raise InvalidValue(f"A note has at most {MAX_NOTE_LENGTH} characters; shorten this one.")
 
 
 def letter_about(log: Log, action: str, letters: Sequence[DeadLetterRow]) -> DeadLetterRow:

@@ -10,6 +10,7 @@ from sagaflow.core.log.log import Attempt, Log, Report
 from sagaflow.core.log.states import EntryType, Kind, Outcome, Reason, Role, RunState
 from sagaflow.core.rules.decision import NewDeadLetter
 from sagaflow.core.rules.evidence import Evidence
+from sagaflow.core.rules.holding import failure_of, is_answer
 from sagaflow.core.rules.parts import failed_around, is_cut_off, undone_around
 
 
@@ -45,6 +46,10 @@ class Reported(NamedTuple):
 def _write(draft: Draft, attempt: Attempt, report: Report) -> Attempt:
     draft.changes.report = ended = attempt.ended(report, draft.next_seq(), draft.now)
     draft.log.attempts.put(ended)
+    if is_answer(ended):
+        draft.changes.answered = ended.provider
+    elif ended.error:
+        draft.changes.failure = failure_of(draft.evidence(ended.address), ended)
     return ended
 
 

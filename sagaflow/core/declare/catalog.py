@@ -18,6 +18,7 @@ from sagaflow.core.declare.definitions import (
 )
 from sagaflow.core.declare.flows import Wait
 from sagaflow.core.declare.options import Duration, check_name, seconds
+from sagaflow.core.declare.providers import Provider
 from sagaflow.core.errors import DefinitionError, InvalidValue
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.plan import Plan
@@ -53,11 +54,12 @@ class SagaDefinition:
 
 
 class Catalog:
-    """The actions, sagas, carried values and subscriptions of one Sagaflow."""
+    """The actions, sagas, providers, carried values and subscriptions of one Sagaflow."""
 
     def __init__(self) -> None:
         self.actions: dict[str, Action[Any, Any]] = {}
         self.sagas: dict[str, SagaDefinition] = {}
+        self.providers: dict[str, Provider] = {}
         self.carriers = Carriers()
         self._queries: dict[str, Query] = {}  # Those of flows, by every name they answer to.
         self.subscriptions: dict[str, str] = {}  # The event that starts a saga, by its name.
@@ -75,9 +77,27 @@ class Catalog:
                 f"{action}: that name is already used in {taken.function.__module__}. "
                 "Names are stored, so each must be unique: give one of them name=."
             )
+        if action.provider and self.providers.get(action.provider.name) is not action.provider:
+            self.add_provider(action.provider)  # One of another Sagaflow.
+        if action.provider is None and action.name in self.providers:
+            raise _shared_name(action)
         for subscriber in self._subscribers:
             subscriber(action)
         self.actions[action.name] = action
+
+    def add_provider(self, provider: Provider) -> Provider:
+        if provider.name in self.providers:
+            raise DefinitionError(
+                f"{provider}: that name is already used. Declare it once, and import that."
+            )
+        if (action := self.actions.get(provider.name)) and action.provider is None:
+            raise _shared_name(action)
+        self.providers[provider.name] = provider
+        return provider
+
+    def provider_names(self) -> set[str]:
+        """The declared ones, and the actions that are their own."""
+        return {*self.providers, *(action.provider_name for action in self.actions.values())}
 
     def add_saga(
         self,
@@ -137,6 +157,13 @@ class Catalog:
     def payload_codec(self, saga: str, wait: str) -> Codec:
         waits = self.sagas[saga].waits if saga in self.sagas else {}
         return waits[wait].codec if wait in waits else Codec(Any, "payload")
+
+
+def _shared_name(action: Action[Any, Any]) -> DefinitionError:
+    return DefinitionError(
+        f"{action} names no provider, so it is one of its own, but a declared provider has that "
+        "name too. Give the action provider=, or rename the provider."
+    )
 
 
 def _inferred_codec(steps: Iterable[Step[Any, Any]]) -> Codec | None:

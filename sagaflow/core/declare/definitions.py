@@ -7,8 +7,9 @@ from typing import Any, ClassVar, Generic, Never, Protocol, TypeAlias, TypeVar, 
 
 from sagaflow.core.declare.annotations import input_type, result_type, signature
 from sagaflow.core.declare.context import Context, HasResult, Judged
-from sagaflow.core.declare.options import CompensationOptions, Options, StepOptions, check_name
+from sagaflow.core.declare.options import Options, SharedOptions, check_name
 from sagaflow.core.declare.outcomes import Applied, NotApplied
+from sagaflow.core.declare.providers import Provider
 from sagaflow.core.errors import DefinitionError, InvalidValue
 from sagaflow.core.log.contract import Contract, IfFails, most_cautious
 from sagaflow.core.log.log import Log
@@ -23,6 +24,28 @@ Result_co = TypeVar("Result_co", covariant=True)
 Function = Callable[..., Any]
 Answer = Applied[Result] | NotApplied
 Verifier: TypeAlias = Callable[[Context[In]], Answer[Result] | Awaitable[Answer[Result]]]
+
+
+class ActionOptions(SharedOptions, total=False):
+    """The options that steps and compensations share."""
+
+    provider: Provider | None
+    name: str | None
+
+
+class StepOptions(ActionOptions, total=False):
+    """The options of `step`."""
+
+    irreversible: bool
+    harmless: bool
+    if_fails: IfFails
+    when: Callable[[Any], object] | None
+
+
+class CompensationOptions(ActionOptions, total=False):
+    """The options of `compensation`."""
+
+    safe_if_absent: bool
 
 
 class Action(Generic[In, Result]):
@@ -44,11 +67,15 @@ class Action(Generic[In, Result]):
             raise DefinitionError(f"{self}: calling a generator runs nothing. Use return.")
         self.function = checked(function, str(self))
         self.__doc__ = function.__doc__
+        self.provider: Provider | None = options.get("provider")
+        if not isinstance(self.provider, Provider | None):
+            raise DefinitionError(
+                f"{self}: provider takes what sagas.provider(...) returns, not {self.provider!r}."
+            )
+        options = self.provider.under(options) if self.provider else options
         self._options = Options(str(self), options, self._known_options)
         self.contract = self._options.contract(self._default_attempts)
-        self.backoff = self._options.duration("backoff", 1)
-        self.backoff_max = self._options.duration("backoff_max", max(300, self.backoff))
-        self.rejected_on = self._options.rejected_on()
+        self.backoff, self.backoff_max, self.rejected_on = self._options.retrying()
         self.queue = self._options.queue()
         self.verifier: Function | None = None
         self.runs_with: Action[Any, Any] = self  # The action whose queue it takes.
@@ -63,6 +90,10 @@ class Action(Generic[In, Result]):
             raise DefinitionError(f"{self}: it already has a verify. Keep one.")
         self.verifier = checked(function, f"The verify of {self.name!r}")
         return function
+
+    @property
+    def provider_name(self) -> str:
+        return self.contract.provider or self.name
 
     @property
     def is_async(self) -> bool:
@@ -102,8 +133,12 @@ class Query(Action[Any, Any]):
         self.name = name
         self.function = function
         self.step = step
+        self.provider = None  # It does not call its step's.
         self.contract = Contract(
-            contract.timeout, 0, contract.attempts, if_fails=contract.if_fails, read_only=True
+            *(contract.timeout, 0, contract.attempts),
+            if_fails=contract.if_fails,
+            read_only=True,
+            hold_for=contract.hold_for,
         )
         self.backoff, self.backoff_max = step.backoff, step.backoff_max
         self.rejected_on = ()
@@ -218,7 +253,7 @@ class Step(Action[In, Result], Giving[In, Result]):
         """Declares the action that undoes this step."""
 
         def declare(function: Function) -> Compensation[In]:
-            undo: Compensation[In] = Compensation(function, options)
+            undo: Compensation[In] = Compensation(function, {"provider": self.provider, **options})
             if self.undo is not None:
                 raise DefinitionError(f"{self}: {self.undo.name!r} already compensates it.")
             if self.contract.irreversible:

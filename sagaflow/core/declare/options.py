@@ -1,13 +1,13 @@
 """The options of `step` and `compensation`, and what makes them wrong."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from difflib import get_close_matches
 from typing import Any, TypedDict, get_args
 
 from sagaflow.core.errors import DefinitionError
-from sagaflow.core.log.contract import Contract, IfFails
+from sagaflow.core.log.contract import HOLD_FOR, Contract, IfFails
 from sagaflow.core.text.times import MAX_DURATION, span
 
 Duration = float | timedelta
@@ -15,8 +15,8 @@ MAX_NAME_LENGTH = 100
 MAX_TIMEOUT = 7 * 86400.0
 
 
-class ActionOptions(TypedDict, total=False):
-    """The options that steps and compensations share."""
+class SharedOptions(TypedDict, total=False):
+    """The options that a provider can give to all its actions."""
 
     atomic: bool
     idempotent: bool | timedelta
@@ -26,23 +26,8 @@ class ActionOptions(TypedDict, total=False):
     backoff: Duration
     backoff_max: Duration
     rejected_on: type[Exception] | Sequence[type[Exception]]
+    hold_for: Duration
     queue: str | None
-    name: str | None
-
-
-class StepOptions(ActionOptions, total=False):
-    """The options of `step`."""
-
-    irreversible: bool
-    harmless: bool
-    if_fails: IfFails
-    when: Callable[[Any], object] | None
-
-
-class CompensationOptions(ActionOptions, total=False):
-    """The options of `compensation`."""
-
-    safe_if_absent: bool
 
 
 def check_name(name: object, what: str) -> str:
@@ -94,6 +79,8 @@ class Options:
             harmless=self.flag("harmless"),
             if_fails=self._given.get("if_fails", "rollback"),
             keeps_keys=self._given.get("idempotent") == timedelta.max,
+            provider=provider.name if (provider := self._given.get("provider")) else None,
+            hold_for=self.duration("hold_for", HOLD_FOR),
         )
         windowed = isinstance(self._given.get("idempotent"), timedelta)
         if windowed and contract.window <= contract.timeout + contract.settle:
@@ -135,7 +122,12 @@ class Options:
         queue = self._given.get("queue")
         return None if queue is None else check_name(queue, f"the queue of {self._subject}")
 
-    def rejected_on(self) -> tuple[type[Exception], ...]:
+    def retrying(self) -> tuple[float, float, tuple[type[Exception], ...]]:
+        """`backoff`, `backoff_max` and `rejected_on`."""
+        backoff = self.duration("backoff", 1)
+        return backoff, self.duration("backoff_max", max(300, backoff)), self._rejected_on()
+
+    def _rejected_on(self) -> tuple[type[Exception], ...]:
         given = self._given.get("rejected_on", ())
         types = tuple(given) if isinstance(given, tuple | list | set) else (given,)
         if not all(isinstance(each, type) and issubclass(each, Exception) for each in types):

@@ -38,6 +38,13 @@ class TryAgain(Exception):
         return f"after {self.after:g} s" if self.after else self.reason
 
 
+class Unavailable(TryAgain):
+    """This attempt applied nothing, and the provider is not taking calls.
+
+    It counts against the provider, and uses no attempt for `hold_for`.
+    """
+
+
 class NoAnswer(Exception):
     """Indeterminate like any other error, but the provider has said when to ask again."""
 

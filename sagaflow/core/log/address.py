@@ -35,6 +35,11 @@ class Address(NamedTuple):
     def condition(self) -> "Address":
         return Address(self.name, self.indexes, Role.CONDITION)
 
+    @property
+    def whole(self) -> "Address":
+        """The same action, for all its items and rounds."""
+        return Address(self.name, (), self.role)
+
     def label(self, name: str) -> str:
         """Another name with this item's indexes, such as `release[3]`."""
         return name + "".join([f"[{index}]" for index in self.indexes])

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from functools import cached_property, lru_cache
 from typing import Literal, get_args
 
+HOLD_FOR = 86400.0
 IfFails = Literal["continue", "rollback", "park"]
 _BY_CAUTION: tuple[IfFails, ...] = ("continue", "rollback", "park")
 
@@ -32,6 +33,8 @@ class Contract:
     safe_if_absent: bool = False
     read_only: bool = False  # A `when` or an `over`.
     keeps_keys: bool = False  # The window is endless because the provider never forgets a key.
+    provider: str | None = None  # With none, the action is its own.
+    hold_for: float = HOLD_FOR  # How long an outage uses no attempts.
 
     @property
     def applies_repeats(self) -> bool:
@@ -65,6 +68,8 @@ class Contract:
             safe_if_absent=self.safe_if_absent and other.safe_if_absent,
             read_only=self.read_only,
             keeps_keys=not (self.applies_repeats or other.applies_repeats),
+            provider=self.provider,
+            hold_for=self.hold_for,
         )
 
     @cached_property

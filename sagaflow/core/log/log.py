@@ -14,12 +14,22 @@ from typing import Any, NamedTuple
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.contract import Contract
 from sagaflow.core.log.plan import WHOLE_RUN, Loop, Plan, Scope
-from sagaflow.core.log.states import NO_ANSWER, EntryType, Kind, Outcome, Reason, Role, RunState
+from sagaflow.core.log.states import (
+    NO_ANSWER,
+    EntryType,
+    Kind,
+    Lane,
+    Outcome,
+    Reason,
+    Role,
+    RunState,
+    Stake,
+)
 from sagaflow.core.text.printing import ErrorInfo
 
 # A run's format. Raise it with any change that an older reader would trip on or misjudge: a new
 # entry type, plan node, option, value tag or rule. Each save stamps it on the run.
-FORMAT = 3
+FORMAT = 4
 # The error's type when an atomic attempt could not commit because the run's log had moved on.
 WRITE_CONFLICT = "Outraced"
 
@@ -51,6 +61,7 @@ class Attempt(NamedTuple):
     started_at: float
     lease_until: float
     overdue: bool = False  # Seen running after its deadline.
+    trial: bool = False  # Made while its provider was down.
     lost_at: float | None = None
     end_seq: int | None = None
     ended_at: float | None = None
@@ -64,6 +75,10 @@ class Attempt(NamedTuple):
     @property
     def deadline(self) -> float:
         return self.started_at + self.contract.timeout
+
+    @property
+    def provider(self) -> str:
+        return self.contract.provider or self.action
 
     @property
     def met_write_conflict(self) -> bool:
@@ -110,6 +125,18 @@ class Wake(NamedTuple):
 
     due_at: float
     sent_at: float | None = None
+
+
+class Hold(NamedTuple):
+    """An action's place in the line for its provider. All its items share it."""
+
+    provider: str
+    queue: str
+    stake: Stake
+    lane: Lane
+    since: float
+    review_at: float | None = None  # When a key window makes the run decide again.
+    released_at: float | None = None  # When the sweeper woke the run for its turn.
 
 
 class _Rows:
@@ -268,6 +295,7 @@ class Log:
     pruned_at: float | None = None  # If set, `input` is only a digest and the history is gone.
     lock_holder: str | None = None
     wakes: Mapping[str, Wake] = field(default_factory=dict)  # By queue.
+    holds: Mapping[Address, Hold] = field(default_factory=dict)  # By `Address.whole`.
     # What has happened.
     attempts: Attempts = field(default_factory=Attempts)
     entries: Entries = field(default_factory=Entries)

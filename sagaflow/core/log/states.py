@@ -71,6 +71,7 @@ class Outcome(_Word):
     APPLIED = "applied"
     REJECTED = "rejected"
     TRY_AGAIN = "try_again"
+    UNAVAILABLE = "unavailable"  # Not applied, and the provider is not taking calls.
     NOT_APPLIED = "not_applied"  # Said by `verify`.
     NOT_STARTED = "not_started"  # The worker gave up before it called.
     ERROR = "error"
@@ -80,6 +81,27 @@ class Outcome(_Word):
 
 RETURNED = frozenset({Outcome.APPLIED, Outcome.NOT_APPLIED})
 NO_ANSWER = frozenset({Outcome.ERROR, Outcome.TIMEOUT, Outcome.LOST})
+
+
+class Stake(_Word):
+    """What a call stands to lose, which decides when its provider lets it go."""
+
+    SAFE = "safe"  # If it fails, it can be repeated or verified.
+    RISKY = "risky"  # If it fails, its run needs a person or gives the action up.
+    URGENT = "urgent"  # It is a repeat whose window is about to close.
+    FALLBACK = "fallback"  # Of a hold: it would sooner go to the next alternative than wait.
+
+
+class Lane(_Word):
+    """One of a saga's lines, for a worker or for a provider. They take turns (rule 20)."""
+
+    NEW = "new"  # The run has not begun.
+    NEXT = "next"  # Its next step.
+    DUE = "due"  # A retry, a verify, a compensation or a timer.
+    HELD = "held"  # For a worker alone: its provider has given it a turn.
+
+
+COST_OF_NEW = 8  # The other lanes get so many turns for each one of a lane of new runs.
 
 
 class Cause(_Word):
@@ -130,6 +152,7 @@ class EntryType(_Word):
     HOOK_FAILED = "hook_failed"
     # A part's turning points.
     PART_FAILED = "part_failed"  # Its rollback begins.
+    GAVE_WAY = "gave_way"  # A step's provider was not taking calls, so its alternative failed.
     PART_UNDONE = "part_undone"
     PART_LEFT = "part_left"  # Undone, but for what an operator has left standing.
     PART_RESUMED = "part_resumed"  # An operator has taken it up again, with nothing compensated.

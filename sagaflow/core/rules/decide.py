@@ -9,6 +9,7 @@ from sagaflow.core.rules.backward import roll_back
 from sagaflow.core.rules.decision import Decision, Progress, Situation, rollback
 from sagaflow.core.rules.evidence import TAKEN_UP_AGAIN, Evidence
 from sagaflow.core.rules.forward import Forward, next_action
+from sagaflow.core.rules.holding import giving_way
 from sagaflow.core.rules.verdict import Verdict, Work, judge
 
 _WHILE_ROLLING_BACK = {
@@ -54,7 +55,10 @@ def _decide(run: Situation) -> Decision | Entry | list[Entry]:
             return Entry(EntryType.DEADLINE_MISSED)
     if log.lock is not None and not log.first(EntryType.LOCK_TAKEN):
         return Decision(RunState.RUNNING, waiting=True)
-    return Forward(run).decide()
+    decision = Forward(run).decide()
+    if log.plan.has_parts and isinstance(decision, Decision):
+        return list(giving_way(run, decision.work)) or decision
+    return decision
 
 
 def _backward(run: Situation) -> Decision | Entry:

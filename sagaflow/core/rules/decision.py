@@ -1,6 +1,6 @@
 """What `decide` is asked and what it answers, and the questions that both directions share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
 from typing import NamedTuple
@@ -103,6 +103,8 @@ class Situation:
     now: float
     bookmarks: Bookmarks = field(default_factory=Bookmarks)
     findings: list[Entry] = field(default_factory=list)  # What `judge` wants in the log.
+    # The actions whose provider has just been found "paused" or "down", by `Address.whole`.
+    shut: Mapping[Address, str] = field(default_factory=dict)
 
     def judge(self, action: Evidence, *, stopping: bool = False) -> Verdict | Work:
         verdict = judge(action, stopping=stopping)

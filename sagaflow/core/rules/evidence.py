@@ -1,7 +1,7 @@
 """What the log proves about one action: applied, not applied, or still in doubt."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from hashlib import blake2b
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -25,6 +25,17 @@ class Success(NamedTuple):
     seq: int
     at: float
     result: str | None  # None if it could not be stored.
+
+
+def using_attempts(attempts: Sequence[Attempt]) -> list[Attempt]:
+    """Not a trial, nor an `Unavailable` within `hold_for`, unless its worker was lost (rule 16)."""
+    since = next((a.started_at for a in attempts if a.outcome is Outcome.UNAVAILABLE), math.inf)
+
+    def is_free(a: Attempt) -> bool:
+        excused = a.outcome is Outcome.UNAVAILABLE and a.started_at < since + a.contract.hold_for
+        return (a.trial or excused) and (a.lost_at is None or a.overdue)
+
+    return [attempt for attempt in attempts if not is_free(attempt)]
 
 
 class Evidence:
@@ -193,26 +204,33 @@ class Evidence:
         closes_at = self.first_use() + window if window else -math.inf
         return closes_at - contract.timeout - contract.settle
 
-    def round(self) -> list[Attempt]:
-        """The calls since an operator last granted fresh attempts."""
+    def granted_at(self) -> int:
+        """The place in the log at which an operator last granted fresh attempts, or 0."""
         grant = self.last(*_FRESH_ATTEMPTS)
-        return [call for call in self.calls if call.seq > grant.seq] if grant else self.calls
+        return grant.seq if grant else 0
+
+    def round(self) -> list[Attempt]:
+        """The calls since then."""
+        since = self.granted_at()
+        return [call for call in self.calls if call.seq > since]
 
     def attempts_remain(self) -> bool:
         calls = self.round()
         rejected = any(call.outcome is Outcome.REJECTED for call in calls)
+        counted = using_attempts(calls)
         blameless = sum(
-            1 for call in calls if call.outcome is Outcome.NOT_STARTED or call.met_write_conflict
+            1 for call in counted if call.outcome is Outcome.NOT_STARTED or call.met_write_conflict
         )
-        used = len(calls) - min(blameless, _FREE_FALSE_STARTS)
+        used = len(counted) - min(blameless, _FREE_FALSE_STARTS)
         return not rejected and used < self._strictest(calls).attempts
 
     def last_words(self, *, with_text: bool = True) -> str:
         """How the latest call ended. Without the error's text, it may leave the database."""
         if self.address.role is Role.PART:
             return "it was left out, and no other alternative has succeeded"
-        if not self.calls:
-            return "no signal came in time"  # No other action fails without a call.
+        if not self.calls:  # No other action fails without a call.
+            gave_way = self.last(EntryType.GAVE_WAY)
+            return gave_way.data["note"] if gave_way else "no signal came in time"
         if self.ran_out_of_rounds:
             return f"until was still false after round {self.address.indexes[-1]:,}"
         call = self.calls[-1]

@@ -119,7 +119,7 @@ def _cuts(log: Log, fork: Fork, indexes: tuple[int, ...]) -> bool:
 def did_something(log: Log, part: Address) -> bool:
     """Whatever stands counts, even in a part that failed. A sleep does only if it is all."""
     plan, scope = log.plan, log.plan.scope_of(part)
-    if any(_stands(log, step) for step in log.started_steps(scope)):
+    if any(stands(log, step) for step in log.started_steps(scope)):
         return True
     names = plan.steps_below(scope.node)
     deeds = [name for name in names if name not in plan.sleeps]
@@ -130,7 +130,8 @@ def _had_effect(step: Evidence) -> bool:
     return not step.contract.harmless and bool(step.success() or step.doubts())
 
 
-def _stands(log: Log, address: Address) -> bool:
+def stands(log: Log, address: Address) -> bool:
+    """Whether a step has, or may have, a real effect that is not undone."""
     undone = Evidence(log, address.undo, None, 0).success()
     return _had_effect(Evidence(log, address, None, 0)) and not undone
 
@@ -192,7 +193,7 @@ def fates(log: Log, address: Address) -> Iterator[Fate]:
             if not (until.given_up() or ((said := until.success()) and said.result == "true")):
                 yield Fate.OPEN
             rounds = log.started_steps(Scope(log.plan.nodes[address.name].id, address.indexes))
-            if any(_stands(log, step) and not is_cut_off(log, step) for step in rounds):
+            if any(stands(log, step) and not is_cut_off(log, step) for step in rounds):
                 yield Fate.DONE
         for index in turns:
             yield from fates(log, Address(address.name, (*address.indexes, index)))

@@ -7,8 +7,8 @@ from zlib import crc32
 from sagaflow.core.declare.definitions import Action
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.log import Attempt
-from sagaflow.core.log.states import EntryType, Kind
-from sagaflow.core.rules.evidence import Evidence
+from sagaflow.core.log.states import EntryType, Kind, Outcome
+from sagaflow.core.rules.evidence import Evidence, using_attempts
 
 
 class Verdict(Enum):
@@ -58,10 +58,16 @@ def judge(evidence: Evidence, *, stopping: bool = False) -> Verdict | Work:
 
 def _retry_at(evidence: Evidence, action: Action[Any, Any]) -> float:
     calls = evidence.round()
-    if not calls:
-        return 0
-    last = calls[-1]
-    return _noticed_at(last) + max(_backoff(action, last, len(calls)), last.retry_after or 0)
+    return _next_after(calls, action) if calls else 0
+
+
+def _next_after(attempts: list[Attempt], action: Action[Any, Any]) -> float:
+    """Trials do not lengthen the backoff, or no run would be ready when the provider is."""
+    last = attempts[-1]
+    pause = _backoff(action, last, max(sum(not each.trial for each in attempts), 1))
+    if last.outcome is Outcome.UNAVAILABLE:  # Uncounted, so it must slow down whatever the backoff.
+        pause = max(pause, min((last.over_at - attempts[0].started_at) / 10, 60))
+    return _noticed_at(last) + max(pause, last.retry_after or 0)
 
 
 def _verification(evidence: Evidence, action: Action[Any, Any]) -> Verdict | Work:
@@ -72,12 +78,12 @@ def _verification(evidence: Evidence, action: Action[Any, Any]) -> Verdict | Wor
     if not asks:
         return Work(evidence.address, Kind.VERIFY)
     settles_at = evidence.settles_at()
-    counted = sum(1 for ask in asks if ask.started_at >= settles_at)
-    if counted >= evidence.contract.attempts:
+    settled = [ask for ask in asks if ask.started_at >= settles_at]
+    if len(using_attempts(settled)) >= evidence.contract.attempts:
         return Verdict.IN_DOUBT
     last = asks[-1]
-    if counted:
-        at = _noticed_at(last) + _backoff(action, last, counted)
+    if settled:
+        at = _next_after(settled, action)
     else:
         # These asks are not counted, so a backoff of zero must not make them a busy loop.
         pause = max(_backoff(action, last, len(asks)), min(0.1 * 2 ** min(len(asks), 10), 60))

@@ -23,6 +23,7 @@ _ENTRY_TEXTS = {
     EntryType.SIGNAL: "signal received",
     EntryType.TIMED_OUT: "no signal came in time",
     EntryType.HOOK_FAILED: "given up; the rollback is not held back",
+    EntryType.GAVE_WAY: "gave way to the next alternative",
     EntryType.PART_UNDONE: "rolled back, with nothing left in doubt",
     EntryType.PART_LEFT: "rolled back, but for what was left standing",
     EntryType.PART_RESUMED: "taken up again",
@@ -110,11 +111,13 @@ def _undone(attempt: Attempt) -> str:
 def _ending(log: Log, attempt: Attempt) -> tuple[str, str]:
     event, text = _outcome(log, attempt)
     if error := attempt.error:
-        said = error.text if error.type in ("Rejected", "TryAgain") else str(error)
+        said = error.text if error.type in ("Rejected", "TryAgain", "Unavailable") else str(error)
         text += said and f": {said}"
     quiet_at = Evidence(log, attempt.address, None, attempt.over_at).quiet_at()
     if attempt.outcome is Outcome.APPLIED and attempt.over_at < quiet_at:
         text += f", and done once an earlier call has settled, at {clock_time(quiet_at)}"
+    if attempt.trial:
+        text = f"trial while {attempt.provider} was down: {text}"
     if attempt.lost_at is not None:
         text = f"late report of attempt {attempt.number}: {text}"
     return event, text
@@ -139,6 +142,8 @@ def _outcome(log: Log, attempt: Attempt) -> tuple[str, str]:
         return "indeterminate", "may have been applied"
     if outcome is Outcome.REJECTED:
         return "rejected", "rejected"
+    if outcome is Outcome.UNAVAILABLE:
+        return "unavailable", f"not applied, {attempt.provider} is unavailable"
     return str(outcome), "not applied, try again" if outcome is Outcome.TRY_AGAIN else "not started"
 
 

@@ -6,7 +6,14 @@ from typing import Any
 
 from sagaflow.core.declare.context import Context
 from sagaflow.core.declare.definitions import Action
-from sagaflow.core.declare.outcomes import Applied, NoAnswer, NotApplied, Rejected, TryAgain
+from sagaflow.core.declare.outcomes import (
+    Applied,
+    NoAnswer,
+    NotApplied,
+    Rejected,
+    TryAgain,
+    Unavailable,
+)
 from sagaflow.core.errors import InvalidValue
 from sagaflow.core.log.log import Log, Report
 from sagaflow.core.log.states import NO_ANSWER, RETURNED, Kind, Outcome, Role
@@ -92,7 +99,7 @@ def _raised(action: Action[Any, Any], kind: Kind, error: BaseException) -> Repor
     if isinstance(error, NoAnswer):
         return Report(Outcome.ERROR, error=info, retry_after=error.after)
     if isinstance(error, TryAgain):
-        outcome = Outcome.TRY_AGAIN if kind is Kind.CALL else Outcome.ERROR
+        outcome = Outcome.UNAVAILABLE if isinstance(error, Unavailable) else Outcome.TRY_AGAIN
         return Report(outcome, error=info, retry_after=getattr(error, "after", None))
     if kind is Kind.CALL and isinstance(error, (Rejected, *action.rejected_on)):
         conclusive = isinstance(error, Rejected) and bool(getattr(error, "conclusive", False))

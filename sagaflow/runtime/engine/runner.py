@@ -13,11 +13,13 @@ from sagaflow.core.declare.context import Context
 from sagaflow.core.declare.definitions import Action
 from sagaflow.core.errors import DatabaseUnavailable, SagaflowError
 from sagaflow.core.log.log import Attempt, Log, Report
-from sagaflow.core.log.states import Kind
+from sagaflow.core.log.states import Kind, Outcome
+from sagaflow.core.rules.evidence import Evidence
+from sagaflow.core.rules.holding import failure_of
 from sagaflow.runtime.calls.call import call
 from sagaflow.runtime.calls.timeouts import TimeLimit
 from sagaflow.settings import Settings
-from sagaflow.store import leases
+from sagaflow.store import leases, providers
 from sagaflow.store.db.database import Database
 from sagaflow.store.db.per_process import PerProcess
 from sagaflow.store.runs import Loaded
@@ -36,6 +38,7 @@ class Lease:
     deadline: float  # Like `renewed`, on the local monotonic clock.
     renewed: float
     calling: bool = True
+    uncounted: tuple[Log, Attempt] | None = None  # Until its provider hears that it is overdue.
 
 
 class LeaseKeeper:
@@ -55,6 +58,7 @@ class LeaseKeeper:
             threading.Thread(target=self._keep, name="sagaflow-leases", daemon=True).start()
         time_left, now = attempt.deadline - run.clock.latest(), time.monotonic()
         self._held.add(lease := Lease(run.log.id, attempt.seq, now + time_left, now))
+        lease.uncounted = run.log, attempt
         try:
             yield lease
         finally:
@@ -81,7 +85,18 @@ class LeaseKeeper:
         for lease in due:
             if now > lease.deadline + _TIME_TO_STOP and lease.calling:
                 leases.report_overdue(database, lease.run_id, lease.seq, self._duration)
+                _count_as_timeout(database, lease)
             lease.renewed = now
+
+
+def _count_as_timeout(database: Database, lease: Lease) -> None:
+    """A call that cannot be stopped may never report, and its provider would never be down."""
+    if lease.uncounted:
+        (log, attempt), lease.uncounted = lease.uncounted, None
+        report = Report(Outcome.TIMEOUT, error_summary="Timeout")
+        action = Evidence(log, attempt.address, None, attempt.deadline)
+        if failure := failure_of(action, attempt.ended(report, None, attempt.deadline)):
+            providers.note_failure(database, log.id, attempt.seq, failure)
 
 
 class Runner:

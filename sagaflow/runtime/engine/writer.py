@@ -14,12 +14,12 @@ from sagaflow.core.errors import DatabaseRefused, DatabaseUnavailable, RunTooNew
 from sagaflow.core.log.address import Address
 from sagaflow.core.text.printing import printable
 from sagaflow.runtime.wakeups.wakers import Waker
-from sagaflow.store import runs
+from sagaflow.store import providers, runs
 from sagaflow.store.db.clock import Clock
 from sagaflow.store.db.database import Executor
 from sagaflow.store.db.transactions import AtomicTransaction, CallerTransaction
-from sagaflow.store.runs import Lag, Loaded
-from sagaflow.store.store import Held, Store, for_one_try
+from sagaflow.store.runs import APART, Lag, Loaded, Saved
+from sagaflow.store.store import TRIES_WITHOUT_THE_LOCK, Store, for_one_try
 
 logger = logging.getLogger("sagaflow")
 
@@ -48,9 +48,10 @@ class Writer:
         It commits `atomic`. If it raises, write to the same run again to learn what became of it.
         """
         run, news, executor = write.run, write.news, atomic or write.joined or self._store.database
+        untold: list[str] = []
         try:
             try:
-                answer, saved, clock = self._save(executor, write)
+                answer, saved, clock = self._save(executor, write, untold if atomic else None)
                 run.lag = Lag.NONE
             except RunTooNew:
                 if not isinstance(news, Reported):
@@ -60,6 +61,9 @@ class Writer:
                 answer = Answer(saved)
             if atomic:
                 self._store.commit(atomic)
+            for provider in untold:
+                with suppress(SagaflowError):  # Its next answer will do.
+                    providers.note_answer(self._store.database, provider)
             return self._finish(write, answer, saved, clock)
         except BaseException:
             run.lag = Lag.UNKNOWN
@@ -102,10 +106,16 @@ class Writer:
             except SagaflowError as error:
                 yield id, error
 
-    def _save(self, executor: Executor, write: Write) -> tuple[Answer, Changes, Clock]:
-        """Load, decide, save, until no other writer has come first."""
+    def _save(
+        self, executor: Executor, write: Write, untold: list[str] | None
+    ) -> tuple[Answer, Changes, Clock]:
+        """Load, decide, save, until no other writer has come first and no provider refuses.
+
+        In an atomic action's transaction, `untold` gets a provider whose answer is still to note.
+        """
         run, _, claimant, joined = write
-        held: dict[Address, float] = {}
+        refused: dict[Address, str] = {}
+        heard, atomic = False, untold is not None
         conflicts = 0
         while True:
             with for_one_try(executor, run.log.id, conflicts) as connection:
@@ -117,28 +127,40 @@ class Writer:
                     answer, changes = own, Changes.none_to(run.log)
                     changes.version += 1
                 else:
-                    answer = self._ask(write, held)
+                    answer = self._ask(write, refused)
                     changes = answer.changes
                 if not changes:
                     if claimant is None:
                         runs.confirm(connection)  # A repeat, whose sender will not send it again.
                     return answer, changes, run.clock
-                outcome = self._store.save(connection, run.log.id, changes)
-            if isinstance(outcome, Clock):
-                return answer, changes, outcome
-            if isinstance(outcome, Held) and answer.claim:
-                held[answer.claim.address] = outcome.until
+                if heard or not self._waker.has_sweeper:  # Nothing else would end an outage.
+                    changes.answered = changes.failure = None
+                outcome = self._store.save(connection, run.log.id, changes, atomic=atomic)
+            if isinstance(outcome, Saved):
+                if outcome.call_at and answer.claim:
+                    changes.claim = answer.claim._replace(trial=outcome.trial)
+                    answer = answer._replace(claim=changes.claim, call_at=outcome.call_at)
+                return answer, changes, outcome.clock
+            if outcome and outcome.why != APART and answer.claim:
+                refused[answer.claim.address.whole], heard = outcome.why, True
+                continue
+            if outcome and untold is not None and claimant:  # A message brings the next claim.
+                untold += filter(None, [changes.answered])
+                write, heard = write._replace(claimant=claimant._replace(until=None)), True
+                continue
+            if outcome:
+                conflicts = TRIES_WITHOUT_THE_LOCK  # That way is at READ COMMITTED.
                 continue
             conflicts, run.lag = conflicts + 1, Lag.NEWS
             if joined and not joined.is_open():
                 executor = self._store.database  # One in autocommit cannot hold the run's lock.
 
-    def _ask(self, write: Write, held: Mapping[Address, float] = {}) -> Answer:
+    def _ask(self, write: Write, refused: Mapping[Address, str] = {}) -> Answer:
         (run, news, claimant, joined), program = write, self._program
         if not self._waker.will_send(joined):
             program = program._replace(can_publish=False)
         now = run.clock.earliest()
-        answer = coordinate(run.log, news, now, program, claimant, run.bookmarks, held)
+        answer = coordinate(run.log, news, now, program, claimant, run.bookmarks, refused)
         for alert in answer.changes.alerts if self._error_text else ():
             alert.data["detail"] = alert.full_detail or alert.data["detail"]
         run.unconfirmed = {**run.unconfirmed, answer.changes.mark: answer}
@@ -169,6 +191,6 @@ def _own_save(run: Loaded) -> Answer | None:
 
 def log_alerts(alerts: Iterable[Alert]) -> None:
     for type, _, data, _ in alerts:
-        level = logging.INFO if type == "dead_letter.resolved" else logging.ERROR
+        level = logging.INFO if type in ("dead_letter.resolved", "provider.up") else logging.ERROR
         id, extra = printable(data["run_id"]), {"run_id": data["run_id"], "step": data["action"]}
-        logger.log(level, "%s: run %s: %s", type, id, data["detail"], extra=extra)
+        logger.log(level, "%s: %s%s", type, id and f"run {id}: ", data["detail"], extra=extra)

@@ -10,25 +10,29 @@ from time import monotonic
 
 from celery import Celery
 
+from sagaflow.core.changes.draft import Alert
 from sagaflow.core.changes.wakeups import COORDINATE, DELIVER, PROBE, Message
 from sagaflow.core.errors import DatabaseUnavailable, SchemaError
 from sagaflow.core.values.envelope import Subscription
 from sagaflow.runtime.alerts.alarm import Alarm
 from sagaflow.runtime.alerts.sinks import configured_sinks
+from sagaflow.runtime.engine.writer import log_alerts
 from sagaflow.runtime.events.relay import Receiver, Relay
 from sagaflow.runtime.sweeper.courier import Courier
 from sagaflow.runtime.sweeper.periodic import BATCH, Duty, run_due
 from sagaflow.runtime.sweeper.stuck import alert_stuck_runs
 from sagaflow.runtime.wakeups.publisher import Publisher, batched
 from sagaflow.settings import Settings
-from sagaflow.store import counts, health, inbox, leases, pruning, wakes
+from sagaflow.store import counts, health, inbox, leases, providers, pruning, wakes
 from sagaflow.store.db.database import Database
 from sagaflow.store.db.schema import require_schema
 from sagaflow.store.deliveries import Mailbox
+from sagaflow.store.store import Store
 
 logger = logging.getLogger("sagaflow.sweeper")
 
 _TICK = 0.2
+_BUSY_TICK = 0.02  # While a provider's limit is in use.
 _FEW = 10
 _STALL = 3  # A dead connection is replaced with no error, but takes longer than this.
 _LOOK_FOR_SUBSCRIBERS = 2
@@ -53,9 +57,12 @@ class Sweeper:
         self._expiry = Duty(self.expire_leases, every=0.4)
         self._was_cut_off = self._expiry_is_owed = False
         self._delivery = Duty(self.wake_subscribers, every=_LOOK_FOR_SUBSCRIBERS)
+        self._release = Duty(self.release_held_runs, every=_TICK)
+        self._waking = Duty(self.wake_due_runs, every=_TICK)
         self._duties = [
             Duty(self.find_lost_messages, every=0.4),
-            Duty(self.wake_due_runs, every=0),
+            self._release,
+            self._waking,
             self._expiry,  # After those, so that it is they that meet a stall.
             self._delivery,
             Duty(self.beat, every=2),
@@ -63,7 +70,7 @@ class Sweeper:
 
     def run(self, stop: threading.Event) -> None:
         with _slow_duties(self._celery, self._settings, self._alarm, stop):
-            _repeat(self._sweep, stop)
+            _repeat(self._sweep, stop, self._pause)
         self._alarm.close()
         self._database.close()
         self._publisher.close()
@@ -90,6 +97,11 @@ class Sweeper:
             self._was_cut_off = monotonic() - began > _STALL and not self._expiry_is_owed
         return more
 
+    def _pause(self) -> float:
+        """A tick, unless a provider gives its next turn sooner."""
+        due = min(self._release.due, self._waking.due) - monotonic()
+        return _TICK if self._was_cut_off else min(max(due, 0.002), _TICK)
+
     def check_schema(self) -> None:
         require_schema(self._database)
         logger.info("The sweeper is running.")
@@ -105,6 +117,17 @@ class Sweeper:
         if count := leases.expire(self._database, BATCH):
             logger.warning("%d attempt(s) lost their worker.", count)
         return count
+
+    def release_held_runs(self) -> int:
+        # With no broker they would be released again and again, each time the next in line.
+        batch = BATCH if self._publisher.available else 0
+        release = providers.release_held(self._database, batch, Store.lead / 2)
+        log_alerts(Alert(type, None, data) for type, data in release.alerts)
+        soon = _TICK if release.next_in is None or not batch else release.next_in
+        self._release.every = min(soon, _BUSY_TICK if release.busy else _TICK)
+        if release.released:
+            self._waking.due = 0
+        return release.released
 
     def wake_due_runs(self) -> int:
         if not self._publisher.available:
@@ -124,10 +147,12 @@ class Sweeper:
         return len(due)
 
     def wake_subscribers(self) -> int:
-        if self._delivery.every:  # An app with no events does not pay for them on every tick.
+        if (
+            self._delivery.every > _TICK
+        ):  # An app with no events does not pay for them on every tick.
             if not inbox.in_use(self._database):
                 return 0
-            self._delivery.every = 0
+            self._delivery.every = _TICK / 2
         due = inbox.take_wakes(self._database) if self._publisher.available else []
         for saga, queue in due:
             self._publisher.send(Message(DELIVER, saga, queue))
@@ -181,8 +206,10 @@ def _slow_duties(
     database.close()
 
 
-def _repeat(sweep: Callable[[], bool], stop: threading.Event) -> None:
+def _repeat(
+    sweep: Callable[[], bool], stop: threading.Event, pause: Callable[[], float] = lambda: _TICK
+) -> None:
     """`sweep` says whether there is more to do right away."""
     while not stop.is_set():
         if not sweep():
-            stop.wait(_TICK)
+            stop.wait(pause())

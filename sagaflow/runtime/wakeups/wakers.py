@@ -13,7 +13,7 @@ from sagaflow.core.changes.wakeups import COORDINATE, DELIVER, Message
 from sagaflow.core.declare.catalog import Catalog
 from sagaflow.runtime.wakeups.publisher import BACKLOG, Publisher
 from sagaflow.runtime.wakeups.routes import AttemptFailed
-from sagaflow.store import runs
+from sagaflow.store import providers, runs
 from sagaflow.store.db.database import Database
 from sagaflow.store.db.per_process import PerProcess
 from sagaflow.store.db.transactions import CallerTransaction
@@ -21,6 +21,7 @@ from sagaflow.store.db.transactions import CallerTransaction
 # The runs that this thread is at work on, each with the messages that have come for it since.
 # An app itself is among them while its events are delivered.
 _in_hand: ContextVar[Mapping[object, deque[Message]]] = ContextVar("sagaflow_in_hand")
+_ALL = 2**30
 OffLoop = Callable[[Callable[[], None]], None]
 
 
@@ -29,6 +30,7 @@ class Waker:
 
     # With this many waiting on a queue, a start leaves its own to the sweeper. None is never.
     backlog: int | None = BACKLOG
+    has_sweeper = True
 
     def __init__(self, celery: Celery) -> None:
         self._celery = celery
@@ -67,6 +69,7 @@ class EagerWaker(Waker):
     """
 
     backlog = None
+    has_sweeper = False
 
     def __init__(
         self, celery: Celery, catalog: Catalog, database: Database, off_event_loop: OffLoop
@@ -85,6 +88,8 @@ class EagerWaker(Waker):
 
     def hurry(self, run_id: str) -> None:
         log = runs.load(self._database, run_id).log
+        if log.holds and providers.release_held(self._database, _ALL, 0).released:
+            log = runs.load(self._database, run_id).log
         self.send([Message(COORDINATE, run_id, queue) for queue in log.wakes or [log.queue]])
 
     def _send(self, message: Message) -> None:

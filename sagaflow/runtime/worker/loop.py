@@ -10,10 +10,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from math import inf
+from time import sleep
 
 from sagaflow.core import errors
 from sagaflow.core.changes.claims import Claimant
-from sagaflow.core.changes.coordinate import News
+from sagaflow.core.changes.coordinate import Answer, News
 from sagaflow.core.changes.past_rounds import needs_past_rounds
 from sagaflow.core.changes.reports import Reported
 from sagaflow.core.changes.wakeups import COORDINATE, Message
@@ -54,6 +56,8 @@ class Coordinator:
         self._until: float
         self._run: Loaded
         self._claimed: Attempt | None = None
+        self._call_at = 0.0
+        self.waited = 0.0  # How long the run had been due, or infinity if it no longer was.
 
     def work(
         self, tasks_for: Callable[[Log, Attempt | None], AsTask], loaded: Loaded | None = None
@@ -81,9 +85,11 @@ class Coordinator:
             self._run = run
             if run.lag is not Lag.NONE:
                 runs.refresh(engine.database, run)
-            self._until = run.clock.earliest() + engine.runner.seconds_per_message
+            now, wake = run.clock.earliest(), run.log.wakes.get(self._message.queue)
+            self.waited = now - wake.due_at if wake else inf
+            self._until = now + engine.runner.seconds_per_message
             self._pass_the_lock()
-            self._claimed = engine.writer.write_patiently(self._write(None, just_woken=True)).claim
+            self._take(engine.writer.write_patiently(self._write(None, just_woken=True)))
             return True
         except errors.RunNotFound:
             pass  # Its start was rolled back, or is not yet committed.
@@ -99,6 +105,8 @@ class Coordinator:
         def call_and_commit() -> Told:
             nonlocal stop
             with self._engine.runner.holding(self._run, attempt) as lease:
+                if self._call_at:
+                    sleep(max(self._call_at - self._run.clock.earliest(), 0))
                 caller = Caller(self._engine, self._run, attempt)
                 report, error, committed = caller.call(partial(self._commit_atomically, attempt))
                 lease.calling = False
@@ -123,7 +131,7 @@ class Coordinator:
         if report.outcome in NO_ANSWER and run.lag is Lag.NONE:
             run.lag = Lag.NEWS  # Settling counts from the recorded end, so ask the store's clock.
         try:
-            self._claimed = engine.writer.write_patiently(self._write(news, goes_on=goes_on)).claim
+            self._take(engine.writer.write_patiently(self._write(news, goes_on=goes_on)))
         except (errors.DatabaseRefused, errors.SchemaError, errors.RunNotFound) as error:
             if engine.host.in_process:
                 raise
@@ -138,7 +146,10 @@ class Coordinator:
     ) -> None:
         """The same, with the action's own writes. If this raises, `_commit` follows."""
         write = self._write(Reported(attempt, report, uncommitted=True))
-        self._claimed = self._engine.writer.write(write, transaction).claim
+        self._take(self._engine.writer.write(write, transaction))
+
+    def _take(self, answer: Answer) -> None:
+        self._claimed, self._call_at = answer.claim, answer.call_at
 
     def _write(self, news: News | None, *, just_woken: bool = False, goes_on: bool = True) -> Write:
         engine, until = self._engine, self._until if goes_on else None

@@ -26,6 +26,7 @@ from sagaflow.runtime.wakeups.routes import AttemptFailed, task_name
 from sagaflow.runtime.worker.log_context import logging_about
 from sagaflow.runtime.worker.loop import AsTask, Coordinator, Make, Told
 from sagaflow.runtime.worker.task_events import EventSender, TaskEvents
+from sagaflow.runtime.worker.turns import LATE_AFTER, Turns
 from sagaflow.store import runs, wakes
 from sagaflow.store.db.per_process import PerProcess
 from sagaflow.store.runs import Loaded
@@ -57,15 +58,19 @@ class Tasks:
     def __init__(self, engines: Engines) -> None:
         self._engines = engines
         self._tracers: dict[str, celery_internals.Tracer] = {}
+        self._turns: dict[tuple[Engine, str], Turns] = {}
         self._event_sender = PerProcess(partial(EventSender, engines.celery))
         for ending in (signals.worker_process_shutdown, signals.worker_shutdown):
             ending.connect(self._flush_events)
 
         def coordinate(task: Task, run_id: str, queue: str, more: Sequence[str] = ()) -> None:
-            if more:
-                self._coordinate_many(task, [run_id, *more], queue)
+            turns, began = self._turns_on(task, queue), monotonic()
+            if more or (turns and turns.behind):
+                waited = self._coordinate_many(task, [run_id, *more], queue, turns)
             else:
-                self._coordinate(task, run_id, queue)
+                waited = self._coordinate(task, run_id, queue)
+            if turns:
+                turns.behind = max(waited, monotonic() - began) > LATE_AFTER
 
         def probe(task: Task, sent_at: float, queue: str) -> None:
             try:
@@ -112,30 +117,50 @@ class Tasks:
         worker = f"{task.request.hostname}:{os.getpid()}"
         return Coordinator(self._engine_of(task), Message(task.name, run_id, queue), worker)
 
-    def _coordinate(self, task: Task, id: str, queue: str, loaded: Loaded | None = None) -> None:
-        with logging_about(id):
-            self._coordinator(task, id, queue).work(partial(self._inline_tasks, task), loaded)
+    def _turns_on(self, task: Task, queue: str) -> Turns | None:
+        """None where the broker alone decides the order."""
+        engine = self._engines.deployed
+        if task.request.is_eager or not engine.settings.inline:
+            return None
+        if (engine, queue) not in self._turns:
+            self._turns[engine, queue] = Turns(engine.database, queue)
+        return self._turns[engine, queue]
 
-    def _coordinate_many(self, task: Task, run_ids: list[str], queue: str) -> None:
-        """If the runs are slow, the rest go back in groups of as many as were reached."""
-        engine, given = self._engine_of(task), len(run_ids)
+    def _coordinate(self, task: Task, id: str, queue: str, loaded: Loaded | None = None) -> float:
+        """Returns how long the run had waited."""
+        coordinator = self._coordinator(task, id, queue)
+        with logging_about(id):
+            coordinator.work(partial(self._inline_tasks, task), loaded)
+        return coordinator.waited
+
+    def _coordinate_many(
+        self, task: Task, run_ids: list[str], queue: str, turns: Turns | None
+    ) -> float:
+        """Any other run whose turn it is goes first. What is not reached in time is sent back."""
+        engine, reached, waited = self._engine_of(task), 0, 0.0
         ends_at = monotonic() + engine.runner.seconds_per_message
         try:
             logs: dict[str, Loaded] = {}
             with suppress(DatabaseRefused, RunTooNew):  # Then each is read alone.
-                logs = runs.load_many(engine.database, run_ids, abridged=True)
+                logs = (
+                    runs.load_many(engine.database, run_ids, abridged=True) if run_ids[1:] else {}
+                )
             while run_ids and monotonic() < ends_at:
-                run_id = run_ids.pop(0)
+                if run_id := turns and turns.take(run_ids[0]):
+                    logs.pop(run_id, None)
+                    run_ids = [each for each in run_ids if each != run_id]
+                run_id, reached = run_id or run_ids.pop(0), reached + 1
                 try:
-                    self._coordinate(task, run_id, queue, logs.pop(run_id, None))
+                    waited = self._coordinate(task, run_id, queue, logs.pop(run_id, None))
                 except Exception as error:  # Its fault is not that of the runs behind it.
                     failure = type(error).__name__ + frames_of(error)
                     logger.error("Run %s will be woken again: %s", printable(run_id), failure)
             if run_ids:
-                wakes.note_sent_again(engine.database, run_ids, queue)
-                engine.waker.send(list(in_groups(run_ids, queue, max(given - len(run_ids), 1))))
+                run_ids = wakes.note_sent_again(engine.database, run_ids, queue)
+                engine.waker.send(list(in_groups(run_ids, queue, max(reached, 1))))
         except (DatabaseRefused, DatabaseUnavailable, SchemaError) as error:
             logger.error("%d runs will be woken again. %s", len(run_ids), error)
+        return waited
 
     def _inline_tasks(self, coordinator: Task, log: Log, claimed: Attempt | None) -> AsTask:
         """There are no task events while they are off, or if every action is its own message."""
