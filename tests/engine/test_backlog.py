@@ -45,9 +45,10 @@ def test_slow_runs_go_back_in_groups_that_fit_a_message(deploy, monkeypatch, rea
     ids = [ledger.run_id for ledger in ledgers]
     runs = shop.app.orders.pickup.start_many(dict.fromkeys(ids))
     engine, sent = shop.app.sagas._engine, []
+    shop.query("UPDATE sagaflow.wake SET sent_at = now()")
 
     with monkeypatch.context() as patch:
-        readings = iter([0] * (1 + reached))  # Then the message's time is up.
+        readings = iter([0] * (2 + reached))  # Then the message's time is up.
         patch.setattr(
             "sagaflow.runtime.worker.tasks.monotonic",
             lambda: next(readings, Runner.seconds_per_message),
