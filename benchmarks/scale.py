@@ -6,7 +6,7 @@ from itertools import product
 from statistics import median
 from time import monotonic, sleep
 
-from benchmarks import measures
+from benchmarks import measures, providers
 from benchmarks.compare import drained
 from benchmarks.large_tables import fill
 from benchmarks.systems import Sagaflow, Servers
@@ -170,6 +170,7 @@ CASES: dict[str, Callable[[Servers], Figures]] = {
     "dead-letters": dead_letters,
     "full-tables": full_tables,
     "soak": soak,
+    **providers.CASES,
 }
 
 

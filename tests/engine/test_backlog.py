@@ -102,3 +102,27 @@ def test_only_what_is_behind_a_backlog_is_batched():
     assert sizes(50, ahead=0) == [1] * 50
     assert sizes(115, ahead=0) == [1] * 100 + [10, 5]
     assert sizes(20, ahead=BACKLOG) == [10, 10]
+
+
+def test_behind_a_bulk_sagas_take_turns_and_new_runs_keep_a_share(deploy):
+    """All is long due when the one child starts, and the broker has the bulk first."""
+    shop = deploy()
+    bulk, retries = ([shop.ledger() for _ in range(count)] for count in (120, 40))
+    for ledger in (*bulk, *retries):
+        shop.start("orders.pickup", ledger)
+    shop.start("orders.checkout", other := shop.ledger())
+    ids = [ledger.run_id for ledger in retries]
+    shop.query("UPDATE sagaflow.wake SET lane = 'due' WHERE run_id = ANY (%s)", ids)
+    shop.query("UPDATE sagaflow.wake SET due_at = due_at - interval '1 s'")
+
+    shop.worker(concurrency=1)
+
+    assert {shop.wait(ledger).state for ledger in (*bulk, *retries, other)} == {"completed"}
+    assert {tuple(ledger.called) for ledger in (*bulk, *retries)} == {("charge", "pack")}
+
+    def new_runs_before(ledger):
+        moment = ledger.calls(ledger.called[0])[0].at
+        return sum(each.calls("charge")[0].at < moment for each in bulk)
+
+    assert new_runs_before(other) <= 3
+    assert 4 <= max(map(new_runs_before, retries)) <= 12

@@ -152,7 +152,9 @@ Blocked = tuple[Evidence, Reason]
 
 def needing_a_person(log: Log, blocked: Iterable[Blocked], *, now: bool) -> list[Blocked]:
     """Those whose dead letters are open. If there are none, and it is time, the first."""
-    blocked, known = list(blocked), {letter.address for letter in log.parking_letters()}
+    if len(blocked := list(blocked)) <= now:  # Spares each of a thousand parts a look at them all.
+        return blocked
+    known = {letter.address for letter in log.parking_letters()}
     return [each for each in blocked if each[0].address in known] or blocked[:now]
 
 
