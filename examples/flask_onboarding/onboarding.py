@@ -13,7 +13,10 @@ from .extensions import db, sagas
 from .models import Account, Project
 
 PRICE_IN_CENTS = 2900
-KEY_WINDOW = timedelta(hours=24)  # How long the provider remembers an Idempotency-Key.
+KEY_WINDOW = timedelta(hours=24)  # How long each provider remembers an Idempotency-Key.
+
+workspaces = sagas.provider("workspaces", idempotent=KEY_WINDOW)
+billing = sagas.provider("billing", idempotent=KEY_WINDOW)
 
 
 @dataclass
@@ -34,29 +37,37 @@ def post(ctx: Context, path: str, **body: object) -> str:
     return check_response(response).json()["id"]
 
 
-@sagas.step(idempotent=KEY_WINDOW)
+@sagas.step(provider=workspaces)
 def provision(ctx: Context[SignUp]) -> str:
     return post(ctx, "workspaces", owner=ctx.input.email)
 
 
-@provision.compensation(idempotent=KEY_WINDOW)
+@provision.compensation()
 def deprovision(ctx: Context[SignUp]) -> None:
     post(ctx, "workspace-removals", workspace=ctx.result(provision))
 
 
-@sagas.step(idempotent=KEY_WINDOW)
+@sagas.step(provider=billing)
 def charge(ctx: Context[SignUp]) -> str:
     return post(ctx, "charges", card=ctx.input.card, amount=PRICE_IN_CENTS)
 
 
-@charge.compensation(idempotent=KEY_WINDOW)
+@charge.compensation()
 def refund(ctx: Context[SignUp]) -> None:
     post(ctx, "refunds", charge=ctx.result(charge))
 
 
 # A slow or failed email is no reason to refund anyone, or to keep them waiting: it gets one short
 # try, and the run goes on whatever became of it.
-@sagas.step(idempotent=False, harmless=True, if_fails="continue", timeout=3, settle=0, attempts=1)
+@sagas.step(
+    idempotent=False,
+    harmless=True,
+    if_fails="continue",
+    timeout=3,
+    settle=0,
+    attempts=1,
+    hold_for=0,
+)
 def send_welcome(ctx: Context[SignUp]) -> None:
     post(ctx, "emails", to=ctx.input.email, template="welcome")
 

@@ -9,7 +9,7 @@ from datetime import timedelta
 import requests
 import stripe
 
-from sagaflow import Applied, Context, NotApplied, Rejected, TryAgain
+from sagaflow import Applied, Context, NotApplied, Rejected, Unavailable
 
 from .app import sagas
 
@@ -17,13 +17,15 @@ API_KEY = os.environ["STRIPE_API_KEY"]
 API_BASE = os.environ.get("STRIPE_API_BASE", stripe.DEFAULT_API_BASE)
 stripe.enable_telemetry = False
 
-CONTRACT = {
-    "idempotent": timedelta(hours=24),
+provider = sagas.provider(
+    "stripe",
+    idempotent=timedelta(hours=24),
     # Stripe may still complete a request that it answered with a 500, so wait long before
     # believing that an effect is absent.
-    "settle": float(os.environ.get("STRIPE_SETTLE_SECONDS", 3600)),
-    "attempts": int(os.environ.get("STRIPE_ATTEMPTS", 10)),
-}
+    settle=float(os.environ.get("STRIPE_SETTLE_SECONDS", 3600)),
+    attempts=int(os.environ.get("STRIPE_ATTEMPTS", 10)),
+    hold_for=float(os.environ.get("STRIPE_HOLD_SECONDS", 86400)),
+)
 
 
 @dataclass
@@ -51,7 +53,7 @@ def client(ctx: Context) -> Iterator[stripe.StripeClient]:
                 http_client=stripe.RequestsClient(timeout=ctx.time_left, session=session),
             )
         except stripe.RateLimitError as error:
-            raise TryAgain() from error
+            raise Unavailable() from error
         except stripe.CardError as error:
             # Had an earlier use of the key succeeded, Stripe would have replayed that instead.
             raise Rejected(error.code, conclusive=True) from error
@@ -64,7 +66,7 @@ def client(ctx: Context) -> Iterator[stripe.StripeClient]:
             raise Rejected(f"HTTP {error.http_status}, {error.code}") from error
 
 
-@sagas.step(**CONTRACT)
+@sagas.step(provider=provider)
 def charge(ctx: Context[Payment]) -> str:
     with client(ctx) as api:
         intent = api.v1.payment_intents.create(
@@ -94,7 +96,7 @@ def find_charge(ctx: Context[Payment]) -> Applied[str] | NotApplied:
         return judge(ctx, intents, failed=("canceled", "requires_payment_method"))
 
 
-@charge.compensation(**CONTRACT)
+@charge.compensation()
 def refund(ctx: Context[Payment]) -> None:
     with client(ctx) as api:
         made = api.v1.refunds.create(

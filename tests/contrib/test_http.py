@@ -10,7 +10,7 @@ import requests
 from celery import Celery
 from requests.adapters import HTTPAdapter, Retry
 
-from sagaflow import Rejected, Sagaflow, TryAgain
+from sagaflow import Rejected, Sagaflow, TryAgain, Unavailable
 from sagaflow.contrib.http import IndeterminateResponse, check_response
 from sagaflow.runtime.calls.error_summaries import http_status
 from tests.support.database import query
@@ -47,7 +47,8 @@ def test_the_table(answer):
     table = {
         "applied": (200, 201, 204),
         IndeterminateResponse: (202, 207, 300, 304, 408, 409, 424, 499, 500, 502, 503, 504),
-        TryAgain: (425, 429),
+        TryAgain: (425,),
+        Unavailable: (429,),
         Rejected: (400, 401, 402, 403, 404, 410, 422),
     }
     for expected, statuses in table.items():
@@ -71,12 +72,12 @@ def test_a_refusal_after_urllib3s_own_retry_leaves_doubt():
         retry = Retry(1, allowed_methods=None, status_forcelist=[500])
         session.mount("http://", HTTPAdapter(max_retries=retry))
         assert outcome(session.post(endpoint.url)) is IndeterminateResponse
-        assert outcome(session.post(endpoint.url)) is TryAgain
+        assert outcome(session.post(endpoint.url)) is Unavailable
 
 
 def test_retry_after(answer):
     def wait(header):
-        with pytest.raises(TryAgain) as raised:
+        with pytest.raises(Unavailable) as raised:
             check_response(answer((429, {"Retry-After": header})))
         return raised.value.after
 

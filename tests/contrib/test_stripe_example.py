@@ -23,6 +23,8 @@ def shop(postgres, redis, migrated_template, tmp_path_factory):
         "STRIPE_API_BASE": stripe.url,
         "STRIPE_SETTLE_SECONDS": "0.2",
         "STRIPE_ATTEMPTS": "2",
+        # Or the order of the cases' failures would decide which calls are trials, and so free.
+        "STRIPE_HOLD_SECONDS": "0",
     }
     with mock.patch.dict(os.environ, env):
         deployment = Deployment(
@@ -75,6 +77,8 @@ def check(shop, cases, kind, script_name, amount):
         run, keys = runs[name].wait(PATIENCE), customer.keys[kind]
         seen[name] = (cases[name][0], run.state, customer.statuses(kind), len(keys))
         assert len(set(keys)) == 1
+        turned_away = [line.text for line in run.history if line.event == "unavailable"]
+        assert turned_away == ["not applied, stripe is unavailable"] * cases[name][0].count("429")
         if run.state == "completed":
             assert run.result(shop.app.charge) == customer.objects[CHARGES][0]["id"]
     assert seen == cases
