@@ -3,9 +3,9 @@
 import threading
 from collections.abc import Collection, Iterator
 from datetime import timedelta
-from typing import Any, Generic, NamedTuple, TypeVar, Unpack
+from typing import Any, Generic, Literal, NamedTuple, TypeVar, Unpack
 
-from sagaflow.app import bulk
+from sagaflow.app import bulk, pausing
 from sagaflow.app.run import Run, signed
 from sagaflow.app.saga import Saga
 from sagaflow.app.sagaflow import Sagaflow
@@ -18,6 +18,7 @@ from sagaflow.core.text.printing import brief
 from sagaflow.core.views.dead_letters import DeadLetterCause, ListedDeadLetter, Selection
 from sagaflow.operations import check
 from sagaflow.operations.events import Events
+from sagaflow.operations.providers import ProviderStatus, statuses
 from sagaflow.operations.runbook import Runbook, runbook_of
 from sagaflow.runtime.alerts import sinks
 from sagaflow.runtime.engine.engine import Engine
@@ -131,6 +132,18 @@ class Operator:
     ) -> Iterator[bulk.Outcome]:
         """Yields each run's outcome once it is committed, so stopping halfway loses nothing."""
         return bulk.move_all(self._engine, selection, signed(request), dry_run=dry_run)
+
+    def providers(self) -> list[ProviderStatus]:
+        self._engine.store.require_schema()
+        return statuses(self._engine.catalog, self._engine.database)
+
+    def move_provider(
+        self, name: str, move: Literal["pause", "resume"], note: str | None
+    ) -> tuple[bool, ProviderStatus]:
+        """Whether that changed anything, and how the provider stands afterwards."""
+        name, changed = pausing.move(self._engine, name, move, None, note)
+        found = statuses(self._engine.catalog, self._engine.database, name)
+        return changed, next(each for each in found if each.name == name)
 
     def check(self, names: Collection[str], max_wait: timedelta) -> list[check.Finding]:
         return check.check(self._engine, names, max_wait)

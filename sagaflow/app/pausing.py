@@ -22,12 +22,14 @@ def move(
     move: Literal["pause", "resume"],
     by: str | None,
     note: str | None,
-) -> bool:
+) -> tuple[str, bool]:
+    """The provider's name, and whether anything has changed."""
     check_note(note)
     engine.store.require_schema()
     name = provider_named(engine.catalog, provider, providers.states(engine.database))
     signature = brief(by or local_user(), 200)
-    return providers.move(engine.database, name, move, signature, brief(note) if note else None)
+    note = brief(note) if note else None
+    return name, providers.move(engine.database, name, move, signature, note)
 
 
 def provider_named(catalog: Catalog, given: object, stored: Collection[str]) -> str:

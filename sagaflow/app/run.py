@@ -25,6 +25,7 @@ from sagaflow.core.views.items import part_failures
 from sagaflow.core.views.results import Reader
 from sagaflow.core.views.snapshot import DeadLetter, Standing, standing
 from sagaflow.core.views.statuses import StepStatus, statuses
+from sagaflow.operations.providers import Held, held_in
 from sagaflow.runtime.engine.engine import Engines
 from sagaflow.store import locks, runs
 from sagaflow.store.db.transactions import CallerTransaction, SessionLike
@@ -117,6 +118,14 @@ class Run:
             return ()
         return tuple(locks.waiting_for(self._engines.current().database, self.lock))
 
+    @cached_property
+    def held(self) -> tuple[Held, ...]:
+        """The actions that wait for their providers. Why they do is read when first asked for."""
+        if not self._log.waiting_holds():
+            return ()
+        engine = self._engines.current()
+        return tuple(held_in(self._log, engine.catalog, engine.database, self._now))
+
     @property
     def standing(self) -> Standing:
         """The steps whose effects stand, or may."""
@@ -156,7 +165,7 @@ class Run:
             if seconds is not None and waited >= seconds:
                 raise TimeoutError(
                     f"Run {self.id!r} is {seen} after {seconds:g} s. It has not been cancelled. "
-                    "If it has not begun, check that a worker is running."
+                    "If it has not begun, check that a worker is running, and that it is not held."
                 )
             time.sleep(pause if seconds is None else min(pause, seconds - waited))
 

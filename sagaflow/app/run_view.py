@@ -71,6 +71,7 @@ class RunView:
         self.failure = None if run.failure and run.failure.step in others else run.failure
         failures = [(failure_in(entry), about) for entry, about in absorbed(log)]
         self.failures, self.failure_count = failures[:most], len(failures)
+        self.held = list(dict.fromkeys(each.detail for each in run.held))
         own = chosen.address.indexes if chosen and not whole else ()
         self.lines = _lines(run, own, whole)
         self.abridged = not whole and len(self.lines) < len(run.steps)

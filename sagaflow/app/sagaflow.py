@@ -153,13 +153,13 @@ class Sagaflow:
 
         Nothing is claimed once this has returned. Calls that were claimed before go on.
         """
-        return pausing.move(self._engine, provider, "pause", by, note)
+        return pausing.move(self._engine, provider, "pause", by, note)[1]
 
     def resume(
         self, provider: str | Provider, *, by: str | None = None, note: str | None = None
     ) -> bool:
         """Ends a pause, and has a provider that is down tried now. Says whether it was either."""
-        return pausing.move(self._engine, provider, "resume", by, note)
+        return pausing.move(self._engine, provider, "resume", by, note)[1]
 
     def migrate(self) -> bool:
         """Creates or upgrades the schema, and says whether there was anything to do."""

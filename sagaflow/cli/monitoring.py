@@ -32,7 +32,8 @@ from sagaflow.cli.services import listening_on, until_stopped
 def check(names: tuple[str, ...], max_wait: timedelta, as_json: bool) -> None:
     """Check the system's health. Exits 1 on a fault.
 
-    Makes every CHECK, or those named: schema, broker, sweeper, backlog, steps, alerts, events.
+    Makes every CHECK, or those named: schema, broker, sweeper, backlog, steps, alerts, events,
+    providers.
     """
     findings = operator().check(names or Operator.CHECKS, max_wait)
     ok = all(finding.ok for finding in findings)

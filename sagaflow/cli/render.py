@@ -16,11 +16,12 @@ from sagaflow.app.run_view import RunView, plain_failures
 from sagaflow.core.text.printing import ErrorInfo, printable
 
 _COLOURS = {
-    "green": "applied completed signal",
+    "green": "applied completed signal up",
     "cyan": "compensated compensating compensation_complete compensation_in_progress rollback "
     "part_failed part_undone",
-    "yellow": "indeterminate compensation_indeterminate cannot_tell not_yet try_again unavailable",
-    "red": "rejected timed_out hook_failed failed compensation_failed",
+    "yellow": "indeterminate compensation_indeterminate cannot_tell not_yet try_again unavailable "
+    "held paused failing gave_way",
+    "red": "rejected timed_out hook_failed failed compensation_failed down",
     "bold red": "parked dead_letter",
     "dim": "attempt verify pending skipped started",
 }
@@ -84,7 +85,7 @@ def report(words: str, as_json: bool, **facts: object) -> None:
 def run_document(run: Run, action: str | None = None) -> dict[str, object]:
     fields = (
         "id saga state created_at updated_at failure steps history dead_letters standing moves "
-        "lock waits_for holds_up pruned_at"
+        "lock waits_for holds_up held pruned_at"
     )
     document = {name: getattr(run, name) for name in fields.split()}
     document["failures"] = [
@@ -132,6 +133,8 @@ def print_run(run: Run, *, whole: bool = False, action: str | None = None) -> No
         out.print(Padding.indent(text(_with_item(failure, view.item(about))), 2))
     if hidden := view.failure_count - len(view.failures):
         out.print(Text(f"  and {hidden:,} more: add --all.", "dim"))
+    for why in view.held:
+        out.print(text(f"Held: {why}", "held"))
     if run.waits_for:
         out.print(text(f"Waits for run {run.waits_for}, which holds lock {run.lock}"))
     if run.holds_up:

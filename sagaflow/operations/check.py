@@ -13,9 +13,10 @@ from sagaflow.core.errors import DatabaseRefused, DatabaseUnavailable, SchemaErr
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.plan import PartNode, PauseNode
 from sagaflow.core.log.states import Role
-from sagaflow.core.text.printing import quote
+from sagaflow.core.text.printing import command, quote
 from sagaflow.core.text.times import span
 from sagaflow.core.views.readability import is_another_question
+from sagaflow.operations.providers import statuses
 from sagaflow.operations.readability import unreadable_runs
 from sagaflow.runtime.alerts.sinks import configured_sinks
 from sagaflow.runtime.broker import broker_internals, brokers, celery_internals
@@ -27,7 +28,7 @@ from sagaflow.runtime.wakeups.routes import task_name
 from sagaflow.store import deliveries, health, inbox, outbox
 from sagaflow.store.db import schema
 
-CHECKS = ("schema", "broker", "sweeper", "backlog", "steps", "alerts", "events")
+CHECKS = ("schema", "broker", "sweeper", "backlog", "steps", "alerts", "events", "providers")
 SWEEPER_SILENCE = 15
 ALERT_PATIENCE = RELAY_PATIENCE = 60
 
@@ -151,6 +152,20 @@ class _Inspector:
     def events(self) -> _Verdict:
         faults = list(_event_faults(self.engine, self.max_wait))
         return not faults, " ".join(faults) or "No event is held up."
+
+    def providers(self) -> _Verdict:
+        """An outage or a pause is no fault of this system, and must not stop a fix's deploy."""
+        faults, remarks = [], []
+        for each in statuses(self.engine.catalog, self.engine.database):
+            said = f"{each.detail}. It holds {each.held:,} run(s)"
+            if each.state == "paused" and each.held and not each.known:
+                faults.append(
+                    f"{said}, but this code has no such provider. "
+                    f"If it was renamed or removed, run `{command('resume', each.name)}`."
+                )
+            elif each.detail:
+                remarks.append(f"{said}.")
+        return not faults, " ".join(faults + remarks) or "None is down or paused."
 
     def _gaps(self) -> Iterator[tuple[str, int, str]]:
         catalog, database = self.engine.catalog, self.engine.database

@@ -11,7 +11,7 @@ from typing import Any, cast
 
 from sagaflow.core.errors import ConfigurationError, SagaflowError
 from sagaflow.core.log.states import FINAL, Outcome, RunState
-from sagaflow.store import counts, deliveries, health, queries
+from sagaflow.store import counts, deliveries, health, providers, queries
 from sagaflow.store.db.database import Database
 
 try:
@@ -41,7 +41,7 @@ class MetricsCollector(Collector):
 
     def collect(self) -> list[Metric]:
         try:
-            database, parts = self._database(), (_runs, _attempts, _health, _alerts)
+            database, parts = self._database(), (_runs, _attempts, _health, _providers, _alerts)
             return [_up(1), *(metric for part in parts for metric in part(database))]
         except SagaflowError as error:
             if self.strict:
@@ -97,6 +97,16 @@ def _health(database: Database) -> Iterator[Metric]:
     yield _gauge("oldest_due_run_age_seconds", about, {(): oldest[2] if oldest else 0})
     about = "Time since any sweeper completed a pass."
     yield _gauge("last_sweep_age_seconds", about, {(): math.inf if silence is None else silence})
+
+
+def _providers(database: Database) -> Iterator[Metric]:
+    rows, (_, lines) = providers.states(database), providers.lines(database)
+    down = {(name,): int(row.down) for name, row in rows.items()}
+    yield _gauge("provider_down", "Whether the provider is down.", down, "provider")
+    paused = {(name,): int(row.paused) for name, row in rows.items()}
+    yield _gauge("provider_paused", "Whether the provider is paused.", paused, "provider")
+    held = dict.fromkeys(down, 0) | {(name,): line.runs for name, line in lines.items()}
+    yield _gauge("runs_held", "Runs that wait for the provider.", held, "provider")
 
 
 def _alerts(database: Database) -> Iterator[Metric]:

@@ -1,11 +1,15 @@
 """A saga's runbook, from its definition and the move rules."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from sagaflow.core.changes.simulation import Simulation
 from sagaflow.core.declare.catalog import Catalog, SagaDefinition
 from sagaflow.core.declare.definitions import Action, Step
+from sagaflow.core.log.address import Address
+from sagaflow.core.rules import holding
 from sagaflow.core.text.times import span
 from sagaflow.operations.runbook_diagram import diagram
 from sagaflow.operations.runbook_states import DeadEnd, Ending, Explorer
@@ -26,6 +30,19 @@ class Contract:
 
 
 @dataclass(frozen=True)
+class Reliance:
+    """One action's provider, and what an outage or a pause of that does to the action."""
+
+    action: str
+    provider: str
+    rate: str | None
+    concurrency: int | None
+    hold_for: float
+    gives_way: bool  # To the next alternative, if nothing in its own is applied or in doubt.
+    unanswered: str  # What becomes of a call that the outage leaves with no answer.
+
+
+@dataclass(frozen=True)
 class Runbook:
     """All that the runbook says of one saga."""
 
@@ -35,6 +52,7 @@ class Runbook:
     has_parts: bool
     diagram: str
     contracts: list[Contract]
+    providers: list[Reliance]
     endings: list[Ending]
     dead_ends: list[DeadEnd]
 
@@ -42,8 +60,9 @@ class Runbook:
 def runbook_of(catalog: Catalog, saga: SagaDefinition) -> Runbook:
     explored = Explorer(catalog, saga)
     chart, contracts = diagram(catalog, saga.plan), list(_contracts(catalog, saga))
+    providers = list(_reliances(catalog, saga))
     about = saga.name, saga.deadline, saga.lock is not None, saga.plan.has_parts
-    return Runbook(*about, chart, contracts, explored.endings, explored.dead_ends)
+    return Runbook(*about, chart, contracts, providers, explored.endings, explored.dead_ends)
 
 
 def _contracts(catalog: Catalog, saga: SagaDefinition) -> Iterator[Contract]:
@@ -57,6 +76,35 @@ def _contracts(catalog: Catalog, saga: SagaDefinition) -> Iterator[Contract]:
         if step.undo:
             absent = ", and is safe if that never happened" if step.undo.safe_if_absent else ""
             yield _contract(step.undo, f"undoes {step.name}{absent}")
+
+
+def _reliances(catalog: Catalog, saga: SagaDefinition) -> Iterator[Reliance]:
+    plan, run = saga.plan, Simulation(catalog, saga)
+    for name in (*plan.steps, *plan.hooks):
+        step = Address(name, (0,) * len(plan.loops_around.get(name, ())))
+        for address in (step, step.undo):
+            if action := catalog.action(address):
+                provider = action.provider
+                yield Reliance(
+                    action.name,
+                    action.provider_name,
+                    provider.rate_text if provider else None,
+                    provider.concurrency if provider else None,
+                    action.contract.hold_for,
+                    name not in plan.hooks and holding.fallback_from(run, address) is not None,
+                    _unanswered(action),
+                )
+
+
+def _unanswered(action: Action[Any, Any]) -> str:
+    contract = action.contract
+    if contract.atomic or contract.window == math.inf:
+        return "is repeated"
+    if action.verifier:
+        return "is repeated or verified" if contract.window else "is verified"
+    if not contract.window:
+        return "stays indeterminate"
+    return f"is repeated, or stays indeterminate once its key is nearly {span(contract.window)} old"
 
 
 def _in_a_rollback(step: Step[Any, Any]) -> str:

@@ -5,13 +5,17 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from sagaflow.core.log.states import Reason
 from sagaflow.core.text.times import span
-from sagaflow.operations.runbook import Contract, Runbook
+from sagaflow.operations.runbook import Contract, Reliance, Runbook
 from sagaflow.operations.runbook_scripts import TURNS
 from sagaflow.operations.runbook_states import DeadEnd, Option
 
 # Names hold no square brackets, and an underscore inside a word means nothing.
 _MARKUP = re.compile(r"[\\`*<>|&~#$]|(?<![^\W_])_|_(?![^\W_])")
 _CONTRACT_HEADERS = "Action, Key, Timeout, Settle, Attempts, Backoff, Verify, In a rollback"
+_PROVIDER_HEADERS = (
+    *("Action", "Provider", "Limits", "`hold_for`"),
+    *("Paused or down, it", "A call with no answer"),
+)
 # Each is printed if a story has its words.
 _NOTES = {
     "[": (
@@ -60,11 +64,27 @@ def _blocks(book: Runbook) -> Iterator[str]:
     yield "Each action has one key in a run, or one for each item or round, on every attempt."
     yield _table(_CONTRACT_HEADERS.split(", "), map(_contract_row, book.contracts))
 
+    yield "## Outages and pauses"
+    yield (
+        "While its provider is paused, down or at a limit, an action is **held**: it makes no "
+        "call, and goes on by itself afterwards. `sagaflow providers` says why. For `hold_for`, "
+        "a trial call of a provider that is down uses no attempt, nor does a call that raises "
+        "`Unavailable`. The calls under way as an outage begins, and its trials, may get no "
+        "answer. One that stays indeterminate can park its run, as told below."
+    )
+    if any(each.gives_way for each in book.providers):
+        yield (
+            "An action that **gives way** fails at once if its provider is paused, down or "
+            "`Unavailable`, so the next alternative is tried. It is held instead if anything in "
+            "its own alternative is applied, under way or in doubt."
+        )
+    yield _table(_PROVIDER_HEADERS, map(_provider_row, book.providers))
+
     yield "## What the run does by itself"
     yield (
-        "An action **fails** when it was rejected or ran out of attempts, and is known to have "
-        "applied nothing. It **stays indeterminate** when it may have been applied, and no "
-        "repeat or verify could tell."
+        "An action **fails** when it was rejected, ran out of attempts or gave way, and is known "
+        "to have applied nothing. It **stays indeterminate** when it may have been applied, and "
+        "no repeat or verify could tell."
     )
     yield from _endings(book)
 
@@ -116,6 +136,18 @@ def _contract_row(contract: Contract) -> list[str]:
         " to ".join(map(span, contract.backoff)),
         "yes" if contract.verify else "no",
         contract.in_a_rollback,
+    )
+
+
+def _provider_row(each: Reliance) -> list[str]:
+    limits = each.rate, each.concurrency and f"{each.concurrency:,} at once"
+    return _cells(
+        each.action,
+        each.provider,
+        ", ".join(map(str, filter(None, limits))) or "none",
+        span(each.hold_for),
+        "gives way" if each.gives_way else "is held",
+        each.unanswered,
     )
 
 

@@ -30,10 +30,20 @@ SELECT CAST(json_agg(json_build_array(
     CASE WHEN down THEN date_part('epoch', sagaflow.trial_at(p, false)) END,
     CASE WHEN down THEN date_part('epoch', sagaflow.trial_at(p, true)) END,
     CASE WHEN failures > 0 THEN error END, cardinality(sagaflow.under_way(calls)),
+    date_part('epoch', failing_since), date_part('epoch', spacing), concurrency,
     (SELECT json_build_array(move, date_part('epoch', at), by, note) FROM sagaflow.provider_move
      WHERE provider = p.name ORDER BY id DESC LIMIT 1)
 ) ORDER BY name) AS text)
 FROM sagaflow.provider p
+"""
+# A run that has been released waits for a worker, and no longer for its provider.
+_LINES = """
+SELECT date_part('epoch', sagaflow.now()), CAST((
+    SELECT json_object_agg(provider, json_build_array(runs, all_risky)) FROM (
+        SELECT provider, count(DISTINCT run_id) AS runs, bool_and(stake = 'risky') AS all_risky
+        FROM sagaflow.hold WHERE released_at IS NULL GROUP BY provider
+    ) lines
+) AS text)
 """
 
 
@@ -58,7 +68,17 @@ class ProviderRow(NamedTuple):
     risky_trial_at: float | None = None  # For a call that is not safe to repeat.
     error: str | None = None  # Of its latest failure, if it has not answered since.
     calls: int = 0  # Under way. They are counted only if it has a `concurrency`.
+    failing_since: float | None = None
+    spacing: float | None = None  # Its limits, as the latest claim declared them.
+    concurrency: int | None = None
     last_move: ProviderMove | None = None
+
+
+class Line(NamedTuple):
+    """The runs that one provider holds."""
+
+    runs: int = 0
+    all_risky: bool = False  # None has a call that is safe to repeat, so trials are rare.
 
 
 class Release(NamedTuple):
@@ -85,6 +105,12 @@ def states(executor: Executor) -> dict[str, ProviderRow]:
     return {
         row[0]: ProviderRow._make((*row[:-1], row[-1] and ProviderMove(*row[-1]))) for row in rows
     }
+
+
+def lines(database: Database) -> tuple[float, dict[str, Line]]:
+    """The time, and the line of each provider that has one."""
+    [(now, found)] = database.rows(_LINES)
+    return now, {name: Line(*line) for name, line in json.loads(found or "{}").items()}
 
 
 def release_held(database: Database, batch: int, lead: float) -> Release:

@@ -161,6 +161,17 @@ class FakeProvider:
             raise ConfigurationError(f"refuse takes an exception to raise, not {error!r}.")
         self._script(operation, Mishap(error or Rejected(f"{operation} was refused"), None), times)
 
+    def stop_refusing(self, operation: str) -> None:
+        """Ends what `refuse` began, as at the end of an outage."""
+        with self._lock:
+            self._join_sandbox()
+            self._known(operation)
+            self._scripts = [
+                (scripted, mishap, times)
+                for scripted, mishap, times in self._scripts
+                if scripted != operation or mishap.applies_after is not None
+            ]
+
     def _apply(
         self, operation: str, args: tuple[Any, ...], kwargs: dict[str, Any], after: float
     ) -> Effect:

@@ -16,7 +16,7 @@ from sqlalchemy import text
 
 from sagaflow import Context, wait_for
 from sagaflow.core.values import envelope, tagged
-from tests.docs.manual import execute, from_page
+from tests.docs.manual import block, execute, from_page
 from tests.support.browser import serving
 
 
@@ -100,6 +100,17 @@ def test_the_kits_fixture(kit, sagas, test):
     names["test_an_unpaid_order_is_released"](kit)
 
     assert kit.sql("SELECT units FROM stock") == [(5,)]
+
+
+@from_page("docs/testing.md", tests="def test_orders_outlast")
+@pytest.mark.parametrize(
+    "name", ["test_orders_outlast_an_outage", "test_nobody_is_charged_during_a_pause"]
+)
+def test_outages_in_the_kit(kit, tests, name):
+    names = execute(f"{block('docs/testing.md', 'def test_nobody_is_refunded')}\n{tests}")
+    names[name](kit)
+
+    assert kit.sql("SELECT DISTINCT state::text FROM sagaflow.run") == [("completed",)]
 
 
 @from_page("docs/console.md", mounting="DispatcherMiddleware")

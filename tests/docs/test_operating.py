@@ -18,6 +18,7 @@ from tests.support.worker import ROOT
 
 SECRET = "whsec_" + "c2VjcmV0" * 4
 RULES = block("docs/monitoring.md", "sagaflow_up == 0")
+RULES += "\n" + block("docs/monitoring.md", "sagaflow_runs_held >")
 
 
 @pytest.fixture
@@ -119,7 +120,9 @@ def test_monitoring(shop, terminal, check, metrics, collector, prune, connection
     assert "sagaflow_up 1" in terminal.paste(metrics, serving="--port")
     terminal.wait_for("Serving metrics")
     served = requests.get(f"http://127.0.0.1:{port}/metrics").text
-    assert {rule.split()[0] for rule in RULES.splitlines()} <= set(re.findall(r"\w+", served))
+    assert {rule.split()[0] for rule in RULES.splitlines() if rule} <= set(
+        re.findall(r"\w+", served)
+    )
     before = set(REGISTRY._collector_to_names)
     execute(collector, sagas=shop.app.sagas)
     exported = generate_latest().decode()

@@ -41,6 +41,12 @@ class Provider:
         checked.retrying()
         checked.queue()
 
+    @property
+    def rate_text(self) -> str | None:
+        """As it was declared, with the unit that a bare number leaves out."""
+        text = "".join(str(self.rate).split())
+        return None if self.rate is None else text if "/" in text else f"{text}/s"
+
     def under(self, own: Mapping[str, Any]) -> dict[str, Any]:
         """An action's options, with the provider's for those that it does not give."""
         has_contract = own.get("atomic") or "idempotent" in own

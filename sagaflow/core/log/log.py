@@ -334,6 +334,10 @@ class Log:
         names = self.plan.names_below(loop.id)
         return max(r.reach(name, indexes) for r in (self.attempts, self.entries) for name in names)
 
+    def waiting_holds(self) -> dict[Address, Hold]:
+        """Those that have yet to be given their turn."""
+        return {whole: hold for whole, hold in self.holds.items() if hold.released_at is None}
+
     def open_letters(self) -> list[DeadLetterRow]:
         return [letter for letter in self.dead_letters.values() if letter.resolved_at is None]
 

@@ -18,7 +18,7 @@ from sagaflow.core.log.plan import (
     WhenNode,
     children_of,
 )
-from sagaflow.core.log.states import FINAL, EntryType, StepState
+from sagaflow.core.log.states import FINAL, EntryType, Role, StepState
 from sagaflow.core.rules import parts
 from sagaflow.core.rules.evidence import Evidence
 from sagaflow.core.text.times import clock_time
@@ -32,6 +32,7 @@ _UNREMARKABLE = {
     StepState.SKIPPED,
     StepState.COMPENSATION_COMPLETE,
 }
+_PASSED_OVER = (StepState.SKIPPED, StepState.FAILED)
 _URGENCY = {StepState.FAILED: 1, StepState.IN_PROGRESS: 2}
 
 
@@ -56,11 +57,15 @@ class Line(NamedTuple):
 def outline(log: Log, steps: Mapping[str, StepStatus], *, whole: bool = False) -> Iterator[Line]:
     """Each step, then its items or rounds. Of many, those that need a look and the last rounds."""
     places = {name: ", ".join(words) for name, words in _places(log.plan.root, (), ())}
+    held = {
+        whole.name: f"{'its compensation is ' * (whole.role is Role.COMPENSATION)}held"
+        for whole in log.waiting_holds()
+    }
     for name, group in groupby(steps.values(), key=lambda step: Address.parse(step.name).name):
         step, *inner = group
         items, loops = _innermost(inner), log.plan.loops_around.get(name, ())
         rounds = bool(loops) and isinstance(loops[-1], RepeatNode)
-        remarks = [places.get(name), _purpose(log, step), _tally(items, rounds)]
+        remarks = [places.get(name), _purpose(log, step), held.get(name), _tally(items, rounds)]
         yield Line(step, "; ".join(filter(None, remarks)))
         if len(items) > ITEMS_SHOWN and not whole:
             items = _worth_a_look(log, items, rounds and len(loops) == 1)
@@ -108,6 +113,9 @@ def _purpose(log: Log, step: StepStatus) -> str | None:
     address = Address.parse(step.name)
     pause = plan.pauses.get(address.name)
     if pause is None:
+        latest = log.entries.of(address)[-1:]
+        if latest and latest[0].type is EntryType.GAVE_WAY and step.state in _PASSED_OVER:
+            return f"gave way: {latest[0].data['note']}"
         return _next_round(log, address)
     purpose = "waits for a signal" if pause.for_signal else "timer"
     waits = [entry for entry in log.entries.of(address) if entry.type is EntryType.WAITING]

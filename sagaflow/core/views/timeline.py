@@ -85,7 +85,7 @@ class _Stretch(NamedTuple):
 
 def timeline_of(log: Log, lines: Iterable[Line], now: float) -> Timeline:
     end = log.updated_at if log.state in FINAL else now
-    stretches = [*_attempts(log, now), *_pauses(log, end)]
+    stretches = [*_attempts(log, now), *_pauses(log, end), *_holds(log, end)]
     parkings = [(d.opened_at, d.resolved_at or end) for d in log.dead_letters.values() if d.parks]
     periods = [*parkings, *(stretch[:2] for _, stretch in stretches)]
     scale = _Scale([log.created_at, end, *(at for period in periods for at in period)])
@@ -132,6 +132,7 @@ def _attempts(log: Log, now: float) -> Iterator[tuple[Address, _Stretch]]:
     for attempt in log.attempts:
         start, end = attempt.started_at, attempt.ended_at or attempt.lost_at or now
         verb = "attempt" if attempt.kind is Kind.CALL else "verify"
+        verb = f"trial {verb}" if attempt.trial else verb
         outcome = (attempt.outcome or "running").replace("_", " ")
         title = f"{attempt.action}, {verb} {attempt.number}: {outcome}, {span(max(end - start, 0))}"
         yield attempt.address, _Stretch(start, end, _meaning(attempt), title)
@@ -147,6 +148,13 @@ def _pauses(log: Log, end: float) -> Iterator[tuple[Address, _Stretch]]:
             until = ending.at if ending else end
             title = f"waited {span(max(until - entry.at, 0))}"
             yield entry.address, _Stretch(entry.at, until, "waiting", title)
+
+
+def _holds(log: Log, end: float) -> Iterator[tuple[Address, _Stretch]]:
+    """The log keeps no past hold, so those are gaps."""
+    for whole, hold in log.waiting_holds().items():
+        title = f"held by {hold.provider} for {span(max(end - hold.since, 0))}"
+        yield whole, _Stretch(hold.since, end, "waiting", title)
 
 
 def _meaning(attempt: Attempt) -> str:

@@ -214,6 +214,17 @@ class Admin(TestCase):
         assert run.state == "compensated"
         assert any("by ann-view_run-cancel_run (admin)" in entry.text for entry in run.history)
 
+    @eager
+    def test_a_held_run_says_why(self):
+        self.sign_in("view_run")
+        assert "Paused charge" in command("sagaflow", "pause", "charge", "--note", "<new keys>")
+        with self.captureOnCommitCallbacks(execute=True):
+            run = SAGAS["checkout"].start()
+        page = self.client.get(f"/admin/sagaflow/run/show/?id={run.id}")
+        self.assertContains(page, "<th>Held</th><td>charge was paused by")
+        self.assertContains(page, "(&lt;new keys&gt;)")
+        assert "charge was paused by" in command("sagaflow", "providers")
+
     def seen_at(self, url):
         return self.client.get(url).context["moves"][0]["seen"]
 
