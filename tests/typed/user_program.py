@@ -1,7 +1,7 @@
 """What a user writes. Each ignore is a mistake that must be caught: mypy reports unused ones."""
 
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import assert_type
 
 from celery import Celery  # type: ignore[import-untyped]
@@ -13,10 +13,12 @@ from sagaflow import (
     Context,
     NotApplied,
     PartFailure,
+    Provider,
     Rejected,
     Run,
     Saga,
     Sagaflow,
+    Unavailable,
     each,
     first_of,
     optional,
@@ -132,6 +134,33 @@ optional(checkout)  # type: ignore[call-overload]
 checkout.start("not an order")  # type: ignore[arg-type]
 sagas.step(idempotent=3600)  # type: ignore[arg-type]
 sagas.step(atomic=True, atempts=3)  # type: ignore[call-arg]
+
+
+psp = sagas.provider(
+    "psp", rate="25/s", concurrency=20, idempotent=timedelta(hours=24), hold_for=60
+)
+assert_type(psp, Provider)
+
+
+@sagas.step(provider=psp, timeout=10)
+def authorize(ctx: Context[Order]) -> str:
+    raise Unavailable(after=timedelta(seconds=30))
+
+
+@authorize.compensation()
+def void(ctx: Context[Order]) -> None:
+    assert_type(ctx.result(authorize), str)
+
+
+assert_type(sagas.pause(psp, by="kim", note="maintenance"), bool)
+assert_type(sagas.resume("psp"), bool)
+assert_type(run.held[0].since, datetime)
+assert run.held[0].reason == "paused"
+
+sagas.provider("psp", irreversible=True)  # type: ignore[call-arg]
+sagas.provider("psp", concurrency="20")  # type: ignore[arg-type]
+sagas.step(provider="psp")  # type: ignore[arg-type]
+sagas.pause(authorize)  # type: ignore[arg-type]
 
 
 @guarded("book")
