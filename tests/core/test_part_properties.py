@@ -55,8 +55,8 @@ class WatchedWorld(World):
                 assert len(items) <= loop.concurrency, "more items at once than were allowed"
 
 
-def play(seed, trouble=0.4, cancel_after=None, operator_moves=0):
-    world = WatchedWorld(*random_saga(random.Random(seed), parts=True), seed, trouble)
+def play(seed, trouble=0.4, cancel_after=None, operator_moves=0, kind=WatchedWorld):
+    world = kind(*random_saga(random.Random(seed), parts=True), seed, trouble)
     world.operator_moves = operator_moves
     if cancel_after is not None:
         world.after(cancel_after, world.cancel)

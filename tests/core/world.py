@@ -132,19 +132,22 @@ class World(Simulation):
     def _decide(self):
         while True:
             work = self.tell().work
-            if self.operator_moves and letters_version(self.log) != self._letters_seen:
-                self.operator_moves -= 1
-                self.after(self.random.expovariate(1 / 100), self._operate)
-            self._letters_seen = letters_version(self.log)
+            self._call_operator()
             self._check_bookmarks()
             self._check_split_code(work)
             self._check_past_rounds()
             ready = [each for each in work if each.kind and each.at <= self.now]
             if not ready or self.random.random() < 0.1:
                 break
-            self._start(self.random.choice(ready))
+            self._start(self.claim(self.random.choice(ready)))
         for each in work:
             self._look_at(each.at)
+
+    def _call_operator(self):
+        if self.operator_moves and letters_version(self.log) != self._letters_seen:
+            self.operator_moves -= 1
+            self.after(self.random.expovariate(1 / 100), self._operate)
+        self._letters_seen = letters_version(self.log)
 
     def _check_bookmarks(self):
         """What `decide` remembers must never change its answer."""
@@ -183,13 +186,12 @@ class World(Simulation):
     def before_first_call(self, address):
         """For a test to look at the provider just as the run goes on to a step."""
 
-    def _start(self, work):
-        if work.address.role is Role.STEP and not self.log.attempts.of(work.address):
-            self.before_first_call(work.address)
-        attempt = self.claim(work)
+    def _start(self, attempt):
+        if attempt.address.role is Role.STEP and len(self.log.attempts.of(attempt.address)) == 1:
+            self.before_first_call(attempt.address)
         if attempt.contract.read_only:
             self._query(attempt)
-        elif work.kind is Kind.VERIFY:
+        elif attempt.kind is Kind.VERIFY:
             self._verify(attempt)
         elif attempt.contract.atomic:
             self._call_atomically(attempt)
