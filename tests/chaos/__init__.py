@@ -11,9 +11,11 @@ traps       stops a worker at an exact point
 customers   starts, signals and cancels runs
 on_call     recovers the parked runs of sagas with parts
 faults      what is done to the cluster
+outages     what is done to a provider as a whole
 sabotage    breaks the engine, to show that the judge notices
 trial       one whole run of all this
 judge       compares the runs with the ledger
+limits      compares the claims and the calls with each provider's limits, pauses and alerts
 recovery    how long the runs took to get going again
 report      what is printed
 """

@@ -20,7 +20,7 @@ from sagaflow import (
     when,
 )
 from tests.chaos import client, sabotage, traps
-from tests.chaos.contracts import CONTRACTS, NEVER, UNDO
+from tests.chaos.contracts import CONTRACTS, NEVER, PROVIDERS, UNDO, provider_of
 from tests.chaos.orders import DEADLINE, NAP, PAYMENT_TIMEOUT, ROUND_DELAY, ROUNDS, Order
 
 celery = Celery("chaos", broker=os.environ["CHAOS_BROKER_URL"])
@@ -30,6 +30,7 @@ if flaw := os.environ.get("CHAOS_SABOTAGE"):
     sabotage.FLAWS[flaw]()
 
 STEPS = {}
+DECLARED = {name: sagas.provider(name, **limits) for name, (limits, _) in PROVIDERS.items()}
 PER_ITEM = ("seat", "unseat", "voucher", "revoke", "pack", "unpack", "label", "unlabel")
 PER_ROUND = ("collect", "repay")
 # No constraint, so that the table takes a second write as readily as the first.
@@ -81,6 +82,8 @@ def declare(decorator, name, function, **options):
 
 
 def step(name, **options):
+    if provider := DECLARED.get(provider_of(name)):
+        options["provider"] = provider
     declared = STEPS[name] = declare(sagas.step, name, lambda ctx: act(ctx, name), **options)
 
     def compensate(ctx):

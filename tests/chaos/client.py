@@ -7,7 +7,7 @@ import time
 from contextlib import closing
 from http.client import HTTPConnection
 
-from sagaflow import Applied, NotApplied, Rejected, TryAgain
+from sagaflow import Applied, NotApplied, Rejected, TryAgain, Unavailable
 from tests.chaos.contracts import TIMEOUT
 
 _task = threading.local()
@@ -37,7 +37,8 @@ def call(ctx, slot, undoes=None):
 
 
 def verify(ctx, slot):
-    receipt = _ask(ctx, "/look-up", {"run_id": ctx.run_id, "slot": slot, "key": ctx.key})
+    request = {"run_id": ctx.run_id, "slot": slot, "key": ctx.key, "deadline": _deadline(ctx)}
+    receipt = _ask(ctx, "/look-up", request)
     return Applied(receipt) if receipt else NotApplied()
 
 
@@ -56,7 +57,7 @@ def _ask(ctx, path, request):
     if status == 422:
         raise Rejected("refused")
     if status == 429:
-        raise TryAgain()
+        raise Unavailable() if answer == "closed" else TryAgain()
     if status != 200:
         raise ProviderError(f"HTTP {status}")
     return answer

@@ -12,6 +12,7 @@ from pathlib import Path
 from sagaflow.testing.processes import Process, Scratch, wait_until
 from tests.chaos.client import post
 from tests.chaos.contracts import LEASE
+from tests.chaos.limits import AUDIT
 from tests.support.database import migrate, query
 from tests.support.environment import without_settings
 from tests.support.proxy import PostgresProxy
@@ -87,6 +88,7 @@ class Cluster:
         self.traps = stack.enter_context(Scratch()).path
         self._database_url = migrate(self.postgres.create_database("chaos"))
         self.query(JOURNAL)
+        self.query(AUDIT)
         secret = f"whsec_{base64.b64encode(secrets.token_bytes(32)).decode()}"
         self._provider_port = self._start_provider(stack, secret)
         self.env = {

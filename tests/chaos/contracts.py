@@ -87,6 +87,19 @@ CONTRACTS = {
 }
 UNDO = {contract.undoes: name for name, contract in CONTRACTS.items() if contract.undoes}
 
+# The declared providers, with their limits and their steps. A compensation has its step's.
+PROVIDERS = {
+    "gateway": ({"concurrency": 3}, ("charge", "pay_a", "confirm_a")),
+    "bank": ({"rate": 25}, ("transfer", "wire")),
+}
+
+
+def provider_of(slot):
+    """An action that names none is a provider of its own."""
+    name = name_of(slot)
+    step = CONTRACTS[name].undoes if name in UNDO.values() else name
+    return next((each for each, (_, steps) in PROVIDERS.items() if step in steps), name)
+
 
 def name_of(slot):
     """`seat[2]` is an item, or a round, of `seat`."""

@@ -110,7 +110,7 @@ class Faults:
             return 0
         time.sleep(LEASE + 0.5)
         held = _is_stopped(caught.pid)  # Another fault may have killed or thawed it.
-        _poll(lambda: self._rows(_OVERTAKEN, caught.run_id, caught.action), LONGEST_FREEZE - LEASE)
+        poll(lambda: self._rows(_OVERTAKEN, caught.run_id, caught.action), LONGEST_FREEZE - LEASE)
         if _is_stopped(caught.pid):
             _send(caught.pid, signal.SIGCONT)
         return int(held)
@@ -142,7 +142,7 @@ class Faults:
         proxy = self._cluster.proxy
         before = proxy.replies_lost
         proxy.lose_commit_reply(marker)
-        _poll(lambda: proxy.replies_lost > before, 1)
+        poll(lambda: proxy.replies_lost > before, 1)
         proxy.lose_commit_reply(None)
         return proxy.replies_lost - before
 
@@ -168,13 +168,13 @@ class Faults:
     def _catch(self, point):
         with self._locks[point]:
             trap = traps.Trap(self._cluster.traps, point)
-            caught = _poll(trap.caught, 10, unless=self._calm) or trap.remove()
+            caught = poll(trap.caught, 10, unless=self._calm) or trap.remove()
         # It says so just before it stops, and a SIGCONT in between would be lost.
-        return caught if caught and _poll(lambda: _is_stopped(caught.pid), 10) else None
+        return caught if caught and poll(lambda: _is_stopped(caught.pid), 10) else None
 
     def _time_resending(self):
         lost_at = time.time()
-        _poll(lambda: self._rows(_LEFT_WAITING, lost_at) == [], 120, every=0.25)
+        poll(lambda: self._rows(_LEFT_WAITING, lost_at) == [], 120, every=0.25)
         self.resent_after.append(time.time() - lost_at)
 
     def _rows(self, statement, *parameters):
@@ -209,7 +209,7 @@ def _is_stopped(pid):
     return False
 
 
-def _poll(condition, seconds, every=0.1, unless=None):
+def poll(condition, seconds, every=0.1, unless=None):
     until = time.monotonic() + seconds
     while not (value := condition()) and time.monotonic() < until:
         if unless and unless.is_set():

@@ -42,7 +42,11 @@ class Case:
     effects: dict = field(default_factory=dict)  # By slot: the provider's and the journal's.
     refused: set = field(default_factory=set)
     alerts: list = field(default_factory=list)
-    asks: Counter = field(default_factory=Counter)  # Attempts of `verify`, by step and side.
+    asks: Counter = field(default_factory=Counter)  # Counted verifies, by step and side.
+    # Calls that use no attempt, by step and side: trials, and those answered `Unavailable`.
+    free_calls: Counter = field(default_factory=Counter)
+    # The steps that gave way, each with whether its provider had shut the run out.
+    gave_way: dict = field(default_factory=dict)
     spans: dict = field(default_factory=dict)  # By slot: its first call, and its last landing.
     parkings: list = field(default_factory=list)  # The run, each time that the operator found it.
 
@@ -326,7 +330,10 @@ def _was_given_up(case, step, side):
     status = case.run.steps[step]
     action = step if side == "step" else undo_of(step)
     made = status.attempts if side == "step" else status.compensation_attempts
-    return action in case.refused or made >= contract_of(action).attempts
+    if side == "step" and case.gave_way.get(step):
+        return True
+    used = made - case.free_calls[step, side]
+    return action in case.refused or used >= contract_of(action).attempts
 
 
 def _nothing_left_to_try(case, step, side):

@@ -10,7 +10,7 @@ from itertools import count
 from random import Random
 from typing import NamedTuple
 
-from tests.chaos.contracts import SETTLE, WINDOW, contract_of
+from tests.chaos.contracts import SETTLE, WINDOW, contract_of, provider_of
 
 ERROR_BEFORE = "provider: 500, not applied"
 ERROR_AFTER = "provider: 500 after applying"
@@ -32,7 +32,20 @@ CHANCES = {
 }
 FAULTS = (*CHANCES, REFUSED_REPEAT, NO_LOOK_UP)
 
+# What comes over a provider as a whole, with the chance and the answer of each request that fails.
+ERRORS = "outage: every request is answered 503"
+CLOSED = "outage: every request is answered 429, as Unavailable"
+HANGS = "outage: every request hangs"
+BROWN_OUT = "brown-out: requests are slow, and half are answered 503"
+SPELLS = {
+    ERRORS: (1, (503, None)),
+    CLOSED: (1, (429, "closed")),
+    HANGS: (1, (None, None)),
+    BROWN_OUT: (0.5, (503, None)),
+}
+
 DROPPED = "repeats that the provider dropped by their key"
+MET = "requests that met an outage or a brown-out"
 STALE = "calls refused for arriving after their deadline and settle time"
 
 
@@ -50,6 +63,9 @@ class Ledger:
         self.refusals = []
         self.spans = {}  # By action: when its first call came, and when its last came or landed.
         self.counts = Counter()
+        self.spells = {}  # By provider: one of SPELLS, or None.
+        self.met = Counter()  # By provider: the requests that have come during its spell.
+        self.shut_out = []  # The actions that were answered `Unavailable`.
         self._seed = seed
         self._requests = Counter()
         self._forgets_at = {}
@@ -69,6 +85,8 @@ class Ledger:
             return 504, None
         self._see(call, now)
         self._widen_span(action, now)
+        if failure := self._spell_failure(call):
+            return failure
         if now < self._down_until.get(action, 0):
             return 500, None
         random = self._random("call", *action)
@@ -94,6 +112,8 @@ class Ledger:
 
     def look_up(self, call, now):
         self.catch_up(now)
+        if failure := self._spell_failure(call):
+            return failure
         if self._random("look-up", call["run_id"], call["slot"]).random() < 0.15:
             self.counts[NO_LOOK_UP] += 1
             return 500, None
@@ -117,6 +137,16 @@ class Ledger:
         while self._late and self._late[0][0] <= now:
             due, _, call = heapq.heappop(self._late)
             self._apply(call, due)
+
+    def _spell_failure(self, call):
+        name, action = provider_of(call["slot"]), (call["run_id"], call["slot"])
+        if not (spell := self.spells.get(name)):
+            return None
+        self.met[name] += 1
+        self.counts[MET] += 1
+        self.shut_out += [action] * (spell == CLOSED)
+        chance, failure = SPELLS[spell]
+        return failure if self._random("spell", *action).random() < chance else None
 
     def _random(self, *subject):
         """The same seed gives the nth request for an action the same luck."""

@@ -13,7 +13,7 @@ from random import Random
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from tests.chaos import ledger
-from tests.chaos.contracts import TIMEOUT
+from tests.chaos.contracts import TIMEOUT, provider_of
 
 WRONG_CLOCK = "calls from a worker whose clock and time zone are wrong"
 SINK_DOWN = "alert receiver: 503"
@@ -28,21 +28,22 @@ class Provider(ThreadingHTTPServer):
         self._ledger = ledger.Ledger(seed)
         self._webhook = Webhook(secret)
         self._random = Random(f"{seed}:alerts")
+        self._delays = Random(f"{seed}:delays")
         self._alerts = []
+        self._requests = []  # Each one's provider, and from when until when it was under way.
         self._unverified = []
         self._turned_away = set()
         self._lock = threading.Lock()
 
     def answer(self, path, body, headers):
         request, counts = json.loads(body), self._ledger.counts
+        if path in ("/call", "/look-up"):
+            return self._serve(path, request)
         with self._lock:
             match path:
-                case "/call":
-                    if abs(request["clock"] - time.time()) > 3600 and request["zone"]:
-                        counts[WRONG_CLOCK] += 1
-                    return self._ledger.call(request, time.monotonic())
-                case "/look-up":
-                    return self._ledger.look_up(request, time.monotonic())
+                case "/spell":
+                    name, self._ledger.spells[name] = request
+                    return 200, self._ledger.met.pop(name, 0)
                 case "/alert":
                     return self._take_alert(body, headers), None
                 case "/receipt":
@@ -59,10 +60,27 @@ class Provider(ThreadingHTTPServer):
                     return 200, {
                         "effects": self._ledger.effects,
                         "refusals": self._ledger.refusals,
+                        "shut_out": self._ledger.shut_out,
+                        "requests": self._requests,
                         "spans": list(self._ledger.spans.items()),
                         "alerts": self._alerts,
                         "unverified": self._unverified,
                     }
+
+    def _serve(self, path, request):
+        name, book = provider_of(request["slot"]), self._ledger
+        with self._lock:
+            now = time.monotonic()
+            if path == "/call" and abs(request["clock"] - time.time()) > 3600 and request["zone"]:
+                book.counts[WRONG_CLOCK] += 1
+            status, answer = (book.call if path == "/call" else book.look_up)(request, now)
+            slow = book.spells.get(name) == ledger.BROWN_OUT
+            delay = self._delays.uniform(0.1, TIMEOUT / 2) if slow else 0
+            # Past its deadline a request is a frozen process's, whose slot is rightly given away.
+            over_at = min(now + delay if status else math.inf, request["deadline"])
+            self._requests.append((name, now, over_at))
+        time.sleep(delay)
+        return status, answer
 
     def _take_alert(self, body, headers):
         try:

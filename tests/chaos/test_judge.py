@@ -1,5 +1,6 @@
 """The judge finds the kinds of wrong that no planted flaw produces."""
 
+from collections import Counter
 from dataclasses import replace
 from datetime import UTC, datetime
 from types import SimpleNamespace
@@ -11,6 +12,7 @@ from sagaflow.core.views.snapshot import DeadLetter
 from tests.chaos.contracts import contract_of, name_of
 from tests.chaos.judge import Case, judge
 from tests.chaos.ledger import Effect
+from tests.chaos.limits import Audit, Claim, judge_providers
 from tests.chaos.orders import Order
 
 NOW = datetime.now(UTC)
@@ -98,6 +100,20 @@ def recovered(*actions):
     return replace(market(), parkings=[with_run(parked(), steps=steps, dead_letters=letters).run])
 
 
+def exhausted(free_calls):
+    """Its charge failed in as many calls as it has attempts."""
+    made = replace(
+        compensated(), refused=set(), free_calls=Counter({("charge", "step"): free_calls})
+    )
+    made.run.steps["charge"].attempts = contract_of("charge").attempts
+    return made
+
+
+def gave_way(was_shut_out):
+    made = fallback("pay_a pay_b invoice", refused=["pay_a"])
+    return replace(made, refused=set(), gave_way={"pay_a": was_shut_out})
+
+
 def with_run(made, **changes):
     vars(made.run).update(changes)
     return made
@@ -106,6 +122,7 @@ def with_run(made, **changes):
 def test_true_runs_pass():
     assert judge([completed(), completed(began=9), compensated(), parked()]) == []
     assert judge([fallback(), market(), dunning(), recovered("label[0]", "label[1]")]) == []
+    assert judge([exhausted(free_calls=0), gave_way(was_shut_out=True)]) == []
 
 
 @pytest.mark.parametrize(
@@ -118,6 +135,8 @@ def test_true_runs_pass():
         ("parking", [parked("checkout", "charge", ["reserve"])]),  # It has a verify to ask.
         ("rollback", [replace(compensated(), refused=set())]),
         ("rollback", [replace(completed(), cancel_taken=True)]),
+        ("rollback", [exhausted(free_calls=1)]),
+        ("part failure", [gave_way(was_shut_out=False)]),
         ("stray effect", [replace(done := completed(), order=replace(done.order, overdrawn=True))]),
         ("lock", [completed(), completed(id="next", began=2)]),
         ("went on by a guess", [fallback("pay_a confirm_a pay_b refund_a invoice")]),
@@ -147,3 +166,61 @@ def test_a_wrong_is_found(kind, cases):
 )
 def test_a_wrong_that_breaks_several_rules_is_named(kind, made):
     assert kind in [violation.kind for violation in judge([made])]
+
+
+DOWN, UP = "provider.down", "provider.up"
+
+
+def at_rate(rate, count, since=0):
+    return [Claim("bank", since + number / rate, 1) for number in range(count)]
+
+
+def told(*alerts, down=()):
+    alerts = [("bank", *alert) for alert in alerts]
+    return Audit(alerts=alerts, delivered=[alert[:2] for alert in alerts], down=set(down))
+
+
+@pytest.mark.parametrize(
+    "audit",
+    [
+        Audit(claims=[Claim("bank", 1, 9), Claim("gateway", 3, 3)], pauses=[("bank", 2, 4)]),
+        Audit(claims=at_rate(25, 1000)),
+        Audit(requests=[("gateway", 1, 2)] * 3 + [("gateway", 2, 3)] * 3),
+        Audit(requests=[("gateway", 1, 3)] * 3 + [("gateway", 2, 0.5)]),  # From a frozen process.
+        told((DOWN, 1), (UP, 1), (DOWN, 4), down=["bank"]),
+    ],
+)
+def test_providers_that_were_treated_as_declared_pass(audit):
+    assert judge_providers(audit) == []
+
+
+@pytest.mark.parametrize(
+    ("kind", "audit"),
+    [
+        ("claimed while paused", Audit(claims=[Claim("bank", 3, 1)], pauses=[("bank", 2, 4)])),
+        ("concurrency", Audit(claims=[Claim("gateway", 1, 4)])),
+        ("concurrency", Audit(requests=[("gateway", 1, 3)] * 3 + [("gateway", 2, 2)])),
+        ("rate", Audit(claims=at_rate(26, 200))),
+        ("rate", Audit(claims=at_rate(1, 60) + at_rate(1000, 5, since=90))),  # Nothing is saved up.
+        ("outage alert", told((DOWN, 1), (DOWN, 2), (UP, 2))),
+        ("outage alert", told((DOWN, 1), (UP, 1), (UP, 1))),
+        ("outage alert", told((UP, 1), (DOWN, 1))),
+        ("outage alert", told((DOWN, 1))),
+        ("outage alert", told((DOWN, 1), (UP, 1), down=["bank"])),
+        ("outage alert", told(down=["bank"])),
+        ("outage alert", replace(told((DOWN, 1), (UP, 1)), delivered=[("bank", DOWN)])),
+        ("hold left", Audit(held={"run"})),
+        ("stranded", Audit(stranded={"run"})),
+    ],
+)
+def test_a_wrong_to_a_provider_is_found(kind, audit):
+    assert {violation.kind for violation in judge_providers(audit)} == {kind}
+
+
+def test_a_provider_has_shut_out_only_the_runs_that_lived_meanwhile():
+    run, now = completed().run, NOW.timestamp()
+    past = [("gateway", now - 2, True), ("gateway", now - 1, False)]
+
+    assert Audit(switches=past[:1]).was_shut("gateway", run)
+    assert not Audit(switches=past[:1]).was_shut("bank", run)
+    assert not Audit(switches=[*past, ("gateway", now + 1, True)]).was_shut("gateway", run)

@@ -16,24 +16,36 @@ from random import Random
 import psycopg
 
 from sagaflow import RunNotFound
-from tests.chaos import provider, recovery
+from tests.chaos import limits, provider, recovery
 from tests.chaos.cluster import Cluster
+from tests.chaos.contracts import provider_of
 from tests.chaos.customers import CANCEL, Customers
-from tests.chaos.faults import Faults
+from tests.chaos.faults import Faults, poll
 from tests.chaos.judge import Case, Violation, judge
 from tests.chaos.ledger import Effect
 from tests.chaos.on_call import SEVERAL, Operator
 from tests.chaos.orders import SAGAS
+from tests.chaos.outages import Outages
 
 _LIVE = "SELECT count(*) FROM sagaflow.run WHERE state IN ('running', 'compensating')"
 _WORK_LEFT = f"""
 SELECT ({_LIVE}) + (SELECT count(*) FROM sagaflow.attempt WHERE outcome IS NULL)
     + (SELECT count(*) FROM sagaflow.wake) + (SELECT count(*) FROM sagaflow.lock)
+    + (SELECT count(*) FROM sagaflow.hold)
     + (SELECT count(*) FROM sagaflow.delivery WHERE sink = 'webhook')
+    + (SELECT count(*) FROM sagaflow.provider
+       WHERE outage_since IS NOT NULL AND (outage IS NULL OR NOT down))
 """
 _WRITTEN_TWICE = "SELECT FROM journal GROUP BY run_id, slot HAVING count(*) > 1"
 _ENDINGS = "SELECT DISTINCT saga, state FROM sagaflow.run"
-_ASKS = "SELECT run_id, step, side, count(*) FROM sagaflow.attempt WHERE kind = 'verify'"
+_ATTEMPTS = """
+SELECT run_id, step, side, count(*) FILTER (WHERE kind = 'verify' AND NOT free),
+       count(*) FILTER (WHERE kind = 'call' AND free)
+FROM sagaflow.attempt,
+LATERAL (SELECT (trial OR outcome IS NOT DISTINCT FROM 'unavailable') AND lost_at IS NULL) _(free)
+GROUP BY 1, 2, 3
+"""
+_GAVE_WAY = "SELECT run_id, step FROM sagaflow.event WHERE type = 'gave_way'"
 _CRASH = re.compile(r"raised unexpected: .*|Unrecoverable error: .*|Exception in thread .*")
 
 
@@ -61,6 +73,7 @@ class Trial:
         self._counting = threading.Lock()
         self._calm, self._over = threading.Event(), threading.Event()
         self._violations, self._diary = [], []
+        self._stranded = set()
 
     def run(self):
         with self._cluster as cluster, ThreadPoolExecutor(64) as self._threads:
@@ -71,7 +84,10 @@ class Trial:
             self._customers = Customers(self._app, self._seed, self._counts, self._out_of_time)
             self._operator = Operator(self._app, cluster, self._counts)
             self._faults = Faults(cluster, self._calm)
-            self._heavy, self._light = map(self._chosen, (self._faults.heavy, self._faults.light))
+            self._outages = Outages(self._app.sagas, cluster, self._calm, self._out_of_time)
+            self._heavy, self._light, self._spells = map(
+                self._chosen, (self._faults.heavy, self._faults.light, self._outages.faults)
+            )
             errands = self._threads.submit(self._run_errands)
             moves = self._threads.submit(self._make_moves)
             try:
@@ -92,13 +108,20 @@ class Trial:
 
     def _storm(self):
         """Returns when it ended, once its last faults have healed."""
-        dealers = [self._threads.submit(deal) for deal in (self._deal_heavy, self._deal_light)]
+        dealers = [
+            self._threads.submit(self._deal, "heavy", self._heavy, (1, 3)),
+            self._threads.submit(self._deal, "spells", self._spells, (2, 6), self._rest),
+            self._threads.submit(self._deal_light),
+        ]
         accepted, at_once = self._customers.accepted, min(max(self._sagas // 5, 40), 300)
         while time.monotonic() < self._faults_end and not any(each.done() for each in dealers):
             with suppress(psycopg.OperationalError):
                 if self._has_seen_enough():
                     break
+                self._stranded.update(limits.stranded(self._cluster))
                 [(live,)] = self._cluster.query(_LIVE)
+                # For what is still missing, no backlog: behind one a rush never meets its deadline.
+                at_once = at_once if self._short else 40
                 room = min(at_once - live, at_once // 10)
                 for _ in range(min(room, self._sagas - len(accepted)) if self._short else room):
                     self._customers.start_one()
@@ -121,25 +144,36 @@ class Trial:
     def _short(self):
         return len(self._customers.accepted) < self._sagas
 
-    def _deal_heavy(self):
+    def _deal(self, kind, faults, gap, between_decks=lambda: None):
         """They overlap: the next begins whether or not the last has healed."""
-        random, struck = Random(f"{self._seed}:heavy"), {}
+        random, struck = Random(f"{self._seed}:{kind}"), {}
         while not self._calm.is_set():
-            deck = random.sample(list(self._heavy), len(self._heavy))
+            deck = random.sample(list(faults), len(faults))
             if not self._short:  # What is missing is all that keeps the trial going.
                 deck = [name for name in deck if not self._counts[name]] or deck
             for name in deck:
-                if self._calm.wait(random.uniform(1, 3)):
+                if self._calm.wait(random.uniform(*gap)):
                     break
                 luck = Random(random.random())
                 if name in struck and not struck[name].done():
                     continue
                 if name in struck:
                     struck[name].result()
-                struck[name] = self._threads.submit(self._strike, self._heavy, name, luck)
+                struck[name] = self._threads.submit(self._strike, faults, name, luck)
             self._calm.wait(0.1)
+            between_decks()
         for fault in struck.values():
             fault.result()
+
+    def _rest(self):
+        """Or else most runs would be held, and the other faults would find little to strike."""
+
+        def is_needed():
+            with suppress(psycopg.OperationalError):
+                unstruck = [name for name in self._spells if not self._counts[name]]
+                return not self._short and (unstruck or limits.untried(self._cluster))
+
+        poll(is_needed, 30, every=0.5, unless=self._calm)
 
     def _deal_light(self):
         random = Random(f"{self._seed}:light")
@@ -162,6 +196,7 @@ class Trial:
     def _make_moves(self):
         while not self._over.wait(0.3):
             self._operator.make_moves()
+            self._outages.hurry()
 
     def _revive_workers(self):
         for post in self._cluster.posts:
@@ -175,7 +210,7 @@ class Trial:
 
     def _injected(self):
         counts = self._counts + Counter(self._cluster.ask_provider("/counts"))
-        names = (*self._heavy, *self._light, CANCEL, *provider.FAULTS)
+        names = (*self._heavy, *self._light, *self._spells, CANCEL, *provider.FAULTS)
         return {name: counts.pop(name, 0) for name in names}, dict(counts)
 
     def _untried(self):
@@ -186,6 +221,8 @@ class Trial:
             if ending not in endings:
                 missing.append("a {} that is {}".format(*ending))
         missing += [SEVERAL] * (not self._counts[SEVERAL])
+        if self._spells:
+            missing += limits.untried(self._cluster)
         return missing + ["a parked run"] * all(state != "parked" for _, state in endings)
 
     def _drain(self, *threads):
@@ -214,8 +251,9 @@ class Trial:
     def _result(self, drained):
         cluster, violations = self._cluster, self._violations
         record = cluster.ask_provider("/close")
-        cases = self._cases(record)
-        violations += judge(cases)
+        audit = limits.read(cluster, record, self._outages.pauses, self._stranded)
+        cases = self._cases(record, audit)
+        violations += judge(cases) + limits.judge_providers(audit)
         if not self._has_seen_enough():
             violations.append(Violation("out of time", "the trial", f"began {len(cases)} runs"))
             violations += [Violation("untried", name, "never happened") for name in self._untried()]
@@ -230,7 +268,7 @@ class Trial:
         seconds, slowest = time.monotonic() - self._began, recovery.slowest(cluster)
         return Result(seconds, *self._injected(), cases, times, slowest, self._diary, violations)
 
-    def _cases(self, record):
+    def _cases(self, record, audit):
         customers, cases = self._customers, {}
         for order in customers.accepted:
             try:
@@ -248,7 +286,11 @@ class Trial:
         for (run_id, slot), span in record["spans"]:
             cases[run_id].spans[slot] = span
         for alert in record["alerts"]:
-            cases[alert["data"]["run_id"]].alerts.append(alert)
-        for run_id, step, side, count in self._cluster.query(f"{_ASKS} GROUP BY 1, 2, 3"):
-            cases[run_id].asks[step, side] = count
+            if not alert["type"].startswith("provider."):
+                cases[alert["data"]["run_id"]].alerts.append(alert)
+        for run_id, step, side, asks, free in self._cluster.query(_ATTEMPTS):
+            cases[run_id].asks[step, side], cases[run_id].free_calls[step, side] = asks, free
+        for run_id, step in self._cluster.query(_GAVE_WAY):
+            case, turned_away = cases[run_id], [run_id, step] in record["shut_out"]
+            case.gave_way[step] = turned_away or audit.was_shut(provider_of(step), case.run)
         return list(cases.values())
