@@ -129,6 +129,24 @@ def test_a_ruling_falls_if_its_call_turns_out_to_have_been_still_running(play):
     assert play.tell().state == "parked"
 
 
+@pytest.mark.parametrize("report", [APPLIED, ERROR], ids=["applied", "error"])
+def test_a_call_that_thaws_after_the_end_is_reported_though_it_first_says_it_still_runs(
+    play, report
+):
+    charge = play.step("charge", attempts=1)
+    charge.verify(nothing)
+    play.start(charge)
+    frozen = play.claim()
+    play.lose(frozen)
+    play.now += 900
+    assert play.attempt(Report(Outcome.NOT_APPLIED)).state == "compensated"
+
+    play.amend(frozen, overdue=True, lease_until=play.now + 8)
+    play.report(frozen, report)
+
+    assert [letter.reason for letter in play.log.open_letters()] == ["late_report"]
+
+
 @pytest.mark.parametrize(
     ("idempotent", "late_by", "letters"),
     [(True, 5, []), (True, 100, ["late_report"]), (timedelta.max, 100, [])],

@@ -66,9 +66,14 @@ def _restore(draft: Draft, mine: Attempt, report: Report) -> None:
 
 
 def _record_late(draft: Draft, lost: Attempt, report: Report) -> None:
-    log, before = draft.log, draft.evidence(lost.address)
+    log, as_judged = draft.log, lost
+    if lost.overdue and _has_ended(log, lost.address):
+        # A process that thaws may say that it still runs before it reports. That brings the doubt
+        # back, but the run has gone on without it, and no rule will look again.
+        log.attempts.put(as_judged := lost._replace(overdue=False))
+    before = draft.evidence(lost.address)
     was_applied, doubts = before.success() is not None, before.doubts()
-    ruled_out = lost in before.unanswered() and lost not in doubts
+    ruled_out = as_judged in before.unanswered() and as_judged not in doubts
     was_done = was_applied and 0 < before.quiet_at() <= draft.now
     attempt = _write(draft, lost, report)
     evidence = draft.evidence(lost.address)
