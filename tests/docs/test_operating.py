@@ -162,3 +162,11 @@ def test_replaying_events(shop, terminal, command):
     shop.app.sagas.publish("order.placed")
 
     assert re.search(r"\b1 event", terminal.paste(command))
+
+
+@from_page("docs/outages.md", downtime="sagaflow pause")
+def test_planned_downtime(shop, terminal, downtime):
+    terminal.save("shop.py", "\nsagas.provider('psp')", "a")
+    assert "(maintenance until 04:00)" in terminal.paste(downtime)
+    moves = shop.query("SELECT move FROM sagaflow.provider_move ORDER BY id")
+    assert moves == [("pause",), ("resume",)]

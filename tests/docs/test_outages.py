@@ -8,17 +8,17 @@ from tests.docs.manual import block, execute
 DECLARATION = block("docs/outages.md", "sagas.provider(")
 
 
-def test_a_step_and_its_compensation_share_their_provider(sagas, saga_kit):
+def test_a_step_and_its_compensation_share_their_provider(sagas, kit):
     gateway = FakeProvider("charge", "refund", window=timedelta(hours=24))
     shop = execute(DECLARATION, sagas=sagas, gateway=gateway)
     gateway.lose_reply("charge")
     gateway.lose_reply("refund")
-    run = sagas.saga("checkout", shop.charge).start(30)
-    saga_kit.advance()
-    sagas.pause(shop.psp)
+    run = sagas.saga("checkout", shop["charge"]).start(30)
+    kit.advance()
+    sagas.pause(shop["psp"])
     run.cancel()
-    saga_kit.advance(3600)
-    assert saga_kit.calls == ["charge"]
+    kit.advance(3600)
+    assert kit.calls == ["charge"]
 
     sagas.resume("psp")
 

@@ -344,3 +344,28 @@ def test_an_alternative_waits_if_it_is_the_last_or_has_done_something(sagas, sag
     sagas.resume("capture")
     assert [run.wait().state for run in runs] == ["completed"] * 2
     assert "b" not in saga_kit.calls
+
+
+@pytest.mark.parametrize("hold_for", [0, MINUTE])
+def test_an_action_keeps_to_its_own_hold_for(sagas, saga_kit, psp, hold_for):
+    provider = sagas.provider("psp", attempts=1, settle=0)
+    options = {"harmless": True, "if_fails": "continue", "idempotent": False, "hold_for": hold_for}
+    email = sagas.step(name="email", provider=provider, **options)(psp.serve)
+    psp.error = ConnectionError("503")
+    start(sagas.saga("welcome", email), 30)
+    saga_kit.advance()
+    start(psp.saga(sagas, "order", provider=provider, idempotent=DAY), 10)
+    saga_kit.advance(hold_for + 1)
+    assert states(saga_kit) == {"completed": 30, "running": 10}
+    saga_kit.advance(5 * MINUTE)
+    assert states(saga_kit) == {"completed": 30, "running": 10}
+
+
+def test_resume_ends_the_outage_of_a_provider_that_the_code_no_longer_has(sagas, saga_kit, psp):
+    start(psp.saga(sagas, "order", idempotent=False), 5)
+    psp.error = ConnectionError("503")
+    saga_kit.advance(1)
+    saga_kit.sql("UPDATE sagaflow.provider SET name = 'renamed'")
+    assert sagas.resume("renamed")
+    saga_kit.advance(6)
+    assert alerts(saga_kit)["provider.up"] == 1

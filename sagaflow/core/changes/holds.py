@@ -33,15 +33,15 @@ def set_aside(
         (waiting[whole] if is_held else rest).append(each)
     for whole, due in waiting.items():
         old = log.holds.get(whole)
-        if old and draft.catalog.action(whole) is None:
-            hold, asks = old, old.review_at is not None and old.review_at <= now
-        else:
-            hold = _hold_for(draft, due, route_of, old)
-            asks = bool(report and report.address.whole == whole)  # It has freed a slot.
+        lacking = old if draft.catalog.action(whole) is None else None
+        hold = lacking or _hold_for(draft, due, route_of, old)
+        if old and old.review_at is not None and old.review_at <= now:
+            hold = hold._replace(released_at=old.released_at or now)
         if whole in refused:
             hold = hold._replace(released_at=None)
         holds[whole] = hold
-        if whole not in refused and (asks or hold.released_at is not None):
+        freed_a_slot = report and report.address.whole == whole
+        if whole not in refused and (freed_a_slot or hold.released_at is not None):
             offered += due
         elif hold.review_at is not None:
             rest.append(Work(due[0].address, None, hold.review_at))
@@ -64,10 +64,13 @@ def _hold_for(
     first = due[0]
     declared = draft.catalog.action(first.address)
     assert declared is not None
+    since, hold_for = old.since if old else draft.now, declared.contract.hold_for
+    if declared.provider and hold_for < declared.provider.hold_for and draft.now < since + hold_for:
+        reviews.append(since + hold_for)  # The sweeper knows only the provider's.
     review_at = min(filter(None, reviews), default=None)
     hold = Hold(
         *(declared.provider_name, route_of(log, first).queue, stakes[first]),
-        *(_lane_of(log, first.address), old.since if old else draft.now),
+        *(_lane_of(log, first.address), since),
         *(review_at and round(review_at, 3) + 0.001, old.released_at if old else None),
     )
     if old and old.provider != hold.provider:  # After a deploy, the new one has yet to be asked.

@@ -37,7 +37,7 @@ class Provider:
         known = SharedOptions.__optional_keys__ | {"rate", "concurrency"}
         some_contract = {} if options.get("atomic") else {"idempotent": False}
         checked = Options(str(self), {**some_contract, **options}, known)
-        checked.contract(1)
+        self.hold_for = checked.contract(1).hold_for
         checked.retrying()
         checked.queue()
 

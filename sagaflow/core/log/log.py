@@ -135,7 +135,7 @@ class Hold(NamedTuple):
     stake: Stake
     lane: Lane
     since: float
-    review_at: float | None = None  # When a key window makes the run decide again.
+    review_at: float | None = None  # When a key window or `hold_for` has it ask again.
     released_at: float | None = None  # When the sweeper woke the run for its turn.
 
 

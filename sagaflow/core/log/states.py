@@ -86,7 +86,7 @@ NO_ANSWER = frozenset({Outcome.ERROR, Outcome.TIMEOUT, Outcome.LOST})
 class Stake(_Word):
     """What a call stands to lose, which decides when its provider lets it go."""
 
-    SAFE = "safe"  # If it fails, it can be repeated or verified.
+    SAFE = "safe"  # If it fails, it can be repeated, verified or done without.
     RISKY = "risky"  # If it fails, its run needs a person or gives the action up.
     URGENT = "urgent"  # It is a repeat whose window is about to close.
     FALLBACK = "fallback"  # Of a hold: it would sooner go to the next alternative than wait.

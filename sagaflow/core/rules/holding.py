@@ -23,6 +23,7 @@ class CallRequest(NamedTuple):
     stake: Stake
     spacing: float | None
     concurrency: int | None
+    hold_for: float
 
 
 class CallFailure(NamedTuple):
@@ -61,10 +62,9 @@ def failure_of(action: Evidence, attempt: Attempt) -> CallFailure | None:
 
 def request_for(action: Evidence, kind: Kind) -> CallRequest:
     assert action.action is not None
-    provider, stake = action.action.provider, stake_of(action, kind)
-    if provider is None:
-        return CallRequest(stake, None, None)
-    return CallRequest(stake, provider.spacing, provider.concurrency)
+    provider, hold_for = action.action.provider, action.action.contract.hold_for
+    limits = (provider.spacing, provider.concurrency) if provider else (None, None)
+    return CallRequest(stake_of(action, kind), *limits, hold_for)
 
 
 def stake_of(action: Evidence, kind: Kind | None) -> Stake:
@@ -75,7 +75,7 @@ def stake_of(action: Evidence, kind: Kind | None) -> Stake:
     if action.attempts and action.doubts():
         return Stake.URGENT if action.now >= _last_chance_at(action) else Stake.SAFE
     contract = action.action.contract
-    if not contract.leaves_doubt or action.action.verifier:
+    if not contract.leaves_doubt or action.action.verifier or contract.if_fails == "continue":
         return Stake.SAFE
     window_left = contract.window - (action.now - action.first_use() if action.calls else 0)
     return Stake.SAFE if window_left >= _OUTLASTS_AN_OUTAGE else Stake.RISKY

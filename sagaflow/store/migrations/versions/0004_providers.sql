@@ -22,7 +22,7 @@ CREATE TABLE sagaflow.provider (
     down boolean NOT NULL DEFAULT false,
     outage_since timestamptz,
     outage integer, -- Its number, once it has been alerted.
-    held_until timestamptz,
+    held_until timestamptz, -- By the longest hold_for among its actions.
     -- Its trial calls. Those that are not safe to repeat have a clock of their own.
     trial sagaflow.call,
     trials integer NOT NULL DEFAULT 0,
@@ -188,21 +188,26 @@ DECLARE
     _stake text := _request->>0;
     _spacing interval := make_interval(secs => (_request->>1)::float8);
     _concurrency integer := (_request->>2)::integer;
+    _hold_for interval := make_interval(secs => (_request->>3)::float8);
     _now timestamptz;
     _is_trial boolean;
     _room integer;
 BEGIN
     INSERT INTO sagaflow.provider (name) VALUES (_name) ON CONFLICT DO NOTHING;
-    UPDATE sagaflow.provider SET spacing = _spacing, concurrency = _concurrency
-    WHERE name = _name AND (spacing, concurrency) IS DISTINCT FROM (_spacing, _concurrency);
+    UPDATE sagaflow.provider SET spacing = _spacing, concurrency = _concurrency,
+        held_until = greatest(held_until, outage_since + _hold_for)
+    WHERE name = _name AND (
+        (spacing, concurrency) IS DISTINCT FROM (_spacing, _concurrency)
+        OR held_until < outage_since + _hold_for
+    );
     SELECT * INTO p FROM sagaflow.provider WHERE name = _name FOR UPDATE;
     _now := sagaflow.now();
     IF p.paused THEN
         verdict := 'paused';
         RETURN;
     END IF;
-    _is_trial := p.down AND _stake <> 'urgent'
-        AND (_now < p.held_until OR _stake = 'risky' AND NOT p.turns_away);
+    _is_trial := p.down AND _stake <> 'urgent' AND _hold_for > '0'
+        AND (_now < p.outage_since + _hold_for OR _stake = 'risky' AND NOT p.turns_away);
     IF _is_trial THEN
         IF p.trial IS DISTINCT FROM _ended AND sagaflow.is_on_trial(p)
         OR _now < sagaflow.trial_at(p, _stake = 'risky')
@@ -235,7 +240,8 @@ BEGIN
         RETURN;
     END IF;
     call_at := greatest(p.last_call_at + p.spacing, _now);
-    verdict := CASE WHEN _is_trial AND _now < p.held_until THEN 'trial' ELSE 'call' END;
+    verdict := CASE WHEN _is_trial AND _now < p.outage_since + _hold_for
+        THEN 'trial' ELSE 'call' END;
     UPDATE sagaflow.provider SET last_call_at = call_at, trial = p.trial, risked_at = p.risked_at,
         calls = CASE WHEN p.concurrency IS NULL THEN p.calls ELSE array_append(p.calls, _call) END
     WHERE name = _name;

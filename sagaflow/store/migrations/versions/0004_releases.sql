@@ -72,15 +72,16 @@ BEGIN
         RETURNING outage INTO p.outage;
         _type := 'provider.down';
         _detail := format(
-            '%s is down: several calls in a row have failed (%s). Its actions are held, and go on '
-            'by themselves if it answers before %s UTC', p.name, p.error,
+            '%s is down: several calls in a row have failed (%s)', p.name, p.error
+        ) || CASE WHEN p.held_until <= _now THEN '' ELSE format(
+            '. Its actions are held, and go on by themselves if it answers before %s UTC',
             to_char(p.held_until AT TIME ZONE 'UTC', 'YYYY-MM-DD HH24:MI')
-        );
+        ) END;
     ELSIF NOT p.down AND p.opened_at + interval '5 s' <= _now THEN
         UPDATE sagaflow.provider SET outage = NULL, outage_since = NULL WHERE name = p.name;
         _type := 'provider.up';
         _detail := format(
-            '%s answers again. It had been down since %s UTC', p.name,
+            '%s is up again. It had been down since %s UTC', p.name,
             to_char(p.outage_since AT TIME ZONE 'UTC', 'YYYY-MM-DD HH24:MI')
         );
     ELSE
