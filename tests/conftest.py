@@ -101,8 +101,14 @@ def shared_shop(postgres, redis, migrated_template, tmp_path_factory):
 @pytest.fixture
 def shop(request, shared_shop):
     """The shop on default settings, with a prefork worker that later tests will use too."""
-    yield watch(request, shared_shop)
+    yield share(request, shared_shop)
     shared_shop.provider.hang_up()
+
+
+def share(request, deployment):
+    """Earlier tests' failures on it must not add up to an outage."""
+    deployment.query("DELETE FROM sagaflow.provider p WHERE NOT sagaflow.holds_any(p.name, NULL)")
+    return watch(request, deployment)
 
 
 def watch(request, deployment):

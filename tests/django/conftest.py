@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.conftest import watch
+from tests.conftest import share
 from tests.django.site import Site
 from tests.support.database import unique_name
 from tests.support.servers import Postgres, Redis
@@ -25,7 +25,7 @@ def shared_site(site_postgres, tmp_path_factory):
 @pytest.fixture
 def site(request, shared_site):
     """The project, with a web server and a worker that later tests will use too."""
-    watch(request, SimpleNamespace(workers=shared_site.processes))
+    share(request, SimpleNamespace(workers=shared_site.processes, query=shared_site.query))
     yield shared_site
     shared_site.provider.hang_up()
 

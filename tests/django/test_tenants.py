@@ -6,7 +6,7 @@ import pytest
 import requests
 
 from sagaflow.testing.processes import wait_until
-from tests.conftest import watch
+from tests.conftest import share
 from tests.django.site import Site
 from tests.support.database import unique_name
 from tests.support.provider import PATIENCE
@@ -51,7 +51,7 @@ def deployed(postgres, tmp_path_factory):
 
 @pytest.fixture
 def site(request, deployed):
-    watch(request, SimpleNamespace(workers=deployed.processes))
+    share(request, SimpleNamespace(workers=deployed.processes, query=deployed.query))
     yield deployed
     deployed.provider.hang_up()
 

@@ -10,7 +10,7 @@ from sqlalchemy.ext.asyncio import create_async_engine
 from sqlalchemy.orm import Session
 
 from sagaflow import Sagaflow
-from tests.conftest import watch
+from tests.conftest import share
 from tests.support.database import query, unique_name
 from tests.support.deployment import Deployment
 
@@ -74,7 +74,7 @@ def test_other_connections_are_read_only_while_an_atomic_action_runs(
     request, deployed, case, place, applied, left
 ):
     deployment, entries = deployed
-    watch(request, deployment)
+    share(request, deployment)
 
     run = deployment.finish("reaching", deployment.ledger(), {"case": case, "place": place})
 

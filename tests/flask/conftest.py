@@ -3,7 +3,7 @@ import os
 import pytest
 
 from tests.apps import flask_shop
-from tests.conftest import watch
+from tests.conftest import share
 from tests.support.database import unique_name
 from tests.support.deployment import Deployment
 
@@ -55,5 +55,5 @@ def deployed(postgres, redis, migrated_template, tmp_path_factory):
 def site(request, deployed):
     """The Flask shop with a worker, inside its app context."""
     with deployed.app.app.app_context():
-        yield watch(request, deployed)
+        yield share(request, deployed)
     deployed.provider.hang_up()

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.conftest import watch
+from tests.conftest import share
 from tests.support.database import unique_name
 from tests.support.deployment import Deployment
 
@@ -23,7 +23,7 @@ def shared_flows(postgres, redis, migrated_template, tmp_path_factory):
 @pytest.fixture
 def flows(request, shared_flows):
     """The flows app on default settings, with a worker that later tests will use too."""
-    yield watch(request, shared_flows)
+    yield share(request, shared_flows)
     shared_flows.provider.hang_up()
 
 
@@ -42,5 +42,5 @@ def shared_parts(postgres, redis, migrated_template, tmp_path_factory):
 @pytest.fixture
 def parts(request, shared_parts):
     """The parts app on default settings, with a worker that later tests will use too."""
-    yield watch(request, shared_parts)
+    yield share(request, shared_parts)
     shared_parts.provider.hang_up()
