@@ -93,4 +93,4 @@ def test_the_sweeper_polls_the_inbox_only_once_there_are_events(
         assert (take_wakes.call_count, sweeper._delivery.every) == (0, 2)
         inbox.add(database, BOOKING, "celery", [b"{}"])
         sweeper.wake_subscribers()
-        assert (take_wakes.call_count, sweeper._delivery.every) == (1, 0)
+        assert (take_wakes.call_count, sweeper._delivery.every) == (1, 0.1)
