@@ -29,10 +29,7 @@ def move(
     name = provider_named(engine.catalog, provider, providers.states(engine.database))
     signature = brief(by or local_user(), 200)
     note = brief(note) if note else None
-    changed = providers.move(engine.database, name, move, signature, note)
-    if move == "resume" and name not in engine.catalog.provider_names():
-        providers.note_answer(engine.database, name)  # No call may ever come to bring it up.
-    return name, changed
+    return name, providers.move(engine.database, name, move, signature, note)
 
 
 def provider_named(catalog: Catalog, given: object, stored: Collection[str]) -> str:

@@ -225,9 +225,10 @@ def _move_all(
     if not total:
         _say_none_found(filters, as_json)
     if count not in (None, total):
+        again = _command(request.move, **filters, **_options_of(request), dry_run=True)
         raise click.ClickException(
             f"Nothing was done: --count is {count}, but {_dead_letters(total)} matched. "
-            "Look again with --dry-run."
+            f"Look again, with the same filters:\n  {again}"
         )
     if total and not (dry_run or yes or count):
         _confirm(request.move, selection)
@@ -251,6 +252,9 @@ def _move_all(
         elif total:
             verb = f"Would {words.verb}" if dry_run else words.done.capitalize()
             click.echo("\n".join(tally.lines(verb, selection)))
+            if command and request.move is Move.NOT_APPLIED:
+                listing = _command("list", **_tied(selection, filters), json=True)
+                click.echo(f"The keys to look up at the provider:\n  {listing}")
             if command:
                 click.echo(f"To do it, for these dead letters and no later one:\n  {command}")
             elif dry_run and tally.left[UNSETTLED]:
@@ -258,12 +262,20 @@ def _move_all(
 
 
 def _tied_command(request: Request, selection: Selection, filters: dict[str, Any]) -> str:
-    """Its ages become times, since an age would mean other dead letters by then."""
+    tied = _tied(selection, filters)
+    return _command(request.move, **tied, **_options_of(request), count=len(selection))
+
+
+def _tied(selection: Selection, filters: dict[str, Any]) -> dict[str, Any]:
+    """Their ages become times, since an age would mean other dead letters by then."""
     tied = {**filters, "older_than": None, "newer_than": None, "opened_until": selection.newest}
     if filters["newer_than"] is not None:
         tied["opened_since"] = selection.oldest
-    options = {"new_key": request.new_key, "note": request.note, "count": len(selection)}
-    return _command(request.move, **tied, **options)
+    return tied
+
+
+def _options_of(request: Request) -> dict[str, object]:
+    return {"new_key": request.new_key, "note": request.note}
 
 
 def _confirm(move: Move, selection: Selection) -> None:

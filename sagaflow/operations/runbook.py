@@ -9,7 +9,9 @@ from sagaflow.core.changes.simulation import Simulation
 from sagaflow.core.declare.catalog import Catalog, SagaDefinition
 from sagaflow.core.declare.definitions import Action, Step
 from sagaflow.core.log.address import Address
+from sagaflow.core.log.states import Kind
 from sagaflow.core.rules import holding
+from sagaflow.core.rules.verdict import Work
 from sagaflow.core.text.times import span
 from sagaflow.operations.runbook_diagram import diagram
 from sagaflow.operations.runbook_states import DeadEnd, Ending, Explorer
@@ -84,14 +86,14 @@ def _reliances(catalog: Catalog, saga: SagaDefinition) -> Iterator[Reliance]:
         step = Address(name, (0,) * len(plan.loops_around.get(name, ())))
         for address in (step, step.undo):
             if action := catalog.action(address):
-                provider = action.provider
+                provider, call = action.provider, Work(address, Kind.CALL)
                 yield Reliance(
                     action.name,
                     action.provider_name,
                     provider.rate_text if provider else None,
                     provider.concurrency if provider else None,
                     action.contract.hold_for,
-                    name not in plan.hooks and holding.fallback_from(run, address) is not None,
+                    name not in plan.hooks and holding.fallback_from(run, call) is not None,
                     _unanswered(action),
                 )
 

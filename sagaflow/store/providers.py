@@ -3,6 +3,7 @@
 import json
 from typing import Any, Literal, NamedTuple
 
+from sagaflow.core.log.log import Attempt
 from sagaflow.core.log.states import COST_OF_NEW
 from sagaflow.core.rules.holding import CallFailure
 from sagaflow.store.db.database import Database, Executor
@@ -11,7 +12,7 @@ from sagaflow.store.db.database import Database, Executor
 _MOVE = """
 WITH moved AS (
     INSERT INTO sagaflow.provider AS p (name, paused) VALUES (%(name)s, %(move)s = 'pause')
-    ON CONFLICT (name) DO UPDATE SET paused = excluded.paused, let_go = 0, trials = 0,
+    ON CONFLICT (name) DO UPDATE SET paused = excluded.paused, let_go = 0,
         opened_at = CASE WHEN p.paused THEN sagaflow.now() ELSE p.opened_at END,
         failed_at = p.failed_at - interval '5 min', risked_at = p.risked_at - interval '5 min'
     WHERE p.paused <> excluded.paused OR p.down AND NOT p.paused
@@ -22,11 +23,16 @@ SELECT name, %(move)s, sagaflow.now(), %(by)s, %(note)s FROM moved
 WHERE paused OR EXISTS (SELECT FROM sagaflow.provider WHERE name = %(name)s)
 RETURNING 1
 """
+# With nothing held, no trial call may ever come.
+_END_OUTAGE = """
+SELECT sagaflow.bring_up(name, false) FROM sagaflow.provider
+WHERE name = %s AND down AND NOT sagaflow.holds_any(name, NULL)
+"""
 _AWAIT_CLAIMS = "SELECT pg_advisory_xact_lock(hashtext('sagaflow.provider'), hashtext(%s))"
 
 _STATES = """
 SELECT CAST(json_agg(json_build_array(
-    name, paused, down, date_part('epoch', outage_since), date_part('epoch', held_until),
+    name, paused, down, date_part('epoch', outage_since),
     CASE WHEN down THEN date_part('epoch', sagaflow.trial_at(p, false)) END,
     CASE WHEN down THEN date_part('epoch', sagaflow.trial_at(p, true)) END,
     CASE WHEN failures > 0 THEN error END, cardinality(sagaflow.under_way(calls)),
@@ -63,7 +69,6 @@ class ProviderRow(NamedTuple):
     paused: bool = False
     down: bool = False
     outage_since: float | None = None  # Until a few seconds after it has come up.
-    held_until: float | None = None  # When this outage's `hold_for` ends.
     trial_at: float | None = None
     risky_trial_at: float | None = None  # For a call that is not safe to repeat.
     error: str | None = None  # Of its latest failure, if it has not answered since.
@@ -95,8 +100,7 @@ def move(
 ) -> bool:
     """False if it was so already. Once a pause has returned, no claim is still on its way."""
     changed = bool(database.rows(_MOVE, {"name": name, "move": move, "by": by, "note": note}))
-    if move == "pause":
-        database.rows(_AWAIT_CLAIMS, (name,))
+    database.rows(_AWAIT_CLAIMS if move == "pause" else _END_OUTAGE, (name,))
     return changed
 
 
@@ -119,8 +123,9 @@ def release_held(database: Database, batch: int, lead: float) -> Release:
     return Release(*json.loads(database.scalar(sql, (lead, batch, COST_OF_NEW))))
 
 
-def note_answer(database: Database, name: str) -> None:
-    database.rows("SELECT sagaflow.note_answer(%s)", (name,))
+def note_answer(database: Database, run_id: str, attempt: Attempt) -> None:
+    sql = "SELECT sagaflow.note_answer(%s, ROW(%s, %s))"
+    database.rows(sql, (attempt.provider, run_id, attempt.seq))
 
 
 def note_failure(database: Database, run_id: str, seq: int, failure: CallFailure) -> None:

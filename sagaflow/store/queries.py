@@ -42,12 +42,12 @@ AND (%(after)s::text IS NULL OR (created_at, id) < (%(at)s::timestamptz, %(after
 ORDER BY created_at DESC, id DESC LIMIT %(limit)s
 """
 
-# The error and the provider are those of the action's last failed call before the dead letter.
+# The error, provider and key are those of the action's last failed call before the dead letter.
 _MATCHING = """
-SELECT d.*, r.saga, last_call.error, last_call.provider
+SELECT d.*, r.saga, last_call.error, last_call.provider, CAST(last_call.key AS text)
 FROM sagaflow.dead_letter d JOIN sagaflow.run r ON r.id = d.run_id LEFT JOIN LATERAL (
     SELECT coalesce(error_type, 'WorkerLost') AS error,
-           coalesce(terms::json->>'provider', action) AS provider
+           coalesce(terms::json->>'provider', action) AS provider, key
     FROM sagaflow.attempt
     WHERE run_id = d.run_id AND seq < d.seq AND step = d.step AND side = d.side
     AND kind = 'call' AND (error_type IS NOT NULL OR outcome = 'lost')
@@ -58,7 +58,7 @@ AND (%(run_id)s::text IS NULL OR d.run_id = %(run_id)s)
 AND (%(saga)s::text IS NULL OR r.saga = %(saga)s)
 AND (%(action)s::text IS NULL OR %(action)s IN (d.action, split_part(d.action, '[', 1)))
 AND (%(reason)s::text IS NULL OR d.reason = %(reason)s)
-AND (%(provider)s::text IS NULL OR last_call.provider = %(provider)s)
+AND (%(provider)s::text IS NULL OR lower(last_call.provider) = lower(%(provider)s))
 AND (%(error)s::text IS NULL OR lower(last_call.error) IN (
     lower(%(error)s), lower(regexp_replace(%(error)s, '^.*[.]', ''))
 ))
@@ -71,7 +71,8 @@ AND d.opened_at >= (
 """
 
 _OPEN_DEAD_LETTERS = f"""
-SELECT run_id, saga, action, reason, detail, opened_at, error, provider, seq FROM ({_MATCHING}) d
+SELECT run_id, saga, action, reason, detail, opened_at, error, provider, key, seq
+FROM ({_MATCHING}) d
 WHERE opened_at >= coalesce(%(at)s::timestamptz, '-infinity')
 AND (%(at)s IS NULL OR (opened_at, run_id, seq) > (%(at)s, %(id)s::text, %(seq)s::integer))
 ORDER BY opened_at, run_id, seq LIMIT %(limit)s OFFSET %(offset)s
@@ -200,9 +201,10 @@ def open_dead_letters(
             None,
             error,
             provider,
+            key,
             f"{(opened - _EPOCH) // _TICK}-{seq}-{id}",
         )
-        for id, saga, action, reason, detail, opened, error, provider, seq in database.rows(
+        for id, saga, action, reason, detail, opened, error, provider, key, seq in database.rows(
             _OPEN_DEAD_LETTERS, given
         )
     ]

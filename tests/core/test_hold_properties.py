@@ -102,7 +102,8 @@ def forgets_the_holds(*args):
     return set_aside(*args)[0], {}
 
 
-def gives_way_whatever_stands(run, address):
+def gives_way_whatever_stands(run, work):
+    address = work.address
     around = run.log.plan.parts_around(address) if address.role == "step" else ()
     firsts = (p for p in around[-1:] if p.name in run.log.plan.alternatives_with(p.name)[:-1])
     return next((part for part in firsts if not holding.parts.state_of(run.log, part)), None)

@@ -79,6 +79,18 @@ def test_an_outage_outlives_its_worker_and_its_broker(deploy):
     assert shop.query("SELECT FROM sagaflow.hold UNION ALL SELECT FROM sagaflow.wake") == []
 
 
+def test_a_slow_call_from_before_an_outage_does_not_end_it(deploy):
+    shop = deploy(APP)
+    shop.worker()
+    slow, [hold] = start(shop, "charging", 1, lambda ledger: ledger.hold("charge"))
+    hold.wait()
+    start(shop, "charging", 5, lambda ledger: ledger.script("charge", *[FAIL_WITH_500] * 50))
+    wait_until_down(shop)
+    hold.release()
+    finish(shop, slow, "charge")
+    assert shop.query("SELECT down FROM sagaflow.provider") == [(True,)]
+
+
 @pytest.mark.parametrize(("pool", "slots"), [("prefork", 4), ("threads", 12)])
 def test_a_provider_that_hangs_leaves_the_workers_to_others(deploy, pool, slots):
     """A thread cannot be stopped, so its call counts once it is overdue."""

@@ -361,11 +361,90 @@ def test_an_action_keeps_to_its_own_hold_for(sagas, saga_kit, psp, hold_for):
     assert states(saga_kit) == {"completed": 30, "running": 10}
 
 
-def test_resume_ends_the_outage_of_a_provider_that_the_code_no_longer_has(sagas, saga_kit, psp):
-    start(psp.saga(sagas, "order", idempotent=False), 5)
+@pytest.mark.parametrize("resumed", [False, True])
+def test_an_outage_that_holds_nothing_ends_and_the_next_is_news(sagas, saga_kit, psp, resumed):
+    order = psp.saga(sagas, "order", idempotent=False, hold_for=30 * MINUTE)
     psp.error = ConnectionError("503")
+    start(order, 5)
     saga_kit.advance(1)
-    saga_kit.sql("UPDATE sagaflow.provider SET name = 'renamed'")
-    assert sagas.resume("renamed")
-    saga_kit.advance(6)
+    if resumed:
+        sagas.resume("order")
+    saga_kit.advance(6 if resumed else HOUR + 6)
     assert alerts(saga_kit)["provider.up"] == 1
+    psp.error = Unavailable()
+    start(order, 20, "later")
+    saga_kit.advance(15 * MINUTE)
+    assert (states(saga_kit)["running"], alerts(saga_kit)["provider.down"]) == (20, 2)
+
+
+def test_a_resume_in_vain_costs_one_trial(sagas, saga_kit, psp):
+    start(psp.saga(sagas, "order", idempotent=False), 30)
+    psp.error = ConnectionError("503")
+    saga_kit.advance(10 * MINUTE)
+    before = len(psp.seen)
+    sagas.resume("order")
+    saga_kit.advance(4 * MINUTE)
+    assert len(psp.seen) == before + 1
+
+
+@pytest.mark.parametrize("rate", [None, "1/s"])
+def test_one_action_of_a_provider_can_be_down_alone(sagas, saga_kit, psp, rate):
+    provider, broken = sagas.provider("psp", idempotent=DAY, rate=rate), Service()
+    flow = psp.step(sagas, "hold", provider=provider)
+    order = sagas.saga("order", flow | broken.step(sagas, "book", provider=provider, atomic=True))
+    broken.error = KeyError("sku")
+    for number in range(10):
+        start(order, 3 if number > 5 else 1, f"order-{number}")
+        saga_kit.advance(5)
+    assert len(psp.served) == 18
+    saga_kit.advance(15 * MINUTE)
+    assert (states(saga_kit), alerts(saga_kit)) == ({"running": 18}, {"provider.down": 1})
+    broken.error = None
+    saga_kit.advance(2 * MINUTE)
+    assert broken.served == psp.served
+
+
+def test_a_provider_that_keeps_going_down_is_three_outages_at_most(sagas, saga_kit, psp):
+    order = psp.saga(sagas, "order", idempotent=DAY)
+    for number in range(6):
+        psp.error = ConnectionError("503")
+        start(order, 5, f"order-{number}")
+        saga_kit.advance()
+        psp.error = None
+        saga_kit.advance(40)
+    saga_kit.advance(5 * MINUTE)
+    assert alerts(saga_kit) == {"provider.down": 3, "provider.up": 3}
+
+
+def test_an_alternative_waits_after_all_if_those_that_follow_are_left_out(sagas, saga_kit, psp):
+    abroad = Service().step(sagas, "abroad", idempotent=DAY, when=lambda ctx: ctx.input)
+    order = sagas.saga("order", first_of(psp.step(sagas, "home", idempotent=DAY), abroad))
+    sagas.pause("home")
+    run, _ = order.start(False), order.start(True)
+    saga_kit.advance(HOUR)
+    assert states(saga_kit) == {"running": 1, "completed": 1}
+    sagas.resume("home")
+    assert (run.wait().state, psp.served) == ("completed", {run.id: 1})
+
+
+def test_a_harmless_step_in_doubt_waits_quietly_in_its_alternative(sagas, saga_kit, psp):
+    quote = sagas.step(name="quote", idempotent=True, harmless=True)(psp.serve)
+    order = sagas.saga("order", first_of(quote, psp.step(sagas, "other", idempotent=DAY)))
+    psp.error = ConnectionError("503")
+    order.start()
+    saga_kit.advance()
+    sagas.pause("quote")
+    saga_kit.advance(HOUR)
+    assert saga_kit.sql("SELECT state::text, version < 20 FROM sagaflow.run") == [("running", True)]
+
+
+def test_an_alternative_gives_way_when_its_rate_has_no_room_for_a_trial(sagas, saga_kit, psp):
+    first = psp.step(sagas, "first", provider=sagas.provider("psp", rate="1/m"), idempotent=DAY)
+    other = Service()
+    order = sagas.saga("order", first_of(first, other.step(sagas, "other", idempotent=DAY)))
+    psp.error = Unavailable()
+    start(order, 6)
+    saga_kit.advance(4 * MINUTE + 20)
+    order.start()
+    saga_kit.advance()
+    assert (len(psp.seen), len(other.served)) == (5, 7)

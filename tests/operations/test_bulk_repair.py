@@ -157,6 +157,10 @@ def test_a_dry_run_gives_a_command_for_what_it_saw(office, tmp_path):
         before = listed(office)
         said = dlq(office, *RESOLVE, "--newer-than=1h", "--dry-run").stdout
         assert listed(office) == before
+        listing = suggested(said.partition("To do it")[0], tmp_path)
+        keys = {letter["key"] for letter in json.loads(command_line(office, *listing).stdout)}
+        assert len(keys) == 2
+        assert keys <= {str(key) for (key,) in office.query("SELECT key FROM sagaflow.attempt")}
         return suggested(said, tmp_path)
 
     stale = plan()
@@ -164,6 +168,7 @@ def test_a_dry_run_gives_a_command_for_what_it_saw(office, tmp_path):
     refused = command_line(office, *stale)
     assert (refused.exit_code, len(listed(office))) == (1, 2)
     assert "--count is 2, but 1 dead letter matched" in refused.stderr
+    assert {"--dry-run", stale[-2]} <= set(suggested(refused.stderr, tmp_path))
 
     fresh, later = plan(), office.start("single", OSError)
     assert command_line(office, *fresh).stdout == "Resolved 2. Left 0.\n"

@@ -6,6 +6,7 @@ from datetime import timedelta
 
 import pytest
 
+from sagaflow import Rejected
 from sagaflow.runtime.alerts.sinks import configured_sinks
 from sagaflow.runtime.sweeper.courier import Courier
 from sagaflow.runtime.sweeper.stuck import alert_stuck_runs
@@ -162,6 +163,20 @@ def test_real_dead_letters_are_told_apart_by_cause_and_not_by_time(desk):
         run.close()
     desk.work(3)
     assert desk.incidents == [[1], [3, "resolve"]]
+    assert not any("UTC" in message["text"] for message in desk.slack.accepted)
+
+
+def test_an_errors_text_does_not_split_a_storm(desk, deploy):
+    sagas = deploy(celery=EAGER, error_text=True).app.sagas
+
+    @sagas.step(idempotent=True, harmless=True, if_fails="park")
+    def look_up(ctx):
+        raise Rejected(f"no account for {ctx.run_id}")
+
+    sagas.saga("looking_up", look_up).start_many([None] * 3)
+    desk.work(2, 5)
+    assert desk.incidents == [[3]]
+    assert "no account for" in desk.slack.accepted[0]["text"]
 
 
 def test_items_and_attempts_are_one_cause_and_any_other_difference_is_another(desk):
@@ -253,7 +268,10 @@ def test_a_failing_sink_is_owed_the_whole_storm_and_gets_it_in_order(desk):
     desk.slack.answer = desk.pager.answer = 200
     desk.work(MINUTE)
     assert desk.incidents == [[4, "resolve"]]
-    assert desk.headlines == [f"{type}: 4 dead letters of checkout" for type in (OPENED, RESOLVED)]
+    assert desk.headlines == [
+        f"{OPENED}: 4 dead letters of checkout, none still open",
+        f"{RESOLVED}: 4 dead letters of checkout",
+    ]
 
 
 @pytest.mark.parametrize("crashes", [True, False])

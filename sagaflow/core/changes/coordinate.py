@@ -58,9 +58,6 @@ class Answer(NamedTuple):
     call_at: float = 0  # The store's word on when the claim's rate lets it begin.
 
 
-LIMITED = "limited"  # The other reasons for a refusal are "paused" and "down".
-
-
 def coordinate(
     log: Log,
     news: News | None,
@@ -73,7 +70,7 @@ def coordinate(
     """`refused` has the actions whose provider has just refused a claim, each with the reason."""
     draft = Draft(log, program.catalog, now, bookmarks)
     if refused:
-        draft.shut = {whole: why for whole, why in refused.items() if why != LIMITED}
+        draft.shut = {whole: why for whole, why in refused.items() if why in ("paused", "down")}
     refusal = news.record(draft) if news else None
     if news and not draft.changes and not claimant:
         return Answer(draft.changes, refusal=refusal)  # A repeat.

@@ -38,7 +38,9 @@ def set_aside(
         if old and old.review_at is not None and old.review_at <= now:
             hold = hold._replace(released_at=old.released_at or now)
         if whole in refused:
-            hold = hold._replace(released_at=None)
+            # One that an outage spares must not wait for its end, any more than an urgent one.
+            stake = Stake.URGENT if refused[whole] == "spared" else hold.stake
+            hold = hold._replace(stake=stake, released_at=None)
         holds[whole] = hold
         freed_a_slot = report and report.address.whole == whole
         if whole not in refused and (freed_a_slot or hold.released_at is not None):
@@ -56,7 +58,7 @@ def _hold_for(
     for each in due:
         action = draft.evidence(each.address)
         stake = holding.stake_of(action, each.kind)
-        if log.plan.has_parts and holding.fallback_from(draft, each.address):
+        if log.plan.has_parts and holding.fallback_from(draft, each):
             stake = Stake.FALLBACK
         stakes[each] = stake
         reviews.append(holding.review_at(action, each.kind))
@@ -65,7 +67,11 @@ def _hold_for(
     declared = draft.catalog.action(first.address)
     assert declared is not None
     since, hold_for = old.since if old else draft.now, declared.contract.hold_for
-    if declared.provider and hold_for < declared.provider.hold_for and draft.now < since + hold_for:
+    if (
+        declared.provider
+        and hold_for < declared.provider.longest_hold
+        and draft.now < since + hold_for
+    ):
         reviews.append(since + hold_for)  # The sweeper knows only the provider's.
     review_at = min(filter(None, reviews), default=None)
     hold = Hold(

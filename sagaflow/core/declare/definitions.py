@@ -75,6 +75,8 @@ class Action(Generic[In, Result]):
         options = self.provider.under(options) if self.provider else options
         self._options = Options(str(self), options, self._known_options)
         self.contract = self._options.contract(self._default_attempts)
+        if self.provider:
+            self.provider.longest_hold = max(self.provider.longest_hold, self.contract.hold_for)
         self.backoff, self.backoff_max, self.rejected_on = self._options.retrying()
         self.queue = self._options.queue()
         self.verifier: Function | None = None

@@ -37,7 +37,7 @@ class Provider:
         known = SharedOptions.__optional_keys__ | {"rate", "concurrency"}
         some_contract = {} if options.get("atomic") else {"idempotent": False}
         checked = Options(str(self), {**some_contract, **options}, known)
-        self.hold_for = checked.contract(1).hold_for
+        self.longest_hold = checked.contract(1).hold_for  # Of its own and its actions'.
         checked.retrying()
         checked.queue()
 
@@ -55,9 +55,7 @@ class Provider:
 
     def _spacing_of(self, rate: object) -> float:
         with suppress(InvalidValue, ZeroDivisionError):
-            if match := re.fullmatch(
-                r"(?a)(\d*\.?\d+)(?:/([a-zA-Z]+))?", "".join(str(rate).split())
-            ):
+            if match := re.fullmatch(r"(?a)\s*(\d*\.?\d+)\s*(?:/\s*([a-zA-Z]+)\s*)?", str(rate)):
                 spacing = read_duration(f"1{match[2] or 's'}").total_seconds() / float(match[1])
                 if _SPACINGS[0] <= spacing <= _SPACINGS[1]:
                     return spacing

@@ -155,7 +155,7 @@ class EntryType(_Word):
     GAVE_WAY = "gave_way"  # A step's provider was not taking calls, so its alternative failed.
     PART_UNDONE = "part_undone"
     PART_LEFT = "part_left"  # Undone, but for what an operator has left standing.
-    PART_RESUMED = "part_resumed"  # An operator has taken it up again, with nothing compensated.
+    PART_RESUMED = "part_resumed"  # It is taken up again, with nothing compensated.
     PART_CHOSEN = "part_chosen"  # The alternative that succeeded.
     PART_PASSED = "part_passed"  # An alternative that came to its end with nothing done.
     PAST_ROUNDS = "past_rounds"  # Which rows a worker still needs to load.

@@ -159,12 +159,13 @@ class Evidence:
 
     def _rulings(self) -> Iterable[int]:
         """The places in the log before which, someone who could know has said, nothing applied."""
-        for attempt in self.attempts:
+        for attempt in reversed(self.attempts):
             said_no = attempt.outcome is Outcome.NOT_APPLIED
             if attempt.conclusive or (
                 said_no and attempt.started_at >= self.settles_at(attempt.seq)
             ):
                 yield attempt.seq
+                break  # The latest is enough, and a long outage leaves hundreds.
         for entry in self.entries:
             # `as_of` is the upgrade's time, on a ruling that format 1 took before settling.
             ruled_at = entry.data.get("as_of", entry.at)

@@ -279,6 +279,9 @@ class Forward:
         # A last alternative that was tried, and has absorbed its own failure, lets the run go on.
         if state is EntryType.PART_PASSED and parts.was_tried(log, part):
             return Progress.DONE
+        if state is EntryType.PART_PASSED and failure and parts.gave_way_in_vain(log, failure):
+            self._entries.append(Entry(EntryType.PART_RESUMED, failure.address))
+            return Progress.BUSY
         failed = self._run.evidence(parts.failed_action(failure) if failure else part)
         return Progress.DONE if failed.given_up() else self._stop(failed, None)
 

@@ -94,16 +94,18 @@ def _last_chance_at(action: Evidence) -> float:
     return until - min(_LAST_CHANCE, (until - action.first_use()) / 2)
 
 
-def fallback_from(run: Situation, address: Address) -> Address | None:
-    """The alternative that may fail for this action's sake, since another follows (rule 19)."""
-    log, plan = run.log, run.log.plan
-    if address.role is not Role.STEP or run.evidence(address).contract.if_fails != "rollback":
+def fallback_from(run: Situation, work: Work) -> Address | None:
+    """The alternative that may fail for this call's sake, since another follows (rule 19)."""
+    log, plan, action = run.log, run.log.plan, run.evidence(work.address)
+    is_a_step = work.kind is Kind.CALL and work.address.role is Role.STEP and action.action
+    if not is_a_step or action.doubts() or action.contract.if_fails != "rollback":
         return None
-    for part in reversed(plan.parts_around(address)):
+    for part in reversed(plan.parts_around(work.address)):
         alternatives = plan.alternatives_with(part.name)
         if not alternatives:  # An `optional` would absorb the failure, and lose the step.
             return None
-        if part.name != alternatives[-1]:
+        following = alternatives[alternatives.index(part.name) + 1 :]
+        if not all(parts.state_of(log, part._replace(name=name)) for name in following):
             steps = map(run.evidence, log.started_steps(plan.scope_of(part)))
             begun = any(step.running or parts.stands(log, step.address) for step in steps)
             return None if begun or parts.state_of(log, part) else part
@@ -113,13 +115,11 @@ def fallback_from(run: Situation, address: Address) -> Address | None:
 def giving_way(run: Situation, work: Iterable[Work]) -> Iterator[Entry]:
     """The entries that fail each such alternative whose provider is not taking calls."""
     failed = set()
-    for address, kind, _ in work:
-        action = run.evidence(address)
-        if kind is not Kind.CALL or action.action is None or action.doubts():
-            continue
+    for each in work:
+        action, address = run.evidence(each.address), each.address
         turned_away = any(call.outcome is Outcome.UNAVAILABLE for call in action.round()[-1:])
         state = "unavailable" if turned_away else run.shut.get(address.whole)
-        if state and (part := fallback_from(run, address)) and part not in failed:
+        if state and action.action and (part := fallback_from(run, each)) and part not in failed:
             failed.add(part)
             reason = f"{action.action.provider_name} is {state}"
             entry = rollback_after(action, part)

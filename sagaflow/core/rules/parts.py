@@ -39,6 +39,14 @@ def failed_action(entry: Entry) -> Address:
     return Address.parse(entry.data["step"], entry.data["role"])
 
 
+def gave_way_in_vain(log: Log, failure: Entry) -> bool:
+    """For an alternative after which all were left out: whether it can wait for its provider."""
+    gave_way = Evidence(log, failed_action(failure), None, 0).last(EntryType.GAVE_WAY)
+    steps = log.started_steps(log.plan.scope_of(failure.address))
+    undone = any(log.attempts.of(step.undo) for step in steps)
+    return gave_way is not None and gave_way.seq == failure.seq - 1 and not undone
+
+
 def failed_around(log: Log, address: Address) -> list[Address]:
     """The parts around it that have failed, outermost first."""
     return [part for part in log.plan.parts_around(address) if state_of(log, part) in _FAILED]

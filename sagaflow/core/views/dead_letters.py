@@ -10,10 +10,11 @@ from sagaflow.core.views.snapshot import DeadLetter
 
 @dataclass(frozen=True)
 class ListedDeadLetter(DeadLetter):
-    """An open dead letter, with the error type and provider of its action's last failed call."""
+    """An open dead letter, with the error type, provider and key of its last failed call."""
 
     error: str | None
     provider: str | None
+    key: str | None
     cursor: str  # Its place in the list, which holds even once it is resolved and pruned.
 
 

@@ -41,6 +41,8 @@ class Notice:
             what = "dead letters" if self.data["dead_letter"] else "runs"
             new = f", {untold:,} new" if 0 < untold < total else ""
             left = f", {unresolved:,} still open" if 0 < unresolved < total else ""
+            if self.type == "dead_letter.opened" and not unresolved:
+                left = ", none still open"
             return f"{self.type}: {total:,} {what} of {saga}{new}{left}"
         return f"{self.type}: run {run_id} of {saga}" if run_id else self.type
 
@@ -52,9 +54,12 @@ class Notice:
         listing = "dlq list --summary"
         if not self.data["dead_letter"]:
             listing = f"list --saga {quote(self.data['saga'])}"
+        # When one call settles says nothing of the others.
+        detail, unsettled, _ = self.data["detail"].partition(". A slow call could still ")
+        detail += unsettled and ". Slow calls may still land: `sagaflow show` says until when"
         return {
             **{name: self.data[name] for name in ("saga", "action", "reason")},
-            "detail": f"such as run {self.data['run_id']}: {self.data['detail']}",
+            "detail": f"such as run {self.data['run_id']}: {detail}",
             "count": self.storm.total,
             "runs": self.storm.examples,
             "commands": [f"sagaflow {listing}"],

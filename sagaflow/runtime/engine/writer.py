@@ -12,6 +12,7 @@ from sagaflow.core.changes.draft import Alert, Changes
 from sagaflow.core.changes.reports import Reported
 from sagaflow.core.errors import DatabaseRefused, DatabaseUnavailable, RunTooNew, SagaflowError
 from sagaflow.core.log.address import Address
+from sagaflow.core.log.log import Attempt
 from sagaflow.core.text.printing import printable
 from sagaflow.runtime.wakeups.wakers import Waker
 from sagaflow.store import providers, runs
@@ -48,7 +49,7 @@ class Writer:
         It commits `atomic`. If it raises, write to the same run again to learn what became of it.
         """
         run, news, executor = write.run, write.news, atomic or write.joined or self._store.database
-        untold: list[str] = []
+        untold: list[Attempt] = []
         try:
             try:
                 answer, saved, clock = self._save(executor, write, untold if atomic else None)
@@ -61,9 +62,9 @@ class Writer:
                 answer = Answer(saved)
             if atomic:
                 self._store.commit(atomic)
-            for provider in untold:
+            for attempt in untold:
                 with suppress(SagaflowError):  # Its next answer will do.
-                    providers.note_answer(self._store.database, provider)
+                    providers.note_answer(self._store.database, run.log.id, attempt)
             return self._finish(write, answer, saved, clock)
         except BaseException:
             run.lag = Lag.UNKNOWN
@@ -107,11 +108,11 @@ class Writer:
                 yield id, error
 
     def _save(
-        self, executor: Executor, write: Write, untold: list[str] | None
+        self, executor: Executor, write: Write, untold: list[Attempt] | None
     ) -> tuple[Answer, Changes, Clock]:
         """Load, decide, save, until no other writer has come first and no provider refuses.
 
-        In an atomic action's transaction, `untold` gets a provider whose answer is still to note.
+        In an atomic action's transaction, `untold` gets an answer that its provider has not heard.
         """
         run, _, claimant, joined = write
         refused: dict[Address, str] = {}
@@ -145,7 +146,7 @@ class Writer:
                 refused[answer.claim.address.whole], heard = outcome.why, True
                 continue
             if outcome and untold is not None and claimant:  # A message brings the next claim.
-                untold += filter(None, [changes.answered])
+                untold += [changes.report] if changes.answered and changes.report else []
                 write, heard = write._replace(claimant=claimant._replace(until=None)), True
                 continue
             if outcome:
@@ -162,6 +163,7 @@ class Writer:
         now = run.clock.earliest()
         answer = coordinate(run.log, news, now, program, claimant, run.bookmarks, refused)
         for alert in answer.changes.alerts if self._error_text else ():
+            alert.data["summary"] = alert.data["detail"]  # By which a storm's cause is known.
             alert.data["detail"] = alert.full_detail or alert.data["detail"]
         run.unconfirmed = {**run.unconfirmed, answer.changes.mark: answer}
         return answer

@@ -33,6 +33,7 @@ class Courier:
         if (delivery := self._mailbox.take()) is None:
             return 0
         data = {**delivery.data, "dead_letter": delivery.dead_letter}
+        data.pop("summary", None)
         ids, now = (delivery.uid, delivery.incident), delivery.taken_at
         storm = delivery.storm if delivery.storm and delivery.storm.total > 1 else None
         try:

@@ -16,12 +16,17 @@ CREATE TABLE sagaflow.provider (
     failures integer NOT NULL DEFAULT 0,
     suspects integer NOT NULL DEFAULT 0,
     failing_since timestamptz,
+    -- Whose they are, and the other actions that have had an answer meanwhile. Those say nothing
+    -- of an action that a deploy has broken, so they neither end its outage nor are held by it.
+    failing text[] NOT NULL DEFAULT '{}',
+    working text[] NOT NULL DEFAULT '{}',
     error text,
     turns_away boolean NOT NULL DEFAULT false, -- The latest was Unavailable, which leaves no doubt.
     -- An outage lasts until the provider has stayed up for a while, so a relapse is no new one.
     down boolean NOT NULL DEFAULT false,
     outage_since timestamptz,
     outage integer, -- Its number, once it has been alerted.
+    flaps integer NOT NULL DEFAULT 0, -- How many outages in a row came soon after the one before.
     held_until timestamptz, -- By the longest hold_for among its actions.
     -- Its trial calls. Those that are not safe to repeat have a clock of their own.
     trial sagaflow.call,
@@ -125,12 +130,35 @@ CREATE FUNCTION sagaflow.is_on_trial(p sagaflow.provider) RETURNS boolean LANGUA
     )
 $$;
 
-CREATE FUNCTION sagaflow.note_answer(_name text) RETURNS void LANGUAGE sql AS $$
+CREATE FUNCTION sagaflow.bring_up(_name text, _answered boolean) RETURNS void LANGUAGE sql AS $$
     UPDATE sagaflow.provider SET failures = 0, suspects = 0, failing_since = NULL, down = false,
+        failing = '{}', working = '{}', error = CASE WHEN _answered THEN error END,
         opened_at = CASE WHEN down THEN sagaflow.now() ELSE opened_at END,
         let_go = CASE WHEN down THEN 0 ELSE let_go END
-    WHERE name = _name AND failures > 0
+    WHERE name = _name
 $$;
+
+CREATE FUNCTION sagaflow.action_of(_call sagaflow.call) RETURNS text LANGUAGE sql STABLE
+AS 'SELECT action FROM sagaflow.attempt WHERE run_id = _call.run_id AND seq = _call.seq';
+
+CREATE FUNCTION sagaflow.note_answer(_name text, _call sagaflow.call) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    p sagaflow.provider;
+    _action text := sagaflow.action_of(_call);
+BEGIN
+    SELECT * INTO p FROM sagaflow.provider
+    WHERE name = _name AND failures > 0 AND _action <> ALL (working) FOR UPDATE;
+    IF NOT FOUND OR p.down AND p.failing_since > ( -- A slow call from before the outage.
+        SELECT started_at FROM sagaflow.attempt WHERE run_id = _call.run_id AND seq = _call.seq
+    ) THEN
+        RETURN;
+    ELSIF p.down OR _action = ANY (p.failing) THEN
+        PERFORM sagaflow.bring_up(_name, true);
+    ELSE
+        UPDATE sagaflow.provider SET working = working || _action WHERE name = _name;
+    END IF;
+END $$;
 
 -- _failure is positional; core/rules/holding.py names the fields.
 CREATE FUNCTION sagaflow.note_failure(_name text, _call sagaflow.call, _failure jsonb)
@@ -138,6 +166,7 @@ RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     p sagaflow.provider;
     _now timestamptz := sagaflow.now();
+    _action text := sagaflow.action_of(_call);
     _outcome text := _failure->>0;
     _first_failed_at timestamptz := to_timestamp((_failure->>2)::float8);
 BEGIN
@@ -156,6 +185,10 @@ BEGIN
         RETURN; -- Others have had an answer since it first failed, so the fault is its own.
     END IF;
     p.failures := p.failures + 1;
+    IF _action = ANY (p.working) THEN -- It may be the whole provider after all.
+        p.working := '{}';
+        p.second_opinions := 4;
+    END IF;
     -- One fewer after a timeout, since each of those has kept a worker from other sagas.
     IF NOT p.down AND p.suspects >= 3 AND p.failures >= 5 - (_outcome = 'timeout')::integer THEN
         p.down := true;
@@ -164,12 +197,14 @@ BEGIN
         IF p.outage_since IS NULL THEN
             p.outage_since := _now;
             p.held_until := _now + make_interval(secs => (_failure->>3)::float8);
+            p.flaps := CASE WHEN p.opened_at > _now - interval '10 min' THEN p.flaps + 1 ELSE 0 END;
             p.trials := 0;
             p.risked_at := _now;
         END IF;
     END IF;
     UPDATE sagaflow.provider SET
         failures = p.failures, suspects = p.suspects, failing_since = p.failing_since,
+        failing = array_remove(failing, _action) || _action, working = p.working, flaps = p.flaps,
         error = _failure->>4, turns_away = _outcome = 'unavailable', down = p.down,
         outage_since = p.outage_since, held_until = p.held_until, trials = p.trials,
         failed_at = p.failed_at, risked_at = p.risked_at, second_opinions = p.second_opinions
@@ -177,11 +212,12 @@ BEGIN
 END $$;
 
 -- Whether a call may be claimed: 'call', or 'trial' if it uses no attempt, with the time at which
--- it may begin; or 'paused', 'down' or 'limited'. _ended is the call whose report comes with the
--- claim. _request is positional; core/rules/holding.py names the fields.
+-- it may begin; or 'paused', 'down' or 'limited', which is 'spared' if the provider is down but
+-- not for this action. _ended is the call whose report comes with the claim. _request is
+-- positional; core/rules/holding.py names the fields.
 CREATE FUNCTION sagaflow.admit(
-    _name text, _call sagaflow.call, _ended sagaflow.call, _untried boolean, _request jsonb,
-    _lead interval, OUT verdict text, OUT call_at timestamptz
+    _name text, _action text, _call sagaflow.call, _ended sagaflow.call, _untried boolean,
+    _request jsonb, _lead interval, OUT verdict text, OUT call_at timestamptz
 ) LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     p sagaflow.provider;
@@ -206,7 +242,7 @@ BEGIN
         verdict := 'paused';
         RETURN;
     END IF;
-    _is_trial := p.down AND _stake <> 'urgent' AND _hold_for > '0'
+    _is_trial := p.down AND _stake <> 'urgent' AND _hold_for > '0' AND _action <> ALL (p.working)
         AND (_now < p.outage_since + _hold_for OR _stake = 'risky' AND NOT p.turns_away);
     IF _is_trial THEN
         IF p.trial IS DISTINCT FROM _ended AND sagaflow.is_on_trial(p)
@@ -236,7 +272,8 @@ BEGIN
         ) line);
     END IF;
     IF _room <= 0 THEN
-        verdict := 'limited';
+        verdict := CASE WHEN NOT p.down THEN 'limited'
+            WHEN _action = ANY (p.working) THEN 'spared' ELSE 'down' END;
         RETURN;
     END IF;
     call_at := greatest(p.last_call_at + p.spacing, _now);

@@ -59,7 +59,11 @@ BEGIN
     RETURN _count;
 END $$;
 
--- Alerts an outage that has begun, or one that has been over for 5 s. Returns the alert, if any.
+-- For a provider that has come up. One that keeps going down must stay up for longer.
+CREATE FUNCTION sagaflow.outage_ends_at(p sagaflow.provider) RETURNS timestamptz LANGUAGE sql STABLE
+AS $$ SELECT p.opened_at + CASE WHEN p.flaps < 2 THEN interval '5 s' ELSE '5 min' END $$;
+
+-- Alerts an outage that has begun, or one that has ended. Returns the alert, if any.
 CREATE FUNCTION sagaflow.announce(p sagaflow.provider) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     _now timestamptz := sagaflow.now();
@@ -72,16 +76,19 @@ BEGIN
         RETURNING outage INTO p.outage;
         _type := 'provider.down';
         _detail := format(
-            '%s is down: several calls in a row have failed (%s)', p.name, p.error
+            '%s is down%s: several calls in a row have failed (%s)', p.name,
+            CASE WHEN p.working <> '{}' THEN ' for ' || array_to_string(p.failing, ', ') END, p.error
         ) || CASE WHEN p.held_until <= _now THEN '' ELSE format(
             '. Its actions are held, and go on by themselves if it answers before %s UTC',
             to_char(p.held_until AT TIME ZONE 'UTC', 'YYYY-MM-DD HH24:MI')
         ) END;
-    ELSIF NOT p.down AND p.opened_at + interval '5 s' <= _now THEN
+    ELSIF NOT p.down AND sagaflow.outage_ends_at(p) <= _now THEN
         UPDATE sagaflow.provider SET outage = NULL, outage_since = NULL WHERE name = p.name;
         _type := 'provider.up';
         _detail := format(
-            '%s is up again. It had been down since %s UTC', p.name,
+            '%s %s. It had been down since %s UTC', p.name,
+            CASE WHEN p.error IS NULL THEN 'holds nothing, and is taken to be up until it is called'
+            ELSE 'is up again' END,
             to_char(p.outage_since AT TIME ZONE 'UTC', 'YYYY-MM-DD HH24:MI')
         );
     ELSE
@@ -111,6 +118,7 @@ DECLARE
     _next timestamptz;
     _busy boolean := false;
     _alerts jsonb := '[]';
+    _stale_at timestamptz;
     _in_waves boolean;
     _stakes text[];
     _trial_stakes text[];
@@ -125,6 +133,15 @@ BEGIN
     FOR p IN SELECT * FROM sagaflow.provider LOOP
         _busy := _busy OR coalesce(p.spacing IS NOT NULL OR p.concurrency IS NOT NULL, false)
             AND coalesce(p.last_call_at > _now - interval '2 s', false);
+        IF p.down AND NOT sagaflow.holds_any(p.name, NULL) THEN -- No trial may ever come.
+            _stale_at := greatest(p.failed_at, p.last_call_at) + interval '1 hour';
+            _next := least(_next, greatest(_stale_at, _now));
+            PERFORM FROM sagaflow.provider
+            WHERE name = p.name AND _stale_at <= _now FOR UPDATE SKIP LOCKED;
+            IF FOUND THEN
+                PERFORM sagaflow.bring_up(p.name, false);
+            END IF;
+        END IF;
         _in_waves := coalesce(NOT p.down AND p.opened_at > _now - interval '10 s', false);
         IF _in_waves OR p.outage_since IS NOT NULL AND (p.outage IS NULL OR NOT p.down) THEN
             PERFORM FROM sagaflow.provider WHERE name = p.name FOR UPDATE SKIP LOCKED;
@@ -137,7 +154,7 @@ BEGIN
                 _alerts := _alerts || coalesce(sagaflow.announce(p), '[]');
             END IF;
             IF NOT p.down AND p.outage_since IS NOT NULL THEN
-                _next := least(_next, greatest(p.opened_at + interval '5 s', _now));
+                _next := least(_next, greatest(sagaflow.outage_ends_at(p), _now));
             END IF;
         END IF;
         CONTINUE WHEN NOT sagaflow.holds_any(p.name, NULL);

@@ -126,7 +126,8 @@ CREATE FUNCTION sagaflow.save_v4(
     _id text, _expected integer, _version integer, _state text, _changes text,
     _idle_since double precision, _same_stall boolean, _format integer,
     _calls text, _answered text, _atomic boolean, _lead double precision
-) RETURNS text LANGUAGE plpgsql SET enable_seqscan = off AS $$
+) RETURNS text
+LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     _c jsonb := _changes::jsonb;
     _claim jsonb := _c->'claim';
@@ -157,6 +158,15 @@ BEGIN
             AND (paused OR down OR spacing IS NOT NULL OR concurrency IS NOT NULL)
         )
     );
+    IF _providers <> '{}' THEN
+        _ended := ROW(_id, (_report->>0)::integer);
+        _providers := ARRAY(
+            SELECT name FROM sagaflow.provider WHERE name = ANY (_providers) AND (
+                name = _calls AND (paused OR down OR spacing IS NOT NULL OR concurrency IS NOT NULL)
+                OR sagaflow.action_of(_ended) <> ALL (working)
+            )
+        );
+    END IF;
     IF _providers <> '{}' OR _c ? 'failure' OR _c ? 'limited' THEN
         IF _atomic OR _strict THEN
             RETURN '0 apart';
@@ -171,11 +181,11 @@ BEGIN
         IF _c ? 'failure' THEN
             PERFORM sagaflow.note_failure(_c->'failure'->>5, _ended, _c->'failure');
         ELSIF _answered = ANY (_providers) THEN
-            PERFORM sagaflow.note_answer(_answered);
+            PERFORM sagaflow.note_answer(_answered, _ended);
         END IF;
-        IF _calls IS NOT NULL THEN
+        IF _c ? 'limited' OR EXISTS (SELECT FROM sagaflow.provider WHERE name = _calls) THEN
             SELECT * INTO _verdict, _call_at FROM sagaflow.admit(
-                _calls, ROW(_id, (_claim->0)::integer), _ended,
+                _calls, _claim->>5, ROW(_id, (_claim->0)::integer), _ended,
                 _claim->>4 = 'call' AND (_claim->6)::integer = 1, _claim->13,
                 make_interval(secs => _lead)
             );

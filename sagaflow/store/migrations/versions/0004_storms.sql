@@ -70,7 +70,10 @@ END $$;
 -- make more storms, and never hide one.
 CREATE FUNCTION sagaflow.cause_of(_type text, _data json) RETURNS text LANGUAGE sql STABLE AS $$
     SELECT encode(sha256(convert_to(regexp_replace(
-        concat_ws(E'\n', _type, d->>'saga', d->>'action', d->>'reason', d->>'detail'),
+        concat_ws(
+            E'\n', _type, d->>'saga', d->>'action', d->>'reason',
+            coalesce(d->>'summary', d->>'detail') -- With error_text, the detail may name its run.
+        ),
         '\[\d+\]| after \d+ attempts?|\mattempt \d+|\. A slow call could still .*', '', 'g'
     ), 'UTF8')), 'hex')
     -- `->>` refuses a document that has an escaped NUL or a lone surrogate anywhere.
