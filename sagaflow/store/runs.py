@@ -229,11 +229,11 @@ def save(
     arguments = (*_save_arguments(id, changes), calls, changes.answered, atomic, lead)
     if (reply := executor.scalar(_SAVE, arguments)) is None:
         return None
-    now, *word = reply.split()
-    if len(word) == 1:
-        return Declined(word[0])
+    if reply.isalpha():
+        return Declined(reply)
+    now, *said = reply.split()
     clock = Clock(float(now), asked, monotonic())
-    return Saved(clock, word[0] == "trial", float(word[1])) if word else Saved(clock)
+    return Saved(clock, said[0] == "trial", float(said[1])) if said else Saved(clock)
 
 
 def save_many(executor: Executor, changes: Mapping[str, Changes]) -> dict[str, Clock]:
@@ -300,9 +300,9 @@ def _save_arguments(id: str, changes: Changes) -> tuple[object, ...]:
             *(a.contract.stored, a.queue, a.worker, a.started_at, a.lease_until, changes.request),
         )
         if changes.request and (changes.request.spacing or changes.request.concurrency):
-            rows["limited"] = True
+            rows["ask"] = True
     if changes.failure:
-        rows["failure"] = changes.failure
+        rows["failure"], rows["ask"] = changes.failure, True
     if changes.holds is not None:
         rows["holds"] = [(*_columns(whole), *hold) for whole, hold in changes.holds.items()]
     if changes.state_changed and changes.state in FINAL:

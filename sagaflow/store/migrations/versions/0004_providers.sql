@@ -37,7 +37,11 @@ CREATE TABLE sagaflow.provider (
     second_opinions integer NOT NULL DEFAULT 0,
     -- When it came up or was resumed, and how many holds the waves have let go since.
     opened_at timestamptz,
-    let_go integer NOT NULL DEFAULT 0
+    let_go integer NOT NULL DEFAULT 0,
+    -- If not, a save needs no more than this look at it.
+    watched boolean GENERATED ALWAYS AS (
+        paused OR failures > 0 OR spacing IS NOT NULL OR concurrency IS NOT NULL
+    ) STORED
 ) WITH (fillfactor = 20);
 
 CREATE SEQUENCE sagaflow.outage AS integer;
@@ -282,4 +286,58 @@ BEGIN
     UPDATE sagaflow.provider SET last_call_at = call_at, trial = p.trial, risked_at = p.risked_at,
         calls = CASE WHEN p.concurrency IS NULL THEN p.calls ELSE array_append(p.calls, _call) END
     WHERE name = _name;
+END $$;
+
+-- A save's business with providers. Returns NULL if it has none, 'call TIME' or 'trial TIME' for
+-- a claim that was admitted, or one word if nothing may be saved: a refusal of `admit`, 'conflict',
+-- or 'apart'. That is for a transaction that must not lock a provider's row: an atomic action's,
+-- which would hold it too long, or one above READ COMMITTED, which would fail.
+CREATE FUNCTION sagaflow.ask_providers(
+    _id text, _expected integer, _changes jsonb, _calls text, _answered text, _atomic boolean,
+    _lead double precision
+) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    _strict boolean := current_setting('transaction_isolation') <> 'read committed';
+    _claim jsonb := _changes->'claim';
+    _failure jsonb := _changes->'failure';
+    _ended sagaflow.call := ROW(_id, (_changes->'report'->>0)::integer);
+    _admitted record;
+BEGIN
+    IF _strict AND _calls IS NOT NULL THEN
+        BEGIN -- The snapshot may be older than a pause. This fails if the row has changed since.
+            INSERT INTO sagaflow.provider (name) VALUES (_calls) ON CONFLICT DO NOTHING;
+        EXCEPTION WHEN serialization_failure THEN
+            RETURN 'apart';
+        END;
+    END IF;
+    IF NOT _changes ? 'ask' AND NOT EXISTS (
+        SELECT FROM sagaflow.provider WHERE name IN (_calls, _answered) AND (
+            name = _calls AND (paused OR down OR spacing IS NOT NULL OR concurrency IS NOT NULL)
+            OR name = _answered AND failures > 0 AND sagaflow.action_of(_ended) <> ALL (working)
+        )
+    ) THEN
+        RETURN NULL;
+    ELSIF _atomic OR _strict THEN
+        RETURN 'apart';
+    END IF;
+    PERFORM FROM sagaflow.run WHERE id = _id AND version = _expected FOR UPDATE;
+    IF NOT FOUND THEN
+        RETURN 'conflict';
+    END IF;
+    PERFORM FROM sagaflow.provider WHERE name IN (_calls, _answered, _failure->>5)
+    ORDER BY name FOR UPDATE;
+    IF _failure IS NOT NULL THEN
+        PERFORM sagaflow.note_failure(_failure->>5, _ended, _failure);
+    ELSIF _answered IS NOT NULL THEN
+        PERFORM sagaflow.note_answer(_answered, _ended);
+    END IF;
+    IF coalesce(_claim->13->>1, _claim->13->>2) IS NULL -- It declares no limit.
+    AND NOT EXISTS (SELECT FROM sagaflow.provider WHERE name = _calls AND watched) THEN
+        RETURN NULL;
+    END IF;
+    _admitted := sagaflow.admit(
+        _calls, _claim->>5, ROW(_id, (_claim->0)::integer), _ended,
+        _claim->>4 = 'call' AND (_claim->6)::integer = 1, _claim->13, make_interval(secs => _lead)
+    );
+    RETURN concat_ws(' ', _admitted.verdict, date_part('epoch', _admitted.call_at));
 END $$;

@@ -118,10 +118,8 @@ BEGIN
 END $$;
 
 -- Writes everything or nothing. _calls is the provider of the claim, and _answered the one whose
--- answer is reported. Returns NULL if the run is no longer at _expected. Otherwise the time, then
--- what `admit` said if it was asked, with spaces between. If that is a refusal, only the provider
--- has heard of the report. 'apart' is for a transaction that must not lock a provider's row: an
--- atomic action's, which would hold it too long, or one above READ COMMITTED, which would fail.
+-- answer is reported. Returns NULL if the run is no longer at _expected, or the one word of a
+-- refusal. Otherwise it returns the time, and after a space whatever else `ask_providers` said.
 CREATE FUNCTION sagaflow.save_v4(
     _id text, _expected integer, _version integer, _state text, _changes text,
     _idle_since double precision, _same_stall boolean, _format integer,
@@ -133,65 +131,20 @@ DECLARE
     _claim jsonb := _c->'claim';
     _report jsonb := _c->'report';
     _now timestamptz := sagaflow.now();
-    _strict boolean := current_setting('transaction_isolation') <> 'read committed';
     _saga text;
-    _providers text[]; -- Those that need more than a look.
-    _ended sagaflow.call;
-    _verdict text;
-    _call_at timestamptz;
+    _said text;
 BEGIN
     IF current_setting('synchronous_commit') NOT IN ('on', 'remote_apply') THEN
         SET LOCAL synchronous_commit = on;
     END IF;
     -- `pause` waits for this lock once it has committed. So whoever cannot get it sees the pause.
-    IF pg_try_advisory_xact_lock_shared(hashtext('sagaflow.provider'), hashtext(_calls))
-    IS NOT NULL AND _strict THEN
-        BEGIN -- The snapshot is older than that lock. This fails if the row has changed since.
-            INSERT INTO sagaflow.provider (name) VALUES (_calls) ON CONFLICT DO NOTHING;
-        EXCEPTION WHEN serialization_failure THEN
-            RETURN '0 apart';
-        END;
-    END IF;
-    _providers := ARRAY(
-        SELECT name FROM sagaflow.provider WHERE name IN (_calls, _answered) AND (
-            name = _answered AND failures > 0 OR name = _calls
-            AND (paused OR down OR spacing IS NOT NULL OR concurrency IS NOT NULL)
-        )
-    );
-    IF _providers <> '{}' THEN
-        _ended := ROW(_id, (_report->>0)::integer);
-        _providers := ARRAY(
-            SELECT name FROM sagaflow.provider WHERE name = ANY (_providers) AND (
-                name = _calls AND (paused OR down OR spacing IS NOT NULL OR concurrency IS NOT NULL)
-                OR sagaflow.action_of(_ended) <> ALL (working)
-            )
-        );
-    END IF;
-    IF _providers <> '{}' OR _c ? 'failure' OR _c ? 'limited' THEN
-        IF _atomic OR _strict THEN
-            RETURN '0 apart';
-        END IF;
-        PERFORM FROM sagaflow.run WHERE id = _id AND version = _expected FOR UPDATE;
-        IF NOT FOUND THEN
-            RETURN NULL;
-        END IF;
-        PERFORM FROM sagaflow.provider WHERE name IN (_calls, _answered, _c->'failure'->>5)
-        ORDER BY name FOR UPDATE;
-        _ended := ROW(_id, (_report->>0)::integer);
-        IF _c ? 'failure' THEN
-            PERFORM sagaflow.note_failure(_c->'failure'->>5, _ended, _c->'failure');
-        ELSIF _answered = ANY (_providers) THEN
-            PERFORM sagaflow.note_answer(_answered, _ended);
-        END IF;
-        IF _c ? 'limited' OR EXISTS (SELECT FROM sagaflow.provider WHERE name = _calls) THEN
-            SELECT * INTO _verdict, _call_at FROM sagaflow.admit(
-                _calls, _claim->>5, ROW(_id, (_claim->0)::integer), _ended,
-                _claim->>4 = 'call' AND (_claim->6)::integer = 1, _claim->13,
-                make_interval(secs => _lead)
-            );
-            IF _call_at IS NULL THEN
-                RETURN '0 ' || _verdict;
-            END IF;
+    -- The result is dropped: an assignment costs less than a PERFORM.
+    _said := pg_try_advisory_xact_lock_shared(hashtext('sagaflow.provider'), hashtext(_calls));
+    SELECT name INTO _said FROM sagaflow.provider WHERE name IN (_calls, _answered) AND watched;
+    IF FOUND OR _c ? 'ask' OR current_setting('transaction_isolation') <> 'read committed' THEN
+        _said := sagaflow.ask_providers(_id, _expected, _c, _calls, _answered, _atomic, _lead);
+        IF _said NOT LIKE '% %' THEN
+            RETURN nullif(_said, 'conflict');
         END IF;
     END IF;
     UPDATE sagaflow.run SET version = _version, state = _state, updated_at = _now,
@@ -213,7 +166,7 @@ BEGIN
             _claim->>3, _claim->>4, _claim->>5, (_claim->6)::integer,
             (_claim->>7)::uuid, _claim->>8, _claim->>9, _claim->>10,
             to_timestamp((_claim->11)::float8), to_timestamp((_claim->12)::float8),
-            _verdict IS NOT DISTINCT FROM 'trial'
+            coalesce(_said ^@ 'trial', false)
         );
     END IF;
     IF _report IS NOT NULL THEN
@@ -263,9 +216,7 @@ BEGIN
         SELECT _id, a->>0, (a->>1)::integer, (a->>2)::json, _now
         FROM jsonb_array_elements(_c->'alerts') a;
     END IF;
-    RETURN concat_ws(
-        ' ', date_part('epoch', sagaflow.now()), _verdict, date_part('epoch', _call_at)
-    );
+    RETURN concat_ws(' ', date_part('epoch', sagaflow.now()), _said);
 END $$;
 
 -- Oldest first for each saga and state. Whatever could make one unfit afterwards raises its
