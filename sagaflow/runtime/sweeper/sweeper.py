@@ -147,9 +147,7 @@ class Sweeper:
         return len(due)
 
     def wake_subscribers(self) -> int:
-        if (
-            self._delivery.every > _TICK
-        ):  # An app with no events does not pay for them on every tick.
+        if self._delivery.every > _TICK:  # An app with no events does not pay on every tick.
             if not inbox.in_use(self._database):
                 return 0
             self._delivery.every = _TICK / 2
