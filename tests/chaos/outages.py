@@ -20,6 +20,8 @@ _LONGEST = 10
 _IS_DOWN = "SELECT FROM sagaflow.provider WHERE name = %s AND down"
 _HOLDS = "SELECT FROM sagaflow.hold WHERE provider = %s LIMIT 1"
 _SLOW_TO_TRY = "SELECT name FROM sagaflow.provider WHERE down AND trials >= 3"
+# Or a provider's third outage would not end until it had stayed up for 5 minutes.
+_FORGET_FLAPS = "UPDATE sagaflow.provider SET flaps = 0 WHERE flaps > 0 RETURNING 1"
 
 
 class Outages:
@@ -57,6 +59,7 @@ class Outages:
     def hurry(self):
         """Has a trial call made now where the gap has reached 8 s, on its way to 5 minutes."""
         with suppress(psycopg.OperationalError, DatabaseUnavailable):
+            self._cluster.query(_FORGET_FLAPS)
             for (name,) in self._cluster.query(_SLOW_TO_TRY):
                 if self._paused[name].acquire(blocking=False):
                     try:
