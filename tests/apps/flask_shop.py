@@ -104,7 +104,7 @@ ESCAPES = {
 }
 
 
-@sagas.step(atomic=True, irreversible=True, attempts=1)
+@sagas.step(atomic=True, irreversible=True, attempts=1, hold_for=0)
 def escape(ctx) -> None:
     write(ctx, "inside")
     db.session.flush()

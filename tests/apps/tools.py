@@ -155,6 +155,7 @@ def attempt_to_pay(ctx):
 
 def declare(name, timeout):
     options = {"idempotent": False, "irreversible": True, "timeout": timeout, "settle": 1}
+    options["hold_for"] = 0  # A test fails many attempts at once, and means no outage by it.
 
     @sagas.step(name=name, **options, **QUICKLY)
     def pay(ctx):

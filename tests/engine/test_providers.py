@@ -95,15 +95,18 @@ def test_a_slow_call_from_before_an_outage_does_not_end_it(deploy):
 def test_a_provider_that_hangs_leaves_the_workers_to_others(deploy, pool, slots):
     """A thread cannot be stopped, so its call counts once it is overdue."""
     shop = deploy(APP, lease=1)
-    hanging, _ = start(
-        shop, "quoting", 40 if pool == "prefork" else 5, lambda led: led.hold("quote")
-    )
+
+    def hang(ledger):
+        return [ledger.hold("quote") for _ in range(20)]
+
+    start(shop, "quoting", 40 if pool == "prefork" else 5, hang)
     shop.worker(pool=pool, concurrency=slots)
     wait_until_down(shop)
-    later, _ = start(shop, "quoting", 20, lambda ledger: ledger.hold("quote"))
+    start(shop, "quoting", 20, hang)
     healthy, _ = start(shop, "charging", 1)
     finish(shop, healthy, "charge")
-    assert len(calls(hanging + later, "quote")) <= 14
+    counted = shop.query("SELECT FROM sagaflow.attempt WHERE action = 'quote' AND NOT trial")
+    assert len(counted) <= 5 + slots
     shop.provider.hang_up()
 
 
