@@ -24,6 +24,7 @@ from sagaflow.runtime.sweeper.periodic import BATCH
 from sagaflow.store import (
     counts,
     deliveries,
+    finding,
     health,
     leases,
     pruning,
@@ -94,7 +95,7 @@ def overview(database: Database) -> None:
 
 
 def cases(database: Database, sagas: Sagaflow) -> dict[str, Callable[[], object]]:
-    listing = partial(queries.list_runs, database)
+    listing = partial(finding.list_runs, database)
     finding = partial(listing, prefix="order-")
     collector = sagas.collector()
     collector.strict = True

@@ -28,7 +28,7 @@ from sagaflow.runtime.engine.engine import Engine
 from sagaflow.runtime.events.subscriptions import queues_of
 from sagaflow.runtime.sweeper.periodic import BATCH
 from sagaflow.runtime.sweeper.sweeper import Sweeper
-from sagaflow.store import counts, deliveries, matches, pruning, queries
+from sagaflow.store import counts, deliveries, finding, matches, pruning, queries
 
 Row = TypeVar("Row")
 _NAMES_SHOWN = 30
@@ -70,9 +70,9 @@ class Operator:
     def runbook(self, saga: str) -> Runbook:
         return runbook_of(self.sagas._catalog, self._definition(saga))
 
-    def runs(self, limit: int, **filters: Unpack[queries.RunFilters]) -> Page[queries.RunSummary]:
+    def runs(self, limit: int, **filters: Unpack[finding.RunFilters]) -> Page[finding.RunSummary]:
         self._require_known(filters.get("saga"))
-        found = queries.list_runs(self._engine.database, limit + 1, **filters)
+        found = finding.list_runs(self._engine.database, limit + 1, **filters)
         return Page(found[:limit], len(found) > limit)
 
     def dead_letters(
@@ -210,7 +210,7 @@ class Operator:
         """
         catalog, database = self.sagas._catalog, self._engine.database
         if saga is not None and saga not in catalog.sagas:
-            _require_among(saga, "saga", {*catalog.sagas, *queries.saga_names(database)})
+            _require_among(saga, "saga", {*catalog.sagas, *finding.saga_names(database)})
         if action is not None:
             pauses = (name for each in catalog.sagas.values() for name in each.plan.pauses)
             known = {*catalog.actions, *pauses}

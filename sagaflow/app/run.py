@@ -30,7 +30,7 @@ from sagaflow.core.views.snapshot import DeadLetter, Standing, standing
 from sagaflow.core.views.statuses import StepStatus, statuses
 from sagaflow.operations.providers import Held, held_in
 from sagaflow.runtime.engine.engine import Engines
-from sagaflow.store import inbox, locks, runs
+from sagaflow.store import finding, inbox, locks, runs
 from sagaflow.store.db.transactions import CallerTransaction, SessionLike
 from sagaflow.store.runs import Loaded
 
@@ -72,6 +72,20 @@ class Run:
     def pruned_at(self) -> datetime | None:
         """If set, only the run's id, saga, final state and times are left."""
         return None if self._log.pruned_at is None else moment(self._log.pruned_at)
+
+    @property
+    def erased_at(self) -> datetime | None:
+        """If set, it is also pruned."""
+        return None if self._log.erased_at is None else moment(self._log.erased_at)
+
+    @property
+    def erased_by(self) -> str | None:
+        return self._log.erased_by
+
+    @cached_property
+    def tags(self) -> Mapping[str, str]:
+        """What the saga's `tags=` gave, as text. Read when first asked for."""
+        return finding.tags_of(self._engines.current().database, self.id)
 
     @property
     def input(self) -> Any:

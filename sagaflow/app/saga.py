@@ -18,7 +18,7 @@ from sagaflow.runtime.engine import starting
 from sagaflow.runtime.engine.engine import Engines
 from sagaflow.runtime.events.publishing import source_of
 from sagaflow.store.db.transactions import SessionLike
-from sagaflow.store.runs import NewRun
+from sagaflow.store.starts import NewRun
 
 In = TypeVar("In")
 MAX_RUNS = 100_000
@@ -106,7 +106,7 @@ class Saga(WholeSaga, Generic[In]):
         run_id = str(uuid4()) if id is None else check_id(id)
         sent = Sending(self._definition.codec, input)
         stored = sent.bare_text if id is None else sent.text  # Without an id, none is a repeat.
-        return NewRun(run_id, stored, self._definition.lock_key(stored), sent, carried)
+        return NewRun(run_id, stored, *self._definition.lock_and_tags(stored), sent, carried)
 
     def __repr__(self) -> str:
         return f"<Saga {self.name!r}>"

@@ -1,6 +1,6 @@
 """The application object."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from datetime import timedelta
 from functools import partial
@@ -21,6 +21,7 @@ from sagaflow.core.declare.outcomes import Applied, Rejected
 from sagaflow.core.declare.providers import Provider
 from sagaflow.core.errors import ConfigurationError, DefinitionError, InvalidValue, RunNotFound
 from sagaflow.core.text.ids import check_id
+from sagaflow.core.text.tags import TagValue
 from sagaflow.core.values.envelope import check_event_name
 from sagaflow.runtime.engine import matching
 from sagaflow.runtime.engine.engine import Engine, Engines
@@ -90,15 +91,16 @@ class Sagaflow:
         on: str | None = None,
         deadline: float | timedelta | None = None,
         lock: Callable[[In], str | int | UUID | None] | None = None,
+        tags: Callable[[In], Mapping[str, TagValue | None]] | None = None,
         on_rollback: Flow[In] | None = None,
         on_compensated: Flow[In] | None = None,
     ) -> Saga[In]:
         """Declares a saga.
 
         A run that is unfinished `deadline` after its start rolls back. Runs with the same
-        `lock(input)` go one at a time. `on_rollback` runs when a rollback begins, and
-        `on_compensated` when it is done. With `on`, each event of that name starts one run,
-        whose input is the payload.
+        `lock(input)` go one at a time, and `tags(input)` are what `find` finds a run by.
+        `on_rollback` runs when a rollback begins, and `on_compensated` when it is done. With `on`,
+        each event of that name starts one run, whose input is the payload.
         """
         if on is not None:
             try:
@@ -106,7 +108,7 @@ class Sagaflow:
             except InvalidValue as error:
                 raise DefinitionError(f"Saga {name!r}: {error}") from None
         hooks = on_rollback, on_compensated
-        definition = self._catalog.add_saga(name, steps, input, deadline, lock, *hooks)
+        definition = self._catalog.add_saga(name, steps, input, deadline, lock, *hooks, tags)
         if on is not None:
             intake.subscribe(self._catalog, definition, on, lambda: self._engine)
         return Saga(lambda: self._engines, definition)

@@ -3,6 +3,7 @@
 from sagaflow.cli import (  # noqa: F401
     dlq,
     events,
+    finding,
     monitoring,
     providers,
     recovery,

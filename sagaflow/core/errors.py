@@ -85,8 +85,16 @@ class SignalTooLate(SignalRefused):
     """The signal was not taken, and never can be. If it stands for a payment, refund that."""
 
 
-class RunTooNew(SchemaError):
-    """A newer release has written to the run. This one may record a report, and nothing else."""
+class Unreadable(SagaflowError):
+    """Another process can read what this one cannot. A worker records its report, and no more."""
+
+
+class MissingKey(Unreadable):
+    """Something is encrypted with a key that this process lacks, or was changed since."""
+
+
+class RunTooNew(SchemaError, Unreadable):
+    """A newer release has written to the run."""
 
     def __init__(self, run_id: str) -> None:
         super().__init__(

@@ -25,7 +25,7 @@ from sagaflow.runtime.tracing import start_span
 from sagaflow.services.messages import Request, check_command, reply_event
 from sagaflow.services.undoing import Undoing
 from sagaflow.store import locks
-from sagaflow.store.runs import NewRun
+from sagaflow.store.starts import NewRun
 
 
 def serve(

@@ -17,10 +17,10 @@ from sagaflow.core.values.envelope import (
     without_link,
 )
 from sagaflow.store.db.database import Database, Executor
-from sagaflow.store.runs import NewRun
+from sagaflow.store.starts import NewRun
 
 MAX_KEPT_BYTES = 16 << 20
-_OF_A_RUN = ("id", "input", "secret", "trace", "lock", "carried")
+_OF_A_RUN = ("id", "input", "secret", "trace", "lock", "carried", "tags")
 
 _ARRIVE = """
 SELECT sagaflow.arrive(
@@ -235,7 +235,7 @@ def start_runs(
 ) -> list[tuple[str | None, bool | None]]:
     """For each, the digest that its run is bound to, and whether to send the run's wake-up.
 
-    There is no digest if it has that dead letter. `backlog` is as for `runs.insert`.
+    There is no digest if it has that dead letter. `backlog` is as for `starts.insert`.
     """
     now = datetime.now(UTC)
     rows = [

@@ -1,46 +1,17 @@
-"""The statements with which an operator lists and searches runs and dead letters."""
+"""The statements with which an operator lists dead letters."""
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple, TypedDict, Unpack
 
-from sagaflow.core.errors import InvalidValue, RunNotFound
-from sagaflow.core.log.states import Reason, RunState, listed_reason
+from sagaflow.core.errors import InvalidValue
+from sagaflow.core.log.states import Reason, listed_reason
 from sagaflow.core.text.ids import check_id
 from sagaflow.core.views.dead_letters import DeadLetterCause, ListedDeadLetter, Selection
 from sagaflow.store.db.database import Database
 
 _EPOCH, _TICK = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
-
-# State by state and saga by saga, so that one index serves the list under every filter.
-_RUNS = """
-SELECT newest.* FROM unnest(%(states)s::text[]) wanted (state), LATERAL (
-    SELECT * FROM sagaflow.sagas_in(wanted.state) saga WHERE saga = coalesce(%(saga)s, saga)
-) present, LATERAL (
-    SELECT id, saga, state, created_at, updated_at FROM sagaflow.run
-    WHERE state = wanted.state AND saga = present.saga
-    AND created_at <= (SELECT least(sagaflow.now() - %(older_than)s::interval, %(at)s, 'infinity'))
-    AND created_at >= (SELECT coalesce(sagaflow.now() - %(newer_than)s::interval, '-infinity'))
-    AND (%(after)s::text IS NULL OR (created_at, id) < (%(at)s::timestamptz, %(after)s))
-    ORDER BY created_at DESC, id DESC LIMIT %(limit)s
-) newest
-ORDER BY created_at DESC, id DESC LIMIT %(limit)s
-"""
-
-# The run that began a correlation has it as its id.
-_CORRELATED_RUNS = """
-SELECT id, saga, state, created_at, updated_at FROM sagaflow.run
-WHERE id = ANY (%(correlation)s::text || ARRAY(
-    SELECT run_id FROM sagaflow.received WHERE correlation = %(correlation)s
-))
-AND state = ANY (%(states)s) AND saga = coalesce(%(saga)s, saga)
-AND created_at <= (SELECT coalesce(sagaflow.now() - %(older_than)s::interval, 'infinity'))
-AND created_at >= (SELECT coalesce(sagaflow.now() - %(newer_than)s::interval, '-infinity'))
-AND (%(after)s::text IS NULL OR (created_at, id) < (%(at)s::timestamptz, %(after)s))
-ORDER BY created_at DESC, id DESC LIMIT %(limit)s
-"""
 
 # The error, provider, key and match are those of the action's last call that failed or was only
 # accepted, before the dead letter. A verify that finds it accepted counts too.
@@ -100,31 +71,10 @@ SELECT run_id, array_agg(seq), min(opened_at), max(opened_at) FROM ({_MATCHING})
 GROUP BY run_id ORDER BY min(opened_at), run_id
 """
 
-# Ids are in the C collation, so the primary key serves both the LIKE and the order.
-# Naming the states leaves out pruned runs, and lets a rare saga be found by their index.
-_BY_PREFIX = """
-SELECT id, saga, state, created_at, updated_at FROM sagaflow.run
-WHERE id LIKE %(pattern)s AND id > coalesce(%(after)s::text, '')
-AND (%(saga)s::text IS NULL OR saga = %(saga)s)
-AND state = ANY (%(states)s::text[])
-ORDER BY id LIMIT %(limit)s
-"""
-
 _DEAD_LETTER_GROUPS = """
 SELECT (SELECT saga FROM sagaflow.run WHERE id = d.run_id), action, reason, count(*), min(opened_at)
 FROM sagaflow.dead_letter d WHERE resolved_at IS NULL GROUP BY 1, 2, 3 ORDER BY 4 DESC, 5
 """
-
-
-@dataclass(frozen=True)
-class RunSummary:
-    """A run as a list shows it."""
-
-    id: str
-    saga: str
-    state: RunState
-    created_at: datetime
-    updated_at: datetime
 
 
 class DeadLetterGroup(NamedTuple):
@@ -135,18 +85,6 @@ class DeadLetterGroup(NamedTuple):
     reason: Reason | str
     dead_letters: int
     oldest: datetime
-
-
-class RunFilters(TypedDict, total=False):
-    """Which runs to list."""
-
-    saga: str | None
-    state: RunState | None
-    older_than: timedelta | None
-    newer_than: timedelta | None
-    correlation: str | None
-    prefix: str | None  # Of their ids. It does not go with an age or a correlation.
-    after: str | None  # The last id of the page before.
 
 
 class DeadLetterFilters(TypedDict, total=False):
@@ -165,25 +103,6 @@ class DeadLetterFilters(TypedDict, total=False):
 
 
 _UNFILTERED = dict.fromkeys(DeadLetterFilters.__annotations__)
-
-
-def list_runs(
-    database: Database, limit: int = 50, **filters: Unpack[RunFilters]
-) -> list[RunSummary]:
-    """Newest first, or with a `prefix` in the order of their ids."""
-    given = defaultdict(lambda: None, filters, limit=limit)
-    given["states"] = [each.value for each in RunState if given["state"] in (None, each)]
-    sql = _CORRELATED_RUNS if given["correlation"] else _RUNS
-    if prefix := filters.get("prefix"):
-        sql, given["pattern"] = _BY_PREFIX, re.sub(r"[\\%_]", r"\\\g<0>", prefix) + "%"
-    elif after := given["after"]:
-        given["at"] = database.scalar("SELECT created_at FROM sagaflow.run WHERE id = %s", (after,))
-        if not given["at"]:
-            raise RunNotFound(f"There is no run {after!r} to list after.")
-    return [
-        RunSummary(id, saga, RunState(state), created.astimezone(UTC), updated.astimezone(UTC))
-        for id, saga, state, created, updated in database.rows(sql, given)
-    ]
 
 
 def open_dead_letters(
@@ -249,13 +168,6 @@ def dead_letter_groups(database: Database) -> list[DeadLetterGroup]:
         DeadLetterGroup(saga, action, listed_reason(reason), count, oldest.astimezone(UTC))
         for saga, action, reason, count, oldest in database.rows(_DEAD_LETTER_GROUPS)
     ]
-
-
-def saga_names(database: Database) -> set[str]:
-    """Of every saga that has a run, if only a pruned one."""
-    states = [*(each.value for each in RunState), "pruned"]
-    sql = "SELECT saga FROM unnest(%s::text[]) state, sagaflow.sagas_in(state) saga"
-    return {saga for (saga,) in database.rows(sql, (states,))}
 
 
 def actions_with_dead_letters(database: Database) -> set[str]:

@@ -1,4 +1,4 @@
-"""Starts, loads and saves a run's log, in one round trip each."""
+"""Loads and saves a run's log, in one round trip each."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -6,12 +6,10 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from time import monotonic
 from typing import Any, NamedTuple
-from uuid import uuid4
 
 from sagaflow.core.changes.coordinate import Answer
 from sagaflow.core.changes.draft import Changes
 from sagaflow.core.changes.past_rounds import has_answer_without_call
-from sagaflow.core.declare.catalog import SagaDefinition
 from sagaflow.core.errors import UNKNOWN_FORMAT, RunNotFound, RunTooNew
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.contract import Contract
@@ -26,12 +24,8 @@ from sagaflow.store.db.clock import Clock
 from sagaflow.store.db.database import Executor
 from sagaflow.store.db.hot import Hot
 
-_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
-_START = Hot(
-    "SELECT sagaflow.start(%s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s)",
-    lambda array: [float(each) for each in array[1:-1].split(",")],
-)
 _LOAD = Hot("SELECT sagaflow.load_v4(%s, %s)", str)
 _LOAD_NEWS = Hot("SELECT sagaflow.load_v4(%s, false, %s, CAST(%s AS integer[]))", str)
 _LOAD_MANY = Hot(
@@ -91,62 +85,6 @@ class Declined(NamedTuple):
 APART = "apart"  # It concerns a provider's row, which this transaction must not lock.
 
 
-@dataclass(slots=True)
-class NewRun:
-    """What a start gives the store."""
-
-    id: str
-    input: str
-    lock: str | None
-    given: object = None  # What `input` was made from.
-    carried: str | None = None
-    trace: str | None = None
-    secret: str = field(default_factory=lambda: str(uuid4()))
-
-
-def insert(
-    executor: Executor, saga: SagaDefinition, new: NewRun, queue: str, backlog: int | None
-) -> tuple[Loaded, bool] | None:
-    """None if the id is taken. Else the run, and whether the caller is to send its wake-up.
-
-    The sweeper sends it instead if `backlog` of them are waiting, so always with 0.
-    """
-    run, asked = (new.id, saga.name, saga.plan.stored, new.input, new.secret, queue), monotonic()
-    row = executor.scalar(
-        _START, (*run, saga.deadline, backlog, new.trace, new.lock, FORMAT, new.carried)
-    )
-    if row is None:
-        return None
-    return _fresh(saga, new, queue, Clock(row[0], asked, monotonic())), bool(row[1])
-
-
-def insert_many(
-    executor: Executor, saga: SagaDefinition, runs: Sequence[NewRun], queue: str, trace: str | None
-) -> dict[str, Loaded]:
-    """Those whose ids were free. They all carry what the first does."""
-    carried = runs[0].carried if runs else None
-    rows, asked = [(new.id, new.input, new.secret, new.lock) for new in runs], monotonic()
-    document = executor.scalar(
-        "SELECT sagaflow.start_many(%s, %s, %s, %s, %s, %s, %s, %s)",
-        (saga.name, saga.plan.stored, queue, saga.deadline, trace, _to_json(rows), FORMAT, carried),
-    )
-    times, answered = json.loads(document), monotonic()
-    return {
-        new.id: _fresh(saga, new, queue, Clock(times[new.id], asked, answered))
-        for new in runs
-        if new.id in times
-    }
-
-
-def _fresh(saga: SagaDefinition, new: NewRun, queue: str, clock: Clock) -> Loaded:
-    """A new run, for its starter to read."""
-    now = clock.reading
-    deadline = None if saga.deadline is None else now + saga.deadline
-    log = Log(new.id, saga.name, saga.plan, new.input, new.secret, queue, now, deadline)
-    log.updated_at, log.idle_since, log.lock, log.carried = now, now, new.lock, new.carried
-    return Loaded(log, clock, Lag.NEWS)  # It lacks its wake.
-
-
 def load(executor: Executor, id: str, *, abridged: bool = False) -> Loaded:
     """`abridged` leaves out the past rounds, which a worker has no use for."""
     asked = monotonic()
@@ -158,7 +96,7 @@ def load_many(
 ) -> dict[str, Loaded]:
     """Those that exist."""
     asked = monotonic()
-    documents = json.loads(executor.scalar(_LOAD_MANY, (abridged, _to_json(ids))) or "{}")
+    documents = json.loads(executor.scalar(_LOAD_MANY, (abridged, to_json(ids))) or "{}")
     return {id: _loaded(id, text, asked) for id, text in documents.items() if text}
 
 
@@ -241,7 +179,7 @@ def save(
 def save_many(executor: Executor, changes: Mapping[str, Changes]) -> dict[str, Clock]:
     """In one statement. It leaves out the runs that someone else has written to, or holds."""
     asked, saves = monotonic(), [_save_arguments(*each) for each in changes.items()]
-    times = json.loads(executor.scalar(_SAVE_MANY, (_to_json(saves),)) or "{}")
+    times = json.loads(executor.scalar(_SAVE_MANY, (to_json(saves),)) or "{}")
     answered = monotonic()
     return {id: Clock(float(now), asked, answered) for id, now in times.items() if now is not None}
 
@@ -256,7 +194,7 @@ def confirm(executor: Executor) -> None:
 
 def hand_over(executor: Executor, id: str, attempt: Attempt, report: Report) -> None:
     """Records a report in a run that is too new to be read, and wakes it for another worker."""
-    row = _to_json(_report_row(attempt.ended(report, None, None)))
+    row = to_json(_report_row(attempt.ended(report, None, None)))
     if not executor.scalar("SELECT sagaflow.hand_over(%s, CAST(%s AS jsonb))", (id, row)):
         raise RunNotFound(f"Run {id!r} no longer has this attempt.")
 
@@ -313,14 +251,14 @@ def _save_arguments(id: str, changes: Changes) -> tuple[object, ...]:
         rows["wakes"] = [(queue, *wake) for queue, wake in changes.wakes.items()]
     if changes.entries:
         rows["events"] = [
-            (e.seq, e.at, e.type, *_columns(e.address), _to_json(e.data)) for e in changes.entries
+            (e.seq, e.at, e.type, *_columns(e.address), to_json(e.data)) for e in changes.entries
         ]
     if changes.dead_letters:
         letters = changes.dead_letters.values()
         rows["letters"] = [(seq, *_columns(address), *rest) for seq, address, *rest in letters]
     if changes.alerts:
-        rows["alerts"] = [(a.type, a.letter, _to_json(a.data)) for a in changes.alerts]
+        rows["alerts"] = [(a.type, a.letter, to_json(a.data)) for a in changes.alerts]
     return (
-        *(id, changes.since, changes.version, changes.state.value, _to_json(rows)),
+        *(id, changes.since, changes.version, changes.state.value, to_json(rows)),
         *(changes.idle_since, changes.same_stall, FORMAT),
     )

@@ -24,6 +24,7 @@ from sagaflow.core.log.address import Address
 from sagaflow.core.log.plan import Plan
 from sagaflow.core.log.states import Role
 from sagaflow.core.text.ids import check_id
+from sagaflow.core.text.tags import tags_to_store
 from sagaflow.core.values.codec import Codec, Untyped
 
 _GIVE_INPUT = "Give the saga input=, with the type of its input."
@@ -38,11 +39,20 @@ class SagaDefinition:
     codec: Codec
     deadline: float | None
     lock: Function | None
+    tags: Function | None
     waits: Mapping[str, Wait[Any]]
 
-    def lock_key(self, input: str) -> str | None:
-        """From the stored input, so that a dict and its model take the same lock."""
-        key = self.lock(self.codec.decode(input)) if self.lock else None
+    def lock_and_tags(self, input: str) -> tuple[str | None, dict[str, str]]:
+        """From the stored input, so that a dict and its model get the same."""
+        value = self.codec.decode(input) if self.lock or self.tags else None
+        try:
+            tags = tags_to_store(self.tags(value)) if self.tags else {}
+        except InvalidValue as error:
+            raise InvalidValue(f"The tags= of saga {self.name!r}: {error}") from None
+        return self.lock_key(value), tags
+
+    def lock_key(self, input: object) -> str | None:
+        key = self.lock(input) if self.lock else None
         if key is None:
             return None
         if isinstance(key, bool) or not isinstance(key, str | int | UUID):
@@ -108,6 +118,7 @@ class Catalog:
         lock: Function | None = None,
         on_rollback: object = None,
         on_compensated: object = None,
+        tags: Function | None = None,
     ) -> SagaDefinition:
         subject = f"Saga {check_name(name, 'a saga')!r}"
         if name in self.sagas:
@@ -125,6 +136,7 @@ class Catalog:
             codec,
             None if deadline is None else seconds(deadline, f"{subject}: deadline", positive=True),
             None if lock is None else checked(lock, f"The lock= of saga {name!r}", "the input"),
+            None if tags is None else checked(tags, f"The tags= of saga {name!r}", "the input"),
             compiler.waits,
         )
         codecs = [codec, *(step.codec for step in compiler.steps)]

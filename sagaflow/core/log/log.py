@@ -304,6 +304,8 @@ class Log:
     updated_at: float = 0
     idle_since: float | None = None
     pruned_at: float | None = None  # If set, `input` is only a digest and the history is gone.
+    erased_at: float | None = None
+    erased_by: str | None = None
     lock_holder: str | None = None
     wakes: Mapping[str, Wake] = field(default_factory=dict)  # By queue.
     holds: Mapping[Address, Hold] = field(default_factory=dict)  # By `Address.whole`.

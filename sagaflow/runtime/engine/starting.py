@@ -10,9 +10,10 @@ from sagaflow.core.log.log import Log
 from sagaflow.core.values.sameness import Sending
 from sagaflow.runtime.engine.engine import Engine
 from sagaflow.runtime.tracing import start_span
-from sagaflow.store import runs
+from sagaflow.store import runs, starts
 from sagaflow.store.db.transactions import CallerTransaction
-from sagaflow.store.runs import Loaded, NewRun
+from sagaflow.store.runs import Loaded
+from sagaflow.store.starts import NewRun
 
 
 def start(
@@ -35,7 +36,7 @@ def insert_and_wake(
     """None if the id is taken."""
     route = engine.routes.of(saga.plan, Address(saga.plan.first_step))
     backlog = engine.waker.backlog if engine.waker.will_send(joined) else 0
-    inserted = runs.insert(joined or engine.database, saga, new, route.queue, backlog)
+    inserted = starts.insert(joined or engine.database, saga, new, route.queue, backlog)
     if inserted is None:
         return None
     if joined:
@@ -69,7 +70,7 @@ def start_many(
     found = existing(list(unique))  # First, so that a conflict starts none of the others.
     fresh = [new for new in unique.values() if new.id not in found]
     with start_span(saga.name) as trace:
-        started = runs.insert_many(executor, saga, fresh, queue, trace)
+        started = starts.insert_many(executor, saga, fresh, queue, trace)
     if joined and started:
         joined.note_write()
     found |= started

@@ -23,7 +23,7 @@ from sagaflow.core.values.envelope import Envelope, Subscription
 from sagaflow.runtime.engine import starting
 from sagaflow.runtime.engine.engine import Engine
 from sagaflow.store import inbox, outbox
-from sagaflow.store.runs import NewRun
+from sagaflow.store.starts import NewRun
 
 BATCH = 25
 _SECONDS = 1
@@ -119,7 +119,7 @@ def _deliver_one(engine: Engine, saga: SagaDefinition, incoming: inbox.Incoming)
             if incoming.takes <= _MAX_TAKES and _accept(engine, saga, event, unless=letter):
                 return
     inbox.keep_bad(engine.database, letter, incoming.body)
-    starting.start(engine, engine.catalog.sagas[_holder(saga)], NewRun(letter, "null", None), None)
+    starting.start(engine, engine.catalog.sagas[_holder(saga)], NewRun(letter, "null"), None)
 
 
 def _accept(engine: Engine, saga: SagaDefinition, event: Envelope, unless: str | None) -> bool:
@@ -143,16 +143,19 @@ def _new_run(engine: Engine, saga: SagaDefinition, event: Envelope) -> NewRun:
     carriers = engine.catalog.carriers
     carried = carriers.known(outbox.carried_by(engine.database, event)) if carriers else None
     try:
-        with engine.host.surround(), carriers.restored(carried):  # For validators and `lock=`.
+        with (
+            engine.host.surround(),
+            carriers.restored(carried),
+        ):  # For validators, `lock=` and `tags=`.
             stored = saga.codec.encode(event.data)
-            new = NewRun(id, stored, saga.lock_key(stored), carried=carried)
+            new = NewRun(id, stored, *saga.lock_and_tags(stored), carried=carried)
         # The event's trace context thus passes through a service that does not trace.
         new.trace = json.dumps(event.trace_headers) if event.trace_headers else None
         return new
     except InvalidValue as error:
         why = str(error)
     except Exception as error:
-        why = f"the saga's lock= or a restore= raised {type(error).__name__}"
+        why = f"the saga's lock=, its tags= or a restore= raised {type(error).__name__}"
     raise InvalidValue(f"{subject}: {why}")
 
 
