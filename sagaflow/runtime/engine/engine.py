@@ -1,6 +1,6 @@
 """A program's definitions with all that they are run with, and the choice among such engines."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -52,6 +52,12 @@ class Engine:
         joined = joined or self.host.connection()
         self.store.require_schema(joined)
         return runs.load(joined or self.database, id)
+
+    def load_many(self, ids: Sequence[str]) -> dict[str, Loaded]:
+        """Those that exist, in one round trip."""
+        joined = self.host.connection()
+        self.store.require_schema(joined)
+        return runs.load_many(joined or self.database, ids)
 
     def change(self, id: str, news: News, joined: CallerTransaction | None = None) -> Loaded:
         """Tells a run the news, from outside any worker's loop."""
