@@ -19,6 +19,7 @@ from sagaflow.core.move import Move
 from sagaflow.core.text.printing import brief
 from sagaflow.core.views.dead_letters import DeadLetterCause, ListedDeadLetter, Selection
 from sagaflow.operations import check, kept
+from sagaflow.operations.data import Data
 from sagaflow.operations.events import Events
 from sagaflow.operations.kept import KeptItem, Receipt
 from sagaflow.operations.providers import ProviderStatus, statuses
@@ -26,9 +27,8 @@ from sagaflow.operations.runbook import Runbook, runbook_of
 from sagaflow.runtime.alerts import sinks
 from sagaflow.runtime.engine.engine import Engine
 from sagaflow.runtime.events.subscriptions import queues_of
-from sagaflow.runtime.sweeper.periodic import BATCH
 from sagaflow.runtime.sweeper.sweeper import Sweeper
-from sagaflow.store import counts, deliveries, finding, matches, pruning, queries
+from sagaflow.store import counts, deliveries, finding, matches, queries
 
 Row = TypeVar("Row")
 _NAMES_SHOWN = 30
@@ -171,17 +171,6 @@ class Operator:
     def check(self, names: Collection[str], max_wait: timedelta) -> list[check.Finding]:
         return check.check(self._engine, names, max_wait)
 
-    def prune(self, older_than: timedelta, *, dry_run: bool = False) -> Iterator[int]:
-        """Yields the size of each batch once it is committed, so stopping halfway loses nothing."""
-        database, age = self._engine.database, older_than.total_seconds()
-        if dry_run:
-            yield pruning.count_prunable(database, age)
-            return
-        while counts.tally(database, BATCH) == BATCH:
-            pass
-        while pruned := pruning.prune_batch(database, age, BATCH):
-            yield pruned
-
     def sweep(self) -> None:
         """Runs a sweeper in this thread, until it is interrupted."""
         engine = self._engine
@@ -196,6 +185,10 @@ class Operator:
     @property
     def events(self) -> Events:
         return Events(self._engine)
+
+    @property
+    def data(self) -> Data:
+        return Data(self._engine)
 
     def _definition(self, name: str) -> SagaDefinition:
         if definition := self.sagas._catalog.sagas.get(name.strip()):

@@ -93,7 +93,7 @@ def prune(older_than: timedelta, dry_run: bool, as_json: bool) -> None:
     """Delete the input, results and history of old runs. Their ids stay taken."""
     count = 0
     with Console(stderr=True, quiet=dry_run).status("Pruning") as status:
-        for batch in operator().prune(older_than, dry_run=dry_run):
+        for batch in operator().data.prune(older_than, dry_run=dry_run):
             count += batch
             status.update(f"Pruned {count:,}")
     words = f"{'Would prune' if dry_run else 'Pruned'} {count} run(s)."

@@ -426,7 +426,7 @@ def test_a_pruned_run_gives_up_its_match(shop, sagas):
     shop.start(with_fallback(shop)[1])
     shop.answer("pay", Applied("paid"))
     shop.after(DAY)
-    assert sum(Operator(sagas).prune(HOUR)) == 1
+    assert sum(Operator(sagas).data.prune(HOUR)) == 1
     assert shop.kit.sql("SELECT * FROM sagaflow.match") == []
     shop.saga.start(id="next")
     shop.after()

@@ -183,4 +183,5 @@ class EntryType(_Word):
     COMPENSATE = "compensate"
     COMPENSATE_PART = "compensate_part"
     CLOSE = "close"
+    ERASE = "erase"  # The only entry that its run has left.
     UNDONE_BY_HAND = "undone_by_hand"  # What `close` says of a late effect in an undone part.

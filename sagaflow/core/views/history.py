@@ -49,6 +49,7 @@ _ENTRY_TEXTS = {
     EntryType.COMPENSATE_PART: "told to roll back what can be",
     EntryType.UNDONE_BY_HAND: "counted as undone by hand",
     EntryType.CLOSE: "settled by hand",
+    EntryType.ERASE: "erased",
 }
 
 
