@@ -1,6 +1,6 @@
 """The application object."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from datetime import timedelta
 from functools import partial
@@ -10,7 +10,7 @@ from uuid import UUID
 from celery import Celery
 from sqlalchemy import URL
 
-from sagaflow.app import pausing
+from sagaflow.app import finding, pausing
 from sagaflow.app.awaiting import AnySession, awaited
 from sagaflow.app.run import Run
 from sagaflow.app.saga import Saga
@@ -20,6 +20,7 @@ from sagaflow.core.declare.options import SharedOptions
 from sagaflow.core.declare.outcomes import Applied, Rejected
 from sagaflow.core.declare.providers import Provider
 from sagaflow.core.errors import ConfigurationError, DefinitionError, InvalidValue, RunNotFound
+from sagaflow.core.log.states import RunState
 from sagaflow.core.text.ids import check_id
 from sagaflow.core.text.tags import TagValue
 from sagaflow.core.values.envelope import check_event_name
@@ -186,6 +187,21 @@ class Sagaflow:
         except InvalidValue as error:
             raise RunNotFound(f"There is no such run. {error}") from None
         return Run(self._engines, self._engine.load(id))
+
+    def find(
+        self,
+        *,
+        saga: str | None = None,
+        state: RunState | str | None = None,
+        tags: Mapping[str, TagValue] | None = None,
+        search: str | None = None,
+    ) -> Iterator[Run]:
+        """The runs that pass every filter, newest first, read in pages as they are asked for.
+
+        `search` is a part of an id in any case, an idempotency key, or a tag as `name=value`. Only
+        it finds pruned runs. Erasing or moving runs on the way skips and repeats no other.
+        """
+        return finding.find(self._engines, saga, state, tags, search)
 
     async def asignal(
         self,

@@ -49,7 +49,8 @@ SELECT CAST(coalesce(json_agg(json_build_array(at, id) ORDER BY at DESC, id COLL
     AS text)
 FROM sagaflow.ids_with(
     %s, CAST(%s AS integer[]), CAST(%s AS text[]), %s, %s,
-    CAST(%s AS timestamptz), CAST(%s AS timestamptz), CAST(%s AS timestamptz), %s, CAST(%s AS integer)
+    CAST(%s AS timestamptz), CAST(%s AS timestamptz), CAST(%s AS timestamptz),
+    %s, CAST(%s AS integer)
 )
 """
 _UNFOLDED = """
@@ -120,8 +121,13 @@ def _blocks(taken: Iterable[tuple[str, str | None, str, str]]) -> Iterator[dict[
             times, ids = zip(*chunk, strict=True)
             folded = _joined(ids)
             yield {
-                **{"saga": saga, "state": state, "has_room": has_room, "folded": folded},
-                **{"signature": _signature(folded).hex(), "ids": ids, "times": times},
+                "saga": saga,
+                "state": state,
+                "has_room": has_room,
+                "folded": folded,
+                "signature": _signature(folded).hex(),
+                "ids": ids,
+                "times": times,
             }
 
 

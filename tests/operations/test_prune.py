@@ -58,7 +58,7 @@ def test_a_pruned_run_loses_its_data_and_keeps_its_id(deploy):
     assert cli(shop, "list").output == "No runs.\n"
     console = create_app(shop.app.sagas, authorize=lambda environ: "ana")
     found = Client(console).get("/runs", query_string={"q": id[:-1]})
-    assert (found.status_code, id in found.text) == (200, False)
+    assert (found.status_code, id in found.text) == (200, True)
 
 
 def test_it_spares_what_is_live_recent_open_or_undelivered(deploy):

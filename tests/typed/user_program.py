@@ -197,3 +197,12 @@ async def place(db: AsyncSession, order: Order) -> None:
     assert_type(await sagas.aanswer(Applied("ch_1"), match=7, session=db), Run | None)
     await checkout.astart("order-7", session=db)  # type: ignore[arg-type]
     checkout.start(order, session=db)  # type: ignore[arg-type]
+
+
+tagged = sagas.saga("tagged", charge, input=Order, tags=lambda order: {"lines": order.lines})
+sagas.saga("mistagged", charge, input=Order, tags=lambda order: {"order": order})  # type: ignore[dict-item]
+for found in sagas.find(saga="tagged", state="parked", tags={"lines": 3}, search="order-"):
+    assert_type(found, Run)
+    assert_type(found.tags["lines"], str)
+sagas.find(tags={"lines": None})  # type: ignore[dict-item]
+sagas.find(search=17)  # type: ignore[arg-type]
