@@ -4,7 +4,7 @@ import base64
 import json
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from importlib.util import find_spec
@@ -19,6 +19,7 @@ from sagaflow.core.errors import ConfigurationError
 from sagaflow.core.text import broker_urls
 from sagaflow.core.text import database_url as urls
 from sagaflow.core.text.times import MAX_DURATION, read_duration
+from sagaflow.core.values.encryption import MAKE_KEY, Keys, read_keys
 from sagaflow.core.values.envelope import NAME, NAME_RULE
 
 _MAKE_SECRET = 'Make one with: echo "whsec_$(openssl rand -base64 32)"'
@@ -85,6 +86,16 @@ def signing_key(secret: SecretStr) -> bytes:
 def _check_secret(secret: SecretStr) -> SecretStr:
     signing_key(secret)
     return secret
+
+
+def _check_keys(given: object) -> SecretStr:
+    listed = given if isinstance(given, list | tuple) else [given]
+    texts: list[Any] = [
+        each.get_secret_value() if isinstance(each, SecretStr) else each for each in listed
+    ]
+    if not all(isinstance(each, str) for each in texts) or not read_keys(",".join(texts)):
+        raise ValueError(f"it must be a key in base64, as a str, or several. {MAKE_KEY}")
+    return SecretStr(",".join(texts))
 
 
 def _check_event_url(url: SecretStr) -> SecretStr:
@@ -159,6 +170,7 @@ Seconds = Annotated[
 ]
 Url = Annotated[SecretStr, AfterValidator(_check_http_url)]
 EventName = Annotated[str, AfterValidator(_check_event_name)]
+KeyList = Annotated[SecretStr, BeforeValidator(_check_keys)]
 KafkaConfig = Annotated[
     dict[str, str | bool | int | float], AfterValidator(_check_kafka), BeforeValidator(_read_json)
 ]
@@ -182,6 +194,7 @@ class SettingArguments(TypedDict, total=False):
     alert_queue: str | None
     alert_timeout: float | timedelta
     error_text: bool
+    encryption_keys: str | Sequence[str] | None
     event_url: str | None
     event_source: str | None
     event_exchange: str
@@ -211,10 +224,15 @@ class Settings(BaseSettings):
     alert_queue: str | None = None
     alert_timeout: Annotated[Seconds, Field(le=300)] = 10
     error_text: bool = False
+    encryption_keys: KeyList | None = None
     event_url: Annotated[SecretStr, AfterValidator(_check_event_url)] | None = None
     event_source: EventName | None = None
     event_exchange: EventName = "sagaflow.events"
     event_kafka: Annotated[KafkaConfig, NoDecode, Field(repr=False)] = {}
+
+    @property
+    def cipher_keys(self) -> Keys:
+        return read_keys(self.encryption_keys.get_secret_value() if self.encryption_keys else "")
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -253,5 +271,6 @@ def load_settings(**given: Any) -> Settings:
             else:
                 why = problem["msg"].removeprefix("Value error, ").removesuffix(".")
                 subject = f"{name} ({variable}) is wrong: " if problem["loc"] else ""
-                problems.append(f"{subject}{why}" + ("" if why.endswith(_MAKE_SECRET) else "."))
+                is_command = why.endswith((_MAKE_SECRET, MAKE_KEY))
+                problems.append(f"{subject}{why}" + ("" if is_command else "."))
         raise ConfigurationError(" ".join(problems)) from None

@@ -26,10 +26,10 @@ def move(
     """The provider's name, and whether anything has changed."""
     check_note(note)
     engine.store.require_schema()
-    name = provider_named(engine.catalog, provider, providers.states(engine.database))
+    name = provider_named(engine.catalog, provider, providers.states(engine.database, engine.keys))
     signature = brief(by or local_user(), 200)
     note = brief(note) if note else None
-    return name, providers.move(engine.database, name, move, signature, note)
+    return name, providers.move(engine.database, engine.keys, name, move, signature, note)
 
 
 def provider_named(catalog: Catalog, given: object, stored: Collection[str]) -> str:

@@ -16,7 +16,7 @@ from sagaflow.core.changes.moves import Request, explain
 from sagaflow.core.changes.signals import Signalled
 from sagaflow.core.declare.context import Failure, HasResult, Judged, PartFailure
 from sagaflow.core.errors import DatabaseUnavailable, InvalidValue, SagaflowError
-from sagaflow.core.log.states import MOVING, RunState
+from sagaflow.core.log.states import MOVING, EntryType, RunState
 from sagaflow.core.move import Advice, Move
 from sagaflow.core.rules.decision import Situation
 from sagaflow.core.text.times import moment
@@ -29,6 +29,7 @@ from sagaflow.core.views.results import Reader
 from sagaflow.core.views.snapshot import DeadLetter, Standing, standing
 from sagaflow.core.views.statuses import StepStatus, statuses
 from sagaflow.operations.providers import Held, held_in
+from sagaflow.runtime.engine import erasure
 from sagaflow.runtime.engine.engine import Engines
 from sagaflow.store import finding, inbox, locks, runs
 from sagaflow.store.db.transactions import CallerTransaction, SessionLike
@@ -76,21 +77,26 @@ class Run:
     @property
     def erased_at(self) -> datetime | None:
         """If set, it is also pruned."""
-        return None if self._log.erased_at is None else moment(self._log.erased_at)
+        erased = self._log.first(EntryType.ERASE)
+        return moment(erased.at) if erased else None
 
     @property
     def erased_by(self) -> str | None:
-        return self._log.erased_by
+        erased = self._log.first(EntryType.ERASE)
+        return erased.data["by"] if erased else None
 
     @cached_property
     def tags(self) -> Mapping[str, str]:
         """What the saga's `tags=` gave, as text. Read when first asked for."""
-        return finding.tags_of(self._engines.current().database, self.id)
+        engine, joined = self._engines.current(), self._written_in
+        joined = joined if joined and joined.is_open() else engine.host.connection()
+        return finding.tags_of(joined or engine.database, self.id)
 
     @property
     def input(self) -> Any:
         if self.pruned_at:
-            raise SagaflowError(f"Run {self.id!r} was pruned, so its input is gone.")
+            how = "erased" if self.erased_at else "pruned"
+            raise SagaflowError(f"Run {self.id!r} was {how}, so its input is gone.")
         saga = self._engines.catalog.sagas.get(self.saga)
         return saga.codec.decode(self._log.input) if saga else tagged.load(self._log.input)
 
@@ -145,8 +151,7 @@ class Run:
         """The actions that wait for their providers. Why they do is read when first asked for."""
         if not self._log.waiting_holds():
             return ()
-        engine = self._engines.current()
-        return tuple(held_in(self._log, engine.catalog, engine.database, self._now))
+        return tuple(held_in(self._log, self._engines.current(), self._now))
 
     @property
     def standing(self) -> Standing:
@@ -293,6 +298,16 @@ class Run:
     ) -> "Run":
         """Ends a parked run that was settled by hand, or resolves another run's dead letters."""
         return self._move(Request(Move.CLOSE, by, note, action=action))
+
+    def erase(self, *, session: SessionLike | None = None, by: str | None = None) -> "Run":
+        """Removes its values, texts and tags for good. Its id stays taken.
+
+        Raises `Refused` if it has not ended, or has an open dead letter.
+        """
+        engine = self._engines.current()
+        joined = engine.host.transaction(session) or engine.host.connection()
+        erasure.erase(engine, self.id, by or local_user(), joined)
+        return Run(self._engines, engine.load(self.id, joined), joined)
 
     def _situation(self) -> Situation:
         return Situation(self._log, self._engines.catalog, self._now)

@@ -1,6 +1,7 @@
 """The `sagaflow` command. Each of these modules adds its commands to `main`."""
 
 from sagaflow.cli import (  # noqa: F401
+    data,
     dlq,
     events,
     finding,

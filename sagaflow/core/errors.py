@@ -96,7 +96,7 @@ class MissingKey(Unreadable):
 class RunTooNew(SchemaError, Unreadable):
     """A newer release has written to the run."""
 
-    def __init__(self, run_id: str) -> None:
+    def __init__(self, quoted_id: str) -> None:
         super().__init__(
-            f"Run {run_id!r} was written by a newer release of sagaflow. Upgrade this process."
+            f"Run {quoted_id} was written by a newer release of sagaflow. Upgrade this process."
         )

@@ -1,5 +1,6 @@
-"""Creates the schema and prunes keys, given nothing but a database URL."""
+"""Creates the schema and looks after its keys, given nothing but a database URL."""
 
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, nullcontext
 from datetime import timedelta
 
@@ -7,9 +8,10 @@ from sqlalchemy import URL
 
 from sagaflow.core.errors import InvalidValue
 from sagaflow.core.text.times import MAX_DURATION
+from sagaflow.guard.keys import find_keys
 from sagaflow.runtime.engine.engine import suppliers
 from sagaflow.settings import load_settings
-from sagaflow.store import guard_keys
+from sagaflow.store import guard_keys, reencryption
 from sagaflow.store.db import schema
 from sagaflow.store.db.database import Database
 
@@ -34,6 +36,11 @@ def prune(
         )
     with _open(database_url) as database:
         return sum(guard_keys.prune(database, older_than.total_seconds(), forget=forget))
+
+
+def reencrypt(database_url: str) -> Iterator[reencryption.Progress]:
+    with _open(database_url) as database:
+        yield from reencryption.reencrypt(database, find_keys())
 
 
 def _open(url: str | URL | None) -> AbstractContextManager[Database]:

@@ -165,7 +165,7 @@ def _once(
         key = _as_stored(transaction, key, wait)
         if found := _claim(transaction, key, fingerprint, wait):
             same = repeats(found.fingerprint) if repeats else found.fingerprint == fingerprint
-            if found.state != "barred" and not same:
+            if found.fingerprint and not same:  # A barred key has none, nor has an erased one.
                 rejected = found.state == "rejected"
                 advice = "Repeat those exactly, or use a new key for a new request."
                 raise KeyReused(
@@ -183,14 +183,14 @@ def _once(
 
 
 def _claim(transaction: Transaction, key: Key, fingerprint: str, wait: bool) -> Row | None:
-    found = guard_keys.claim(transaction, key, fingerprint, wait=wait)
+    found = guard_keys.claim(transaction, transaction.keys, key, fingerprint, wait=wait)
     if found and found.state == "claimed":
         raise KeyInFlight(f"{_spell(key)} is in use by a call that has not ended. Try again.")
     return found
 
 
 def _record(transaction: Transaction, key: Key, row: Row) -> Row:
-    if not guard_keys.record(transaction, key, row):
+    if not guard_keys.record(transaction, transaction.keys, key, row):
         raise SagaflowError(
             f"The handler of {key.operation!r} ended the transaction that held its key. "
             "It must neither commit nor roll back: raise an exception instead."

@@ -26,12 +26,16 @@ class SessionExchange(Exchange[Response]):
     def respond(self, view: Callable[[], Any]) -> Response:
         """Calls the view, and makes a response of what it returns or raises."""
 
+    def configured_keys(self) -> object:
+        """The setting `encryption_keys`, if the framework has settings."""
+        return None
+
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:
         try:
             listeners = HeldListeners(self._session)  # Until the commit below, the only real one.
             try:
-                yield join(self._session)
+                yield join(self._session, self.configured_keys())
             finally:
                 listeners.release()
             self._session.commit()

@@ -9,6 +9,8 @@ from sqlalchemy import Connection
 from sqlalchemy.orm import Session, scoped_session
 
 from sagaflow.core.errors import ConfigurationError, SchemaError
+from sagaflow.core.values.encryption import Keys
+from sagaflow.guard.keys import find_keys
 from sagaflow.store.db.commit_listeners import savepoints_unheard
 from sagaflow.store.db.schema import require_schema
 from sagaflow.store.db.transactions import SqlAlchemyTransaction, autocommits
@@ -29,6 +31,11 @@ class Transaction(ABC):
         """The tenant that it works for, whose callers and keys are its own."""
         return None
 
+    @property
+    @abstractmethod
+    def keys(self) -> Keys:
+        """What outcomes are encrypted with."""
+
     @abstractmethod
     def scalar(self, sql: str, parameters: Sequence[object] = ()) -> Any: ...
 
@@ -39,6 +46,12 @@ class Transaction(ABC):
 
 class _SqlAlchemy(SqlAlchemyTransaction, Transaction):
     """The transaction of a SQLAlchemy session or connection."""
+
+    configured_keys: object = None
+
+    @property
+    def keys(self) -> Keys:
+        return find_keys(self.configured_keys, self.connection.engine.url.database)
 
     @contextmanager
     def savepoint(self) -> Iterator[None]:
@@ -56,9 +69,10 @@ class _SqlAlchemy(SqlAlchemyTransaction, Transaction):
             yield
 
 
-def join(db: object) -> Transaction:
+def join(db: object, configured_keys: object = None) -> Transaction:
     if isinstance(db, Session | scoped_session | Connection):
         db = _SqlAlchemy(db)
+        db.configured_keys = configured_keys
     if not isinstance(db, Transaction):
         raise TypeError(
             "The guard takes a SQLAlchemy Session or Connection, or under Django "

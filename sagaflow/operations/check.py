@@ -9,11 +9,11 @@ from functools import partial
 
 import kombu
 
-from sagaflow.core.errors import DatabaseRefused, DatabaseUnavailable, SchemaError
+from sagaflow.core.errors import DatabaseRefused, DatabaseUnavailable, MissingKey, SchemaError
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.plan import PartNode, PauseNode, PauseQueryNode
 from sagaflow.core.log.states import Role
-from sagaflow.core.text.printing import command, quote
+from sagaflow.core.text.printing import command, literal, quote
 from sagaflow.core.text.times import span
 from sagaflow.core.views.readability import is_another_question
 from sagaflow.operations.providers import statuses
@@ -65,7 +65,7 @@ def check(engine: Engine, names: Collection[str], max_wait: timedelta) -> list[F
                 verdict = False, "Not checked: the database cannot be read."
             else:
                 verdict = getattr(inspector, name)()
-        except DatabaseRefused as error:  # The other checks may read other tables.
+        except (DatabaseRefused, MissingKey) as error:  # The other checks may read other tables.
             verdict = False, str(error)
         except (DatabaseUnavailable, SchemaError) as error:
             verdict, unreadable = (False, str(error)), True
@@ -116,7 +116,7 @@ class _Inspector:
         if oldest is None:
             return True, "No run is waiting for a worker."
         id, queue, waited = oldest
-        detail = f"Run {id!r} has been due for {span(waited)} on queue {queue!r}."
+        detail = f"Run {literal(id)} has been due for {span(waited)} on queue {queue!r}."
         if waited > self.max_wait:
             return False, f"{detail} Start or add workers for that queue."
         return True, detail
@@ -135,9 +135,9 @@ class _Inspector:
             )
         for name, count, match in unreadable_signals(self.engine):
             faults.append(
-                f"This code cannot read {count:,} kept {name} signal(s), such as match {match!r}, "
-                "so a run that takes one would wait for other code. Keep reading them, or see "
-                f"`sagaflow kept list --signal={quote(name)} --payloads`."
+                f"This code cannot read {count:,} kept {name} signal(s), such as match "
+                f"{literal(match)}, so a run that takes one would wait for other code. Keep "
+                f"reading them, or see `sagaflow kept list --signal={quote(name)} --payloads`."
             )
         fine = "This code has every step that runs in flight need, and can read their values."
         return not faults, " ".join(faults) or fine
@@ -173,7 +173,7 @@ class _Inspector:
     def providers(self) -> _Verdict:
         """An outage or a pause is no fault of this system, and must not stop a fix's deploy."""
         faults, remarks = [], []
-        for each in statuses(self.engine.catalog, self.engine.database):
+        for each in statuses(self.engine):
             said = f"{each.detail}. It holds {each.held:,} run(s)"
             if each.state == "paused" and each.held and not each.known:
                 faults.append(
@@ -231,7 +231,7 @@ class _Inspector:
 
 
 def _listed(causes: Iterator[tuple[str, int, str]]) -> str:
-    return "; ".join(f"{what} ({runs} run(s), such as {id!r})" for what, runs, id in causes)
+    return "; ".join(f"{what} ({runs} run(s), such as {literal(id)})" for what, runs, id in causes)
 
 
 def _rehearse(engine: Engine, connection: kombu.Connection) -> None:

@@ -1,18 +1,23 @@
 """What an operator does to stored data: prune it, erase it, and move it to another key."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import timedelta
 
+from sagaflow.core.errors import Refused, RunNotFound
+from sagaflow.runtime.engine import erasure
 from sagaflow.runtime.engine.engine import Engine
 from sagaflow.runtime.sweeper.periodic import BATCH
-from sagaflow.store import counts, pruning
+from sagaflow.store import counts, pruning, reencryption
+from sagaflow.store.reencryption import Progress
+
+__all__ = ["Data", "Progress"]
 
 
 class Data:
     """Each method yields what it has committed, so stopping halfway loses nothing."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, engine: Engine, by: str) -> None:
+        self._engine, self._by = engine, by
 
     def prune(self, older_than: timedelta, *, dry_run: bool = False) -> Iterator[int]:
         """Yields the size of each batch."""
@@ -22,5 +27,18 @@ class Data:
             return
         while counts.tally(database, BATCH) == BATCH:
             pass
-        while pruned := pruning.prune_batch(database, age, BATCH):
+        while pruned := pruning.prune_batch(database, self._engine.keys, age, BATCH):
             yield pruned
+
+    def erase(
+        self, ids: Iterable[str], *, dry_run: bool = False
+    ) -> Iterator[tuple[str, bool | str]]:
+        """Yields each id with why it is refused, or else with whether it was still to be erased."""
+        for id in ids:
+            try:
+                yield id, erasure.erase(self._engine, id, self._by, dry_run=dry_run)
+            except (Refused, RunNotFound) as error:
+                yield id, str(error)
+
+    def reencrypt(self) -> Iterator[Progress]:
+        return reencryption.reencrypt(self._engine.database, self._engine.keys)

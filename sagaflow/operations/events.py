@@ -40,7 +40,7 @@ class Events:
 
     def body(self, run_id: str) -> bytes:
         """Of the event that became this run's dead letter."""
-        if (found := inbox.bad_body(self._database, run_id)) is None:
+        if (found := inbox.bad_body(self._database, self._engine.keys, run_id)) is None:
             raise Refused(f"Run {run_id!r} holds no event. Take the id from `sagaflow dlq list`.")
         return found
 

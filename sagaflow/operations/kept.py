@@ -69,7 +69,8 @@ def listed(
     names = [signal] if signal else [BY_KEY] if key else [BY_MATCH, BY_KEY] if answers else None
     value = check_key(key) if key else match and check_match(match)
     age = older_than.total_seconds() if older_than else 0
-    return [_item(each) for each in matches.kept(engine.database, limit, names, value, age)]
+    found = matches.kept(engine.database, engine.keys, limit, names, value, age)
+    return [_item(each) for each in found]
 
 
 def discard(engine: Engine, items: Sequence[KeptItem]) -> int:
@@ -104,22 +105,21 @@ class _Before:
 
     def __init__(self, engine: Engine, match: Match) -> None:
         engine.store.require_schema()
-        self._database, self._match = engine.database, match
-        self._kept, holder = self._kept_now(), matches.find(engine.database, match).holder
+        self._database, self._keys, self._match = engine.database, engine.keys, match
+        self._kept, holder = self._kept_now(), matches.holder_of(engine.database, match)
         self._version = engine.load(holder.run_id).log.version if holder else 0
 
     def _kept_now(self) -> list[str]:
         name, value = self._match
-        return [
-            text for each in matches.kept(self._database, 1, [name], value) for text in each.stored
-        ]
+        found = matches.kept(self._database, self._keys, 1, [name], value)
+        return [text for each in found for text in each.stored]
 
     def receipt(self, run: Loaded | None) -> Receipt:
         if run is None:
             if (kept := self._kept_now()) and kept == self._kept:
                 return Receipt("repeat")
             return Receipt("contradiction" if len(kept) > 1 else "kept")
-        holder = matches.find(self._database, self._match).holder
+        holder = matches.holder_of(self._database, self._match)
         log, address = run.log, holder and holder.address
         for letter in log.dead_letters.values():
             is_new = letter.seq > self._version and letter.address == address

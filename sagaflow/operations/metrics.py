@@ -12,6 +12,7 @@ from typing import Any, cast
 from sagaflow.core.changes.matches import BY_KEY, BY_MATCH
 from sagaflow.core.errors import ConfigurationError, SagaflowError
 from sagaflow.core.log.states import FINAL, Outcome, RunState
+from sagaflow.core.values.encryption import Keys
 from sagaflow.store import counts, deliveries, health, matches, providers, queries
 from sagaflow.store.db.database import Database
 
@@ -102,7 +103,7 @@ def _health(database: Database) -> Iterator[Metric]:
 
 
 def _providers(database: Database) -> Iterator[Metric]:
-    rows, (_, lines) = providers.states(database), providers.lines(database)
+    rows, (_, lines) = providers.states(database, Keys()), providers.lines(database)
     down = {(name,): int(row.down) for name, row in rows.items()}
     yield _gauge("provider_down", "Whether the provider is down.", down, "provider")
     paused = {(name,): int(row.paused) for name, row in rows.items()}

@@ -10,8 +10,8 @@ from sagaflow.core.log.log import Log
 from sagaflow.core.log.states import Stake
 from sagaflow.core.rules.evidence import Evidence
 from sagaflow.core.text.times import clock_time, moment
+from sagaflow.runtime.engine.engine import Engine
 from sagaflow.store import providers
-from sagaflow.store.db.database import Database
 from sagaflow.store.providers import Line, ProviderRow
 
 Why = Literal["paused", "down", "concurrency", "rate", "in_line"]
@@ -51,8 +51,8 @@ class ProviderStatus:
     detail: str | None  # Why it holds calls, if it is paused or down.
 
 
-def held_in(log: Log, catalog: Catalog, database: Database, now: float) -> Iterator[Held]:
-    rows = providers.states(database)
+def held_in(log: Log, engine: Engine, now: float) -> Iterator[Held]:
+    catalog, rows = engine.catalog, providers.states(engine.database, engine.keys)
     for address, hold in log.waiting_holds().items():
         row = rows.get(hold.provider, ProviderRow(hold.provider))
         reason, detail = _why(row, hold.stake is Stake.RISKY, now)
@@ -60,11 +60,11 @@ def held_in(log: Log, catalog: Catalog, database: Database, now: float) -> Itera
         yield Held(action, hold.provider, reason, moment(hold.since), detail)
 
 
-def statuses(catalog: Catalog, database: Database, *also: str) -> list[ProviderStatus]:
+def statuses(engine: Engine, *also: str) -> list[ProviderStatus]:
     """Each declared provider, and any other that holds a run, is paused or is failing."""
-    now, lines = providers.lines(database)
+    catalog, (now, lines) = engine.catalog, providers.lines(engine.database)
     rows = {name: ProviderRow(name) for name in (*catalog.providers, *lines, *also)}
-    for name, row in providers.states(database).items():
+    for name, row in providers.states(engine.database, engine.keys).items():
         if name in rows or row.paused or row.down or row.error:
             rows[name] = row
     known = catalog.provider_names()

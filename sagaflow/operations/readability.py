@@ -6,7 +6,7 @@ from functools import partial
 
 from sagaflow.core.declare.catalog import Catalog
 from sagaflow.core.declare.queries import Over
-from sagaflow.core.errors import UNKNOWN_FORMAT, InvalidValue, RunTooNew
+from sagaflow.core.errors import UNKNOWN_FORMAT, InvalidValue, MissingKey, Unreadable
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.contract import Contract
 from sagaflow.core.log.log import FORMAT
@@ -19,6 +19,7 @@ from sagaflow.store import health, matches, runs
 from sagaflow.store.runs import Loaded
 
 _PAGE = 200
+_UNREAD = (*UNKNOWN_FORMAT, MissingKey)
 
 
 def unreadable_runs(engine: Engine) -> Iterator[tuple[str, int, str]]:
@@ -38,7 +39,7 @@ def unreadable_signals(engine: Engine) -> Iterator[tuple[str, int, str]]:
         codecs = [wait.codec for wait in waits if wait.name == name]
         unread = [
             each.match.value
-            for each in matches.kept(engine.database, None, [name])
+            for each in matches.kept(engine.database, engine.keys, None, [name])
             if not any(_reads(codec, each.stored[0]) for codec in codecs)
         ]
         if unread:
@@ -55,23 +56,24 @@ def _reads(codec: Codec, stored: str) -> bool:
 
 def _suspects(engine: Engine, ids: list[str]) -> list[str]:
     """Those with anything that a plain reading fails on. Only they are worth loading."""
-    catalog, plans = engine.catalog, {}
+    catalog, decrypt, plans = engine.catalog, engine.keys.decrypt, {}
     heads, attempts, entries = health.stored_values(engine.database, ids)
     suspects = set()
     for id, saga, format, plan, input, carried in heads:
         try:
             plans[id] = saga, Plan.parse(plan)
+            text = decrypt(input, "input", id)
             if saga in catalog.sagas:
-                catalog.sagas[saga].codec.decode(input)
-            if format > FORMAT or catalog.carriers.lacking(carried):
+                catalog.sagas[saga].codec.decode(text)
+            if format > FORMAT or catalog.carriers.lacking(decrypt(carried, "carried", id)):
                 suspects.add(id)
-        except UNKNOWN_FORMAT:
+        except _UNREAD:
             suspects.add(id)
     for rows, parse in ((attempts, Contract.parse), (entries, EntryType)):
-        for id, step, role, words, result in rows:
+        for id, seq, step, role, words, stored in rows:
             try:
                 parse(words)
-                if not result:
+                if not (result := decrypt(stored, "result", id, seq)):
                     continue
                 address = Address.parse(step, role)
                 if isinstance(over := catalog.action(address), Over):
@@ -79,17 +81,18 @@ def _suspects(engine: Engine, ids: list[str]) -> list[str]:
                         over.item(item)
                 else:
                     read_result(catalog, *plans[id], address, result)
-            except UNKNOWN_FORMAT:
+            except _UNREAD:
                 suspects.add(id)
     return sorted(suspects)
 
 
 def _causes(engine: Engine, ids: list[str]) -> Iterator[tuple[str, str]]:
     try:
-        page = runs.load_many(engine.database, ids) if ids else {}
-    except RunTooNew:
+        page = runs.load_many(engine.database, engine.keys, ids) if ids else {}
+    except Unreadable as error:
         if len(ids) == 1:
-            yield ids[0], "a newer release of sagaflow has written to it"
+            newer = "a newer release of sagaflow has written to it"
+            yield ids[0], str(error).rstrip(".") if isinstance(error, MissingKey) else newer
             return
         for id in ids:
             yield from _causes(engine, [id])

@@ -20,6 +20,7 @@ from sagaflow.runtime.engine.engine import Engine
 from sagaflow.runtime.events.publishing import source_of
 from sagaflow.services.messages import Reply, check_command, reply_event
 from sagaflow.store import matches
+from sagaflow.store.erasing import COPY_OF
 
 In = TypeVar("In")
 Result = TypeVar("Result")
@@ -119,12 +120,12 @@ def _take_answers(sagas: Sagaflow, name: str, asker: Step[Any, Any]) -> None:
             sagas.answer(said, key=reply.key)
 
     take.runs_with = asker
-    sagas.saga(name, take, input=Reply, on=name)
+    sagas.saga(name, take, input=Reply, on=name, tags=lambda reply: {COPY_OF: reply.key})
 
 
 def _is_for_an_old_cancel(engine: Engine, key: str) -> bool:
     """A cancel under a new key undoes nothing twice, so two answers are no contradiction."""
-    holder = matches.find(engine.host.connection() or engine.database, Match(BY_KEY, key)).holder
+    holder = matches.holder_of(engine.host.connection() or engine.database, Match(BY_KEY, key))
     if holder is None or holder.address.role is not Role.COMPENSATION:
         return False
     return Evidence(engine.load(holder.run_id).log, holder.address, None, 0).key() != key

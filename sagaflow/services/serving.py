@@ -25,6 +25,7 @@ from sagaflow.runtime.tracing import start_span
 from sagaflow.services.messages import Request, check_command, reply_event
 from sagaflow.services.undoing import Undoing
 from sagaflow.store import locks
+from sagaflow.store.erasing import COPY_OF
 from sagaflow.store.starts import NewRun
 
 
@@ -54,7 +55,13 @@ class _Server:
         self._sagas, self._event, self._saga, self._result = sagas, event, saga, result
         name = f"{event}.request"
         handle = self._step(name, self._handle)
-        self._requests = sagas.saga(name, handle, input=Request, on=event)
+        self._requests = sagas.saga(
+            name,
+            handle,
+            input=Request,
+            on=event,
+            tags=lambda request: {COPY_OF: self._run_id(request)},
+        )
         self._undoing = Undoing(sagas, f"{event}.undo", saga._definition, self._step)
 
     def _step(self, name: str, function: Any, **options: Any) -> Step[Any, None]:
@@ -75,9 +82,13 @@ class _Server:
             step.condition.runs_with = step.runs_with
         return step
 
+    def _run_id(self, request: Request) -> str:
+        """Of the run that does the work."""
+        return f"{self._event}:{request.step_key}"
+
     def _handle(self, ctx: Context[Request]) -> None:
         request = ctx.input
-        id = f"{self._event}:{request.step_key}"
+        id = self._run_id(request)
         if ctx.run_id == id:
             return  # It is there only to take the id.
         problem = None if self._exists(id) else self._begin(id, request)
@@ -105,7 +116,9 @@ class _Server:
             except InvalidValue as error:
                 problem = f"its payload is unusable: {error}"
             except Exception as error:
-                problem = f"its payload is unusable: the saga's lock= raised {type(error).__name__}"
+                problem = (
+                    f"its payload is unusable: its lock= or tags= raised {type(error).__name__}"
+                )
             else:
                 self._start(self._saga, replace(new, lock=new.lock or id))
                 return None

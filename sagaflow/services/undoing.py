@@ -19,7 +19,8 @@ from sagaflow.core.declare.catalog import SagaDefinition
 from sagaflow.core.declare.context import Context
 from sagaflow.core.declare.definitions import Action, Flow, Step
 from sagaflow.core.declare.flows import each, sleep
-from sagaflow.core.declare.outcomes import Rejected
+from sagaflow.core.declare.outcomes import Rejected, TryAgain
+from sagaflow.core.errors import DatabaseUnavailable, Unreadable
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.log import Log
 from sagaflow.core.log.plan import WHOLE_RUN
@@ -28,6 +29,7 @@ from sagaflow.core.rules.decision import Situation, rollback
 from sagaflow.core.rules.evidence import Evidence
 from sagaflow.core.values.codec import Codec
 from sagaflow.core.views.results import AttemptContext
+from sagaflow.store.erasing import COPY_OF
 
 AnyAction = TypeVar("AnyAction", bound=Action[Any, Any])
 
@@ -59,6 +61,7 @@ class Undoing:
             name,
             flow,
             input=str,
+            tags=lambda id: {COPY_OF: id},
             on_rollback=self._hooks(plan.on_rollback),
             on_compensated=self._hooks(plan.on_compensated),
         )
@@ -129,7 +132,10 @@ class Undoing:
         )
 
     def _load(self, id: str) -> Log:
-        log = self._sagas._engine.load(id).log
+        try:
+            log = self._sagas._engine.load(id).log
+        except (DatabaseUnavailable, Unreadable) as error:  # Nothing has been called yet.
+            raise TryAgain(str(error)) from error
         if log.pruned_at is not None:
             raise Rejected(f"run {id} has been pruned, so the rest of it must be undone by hand")
         return log

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from sagaflow.core.values.encryption import Keys
 from sagaflow.store.db.database import Database, Executor
+from sagaflow.store.encrypted import guard_place
 
 State = Literal["claimed", "applied", "rejected", "barred", "skipped"]
 
@@ -84,13 +86,18 @@ class Row:
     compensated: bool = False
 
 
-def claim(executor: Executor, key: Key, fingerprint: str, *, wait: bool) -> Row | None:
+def claim(executor: Executor, keys: Keys, key: Key, fingerprint: str, *, wait: bool) -> Row | None:
     """None if the key was free. Either way it is held until the transaction or savepoint ends."""
+    place = guard_place(*key)
     found = executor.scalar(
         "SELECT sagaflow.guard_claim_either(%s, %s, %s, %s, %s, %s)",
-        (*key, key.twin.key, fingerprint, wait),
+        (*key, key.twin.key, keys.encrypt(fingerprint, "fingerprint", *place), wait),
     )
-    return None if found is None else Row(**json.loads(found))
+    if found is None:
+        return None
+    row = json.loads(found)
+    read = {c: keys.decrypt(row[c], c, *place) for c in ("fingerprint", "outcome") if c in row}
+    return Row(**row | read)
 
 
 def stands_for(executor: Executor, key: Key, tenants: Key) -> bool:
@@ -98,9 +105,10 @@ def stands_for(executor: Executor, key: Key, tenants: Key) -> bool:
     return bool(executor.scalar(_STANDS_FOR, (*key, key.twin.key, *tenants, tenants.twin.key)))
 
 
-def record(executor: Executor, key: Key, row: Row) -> bool:
+def record(executor: Executor, keys: Keys, key: Key, row: Row) -> bool:
     """False if the claim is gone."""
-    return bool(executor.scalar(_RECORD, (row.state, row.outcome, *key)))
+    outcome = keys.encrypt(row.outcome, "outcome", *guard_place(*key))
+    return bool(executor.scalar(_RECORD, (row.state, outcome, *key)))
 
 
 def mark_compensated(executor: Executor, step: Key) -> None:

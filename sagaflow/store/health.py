@@ -73,11 +73,11 @@ def stored_values(database: Database, ids: list[str]) -> Iterator[list[tuple[Any
     for columns, table, key in (
         ("id, saga, format, plan, input, carried", "run", "id"),
         (
-            "run_id, step, side, terms, CASE outcome WHEN 'applied' THEN result END",
+            "run_id, seq, step, side, terms, CASE outcome WHEN 'applied' THEN result END",
             "attempt",
             "run_id",
         ),
-        ("run_id, step, side, type, data->>'result'", "event", "run_id"),
+        ("run_id, seq, step, side, type, data->>'result'", "event", "run_id"),
     ):
         yield database.rows(f"SELECT {columns} FROM sagaflow.{table} WHERE {key} = ANY (%s)", [ids])
 

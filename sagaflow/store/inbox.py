@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from sagaflow.core.declare.catalog import SagaDefinition
 from sagaflow.core.log.log import FORMAT
+from sagaflow.core.values.encryption import Keys
 from sagaflow.core.values.envelope import (
     MAX_BYTES,
     Envelope,
@@ -17,10 +18,10 @@ from sagaflow.core.values.envelope import (
     without_link,
 )
 from sagaflow.store.db.database import Database, Executor
+from sagaflow.store.encrypted import EVENT
 from sagaflow.store.starts import NewRun
 
 MAX_KEPT_BYTES = 16 << 20
-_OF_A_RUN = ("id", "input", "secret", "trace", "lock", "carried", "tags")
 
 _ARRIVE = """
 SELECT sagaflow.arrive(
@@ -102,6 +103,9 @@ class Incoming(NamedTuple):
     takes: int
     body: bytes
 
+    def decrypted(self, keys: Keys) -> "Incoming":
+        return self._replace(body=keys.decrypt_bytes(self.body, EVENT))
+
 
 class Arrival(NamedTuple):
     """An event from the transport or, with no body, a source's word about its numbers."""
@@ -162,6 +166,7 @@ def note_error(database: Database, subscription: Subscription, error: str | None
 
 def add(
     database: Database,
+    keys: Keys,
     subscription: Subscription,
     queue: str,
     bodies: Sequence[bytes],
@@ -175,10 +180,11 @@ def add(
             if link.again:
                 continue
             link = None
+        arrival = Arrival(keys.encrypt_bytes(body[:MAX_KEPT_BYTES], EVENT), link)
         if len(body) > MAX_BYTES:
-            arrive(database, subscription, queue, [Arrival(body[:MAX_KEPT_BYTES], link)])
+            arrive(database, subscription, queue, [arrival])
         else:
-            usual.append(Arrival(body, link))
+            usual.append(arrival)
     arrive(database, subscription, queue, usual)
 
 
@@ -219,6 +225,15 @@ def take(
     return [Incoming(*row) for row in database.rows(_TAKE, given)]
 
 
+def give_back(database: Database, subscription: Subscription, taken: Sequence[Incoming]) -> None:
+    """For another worker to take at once, and with no take counted against them."""
+    database.rows(
+        "UPDATE sagaflow.inbox SET held_until = '-infinity', takes = greatest(takes - 1, 0) "
+        "WHERE saga = %s AND event = %s AND sha256 = ANY (%s)",
+        (*subscription, [each.sha256 for each in taken]),
+    )
+
+
 def remove(database: Database, subscription: Subscription, done: Sequence[Incoming]) -> None:
     database.rows(
         "DELETE FROM sagaflow.inbox WHERE saga = %s AND event = %s AND sha256 = ANY (%s)",
@@ -228,6 +243,7 @@ def remove(database: Database, subscription: Subscription, done: Sequence[Incomi
 
 def start_runs(
     database: Database,
+    keys: Keys,
     saga: SagaDefinition,
     starts: Sequence[Start],
     queue: str,
@@ -240,15 +256,16 @@ def start_runs(
     now = datetime.now(UTC)
     rows = [
         {
-            **{name: getattr(run, name) for name in _OF_A_RUN},
-            "digest": event.digest,
+            **{name: getattr(run, name) for name in ("id", "secret", "lock", "tags")},
+            **dict(zip(("input", "carried", "trace"), run.encrypted(keys), strict=True)),
+            "digest": keys.encrypt(event.digest, "digest", run.id),
             "correlation": event.correlation,
             "unless": unless,
             "event": json.dumps([event.id, event.source, event.type, str(event.time or now)]),
         }
         for event, run, unless in starts
     ]
-    return database.rows(
+    answers = database.rows(
         "SELECT * FROM sagaflow.start_events(%s, %s, %s, %s, %s, %s, %s::json)",
         (
             saga.name,
@@ -260,6 +277,10 @@ def start_runs(
             json.dumps(rows, ensure_ascii=False),
         ),
     )
+    return [
+        (keys.decrypt(digest, "digest", start.run.id), send)
+        for start, (digest, send) in zip(starts, answers, strict=True)
+    ]
 
 
 def event_of(executor: Executor, run_id: str) -> Event | None:
@@ -273,13 +294,13 @@ def event_of(executor: Executor, run_id: str) -> Event | None:
     return Event(id, source, name, datetime.fromisoformat(time))
 
 
-def digest_of_run(database: Database, run_id: str) -> str | None:
-    """None unless the run exists."""
+def digest_of_run(database: Database, keys: Keys, run_id: str) -> str | None:
+    """None unless the run exists. Of an erased one, only its first digits are left."""
     digest: str | None = database.scalar(
         "SELECT digest FROM sagaflow.received JOIN sagaflow.run ON id = run_id WHERE id = %s",
         (run_id,),
     )
-    return digest
+    return keys.decrypt(digest, "digest", run_id)
 
 
 def correlation_of(executor: Executor, run_id: str) -> str:
@@ -290,17 +311,14 @@ def correlation_of(executor: Executor, run_id: str) -> str:
     return str(found or run_id)
 
 
-def keep_bad(database: Database, run_id: str, body: bytes) -> None:
-    database.rows(
-        "INSERT INTO sagaflow.bad_event VALUES (%s, %b) ON CONFLICT DO NOTHING", (run_id, body)
-    )
+def keep_bad(database: Database, keys: Keys, run_id: str, body: bytes) -> None:
+    sql = "INSERT INTO sagaflow.bad_event VALUES (%s, %b) ON CONFLICT DO NOTHING"
+    database.rows(sql, (run_id, keys.encrypt_bytes(body, "body", run_id)))
 
 
-def bad_body(database: Database, run_id: str) -> bytes | None:
-    body: bytes | None = database.scalar(
-        "SELECT body FROM sagaflow.bad_event WHERE run_id = %s", (run_id,)
-    )
-    return body
+def bad_body(database: Database, keys: Keys, run_id: str) -> bytes | None:
+    stored = database.scalar("SELECT body FROM sagaflow.bad_event WHERE run_id = %s", (run_id,))
+    return None if stored is None else keys.decrypt_bytes(stored, "body", run_id)
 
 
 def prune_bad(database: Database) -> None:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from sagaflow.core.changes.matches import BY_KEY, Found, Holder, Match
 from sagaflow.core.log.address import Address
+from sagaflow.core.values.encryption import Keys
 from sagaflow.store.db.database import Database, Executor
 
 UNTAKEN_AFTER = 86400
@@ -22,6 +23,10 @@ SELECT CAST(json_build_array(run_id, step, side, key, '[]'::json) AS text) FROM 
         SELECT run_id, step, side, key FROM sagaflow.attempt WHERE outcome IS NULL OFFSET 0
     ) running WHERE key = CAST(%s AS uuid)
 ) called LIMIT 1
+"""
+_KEPT_FOR = """
+SELECT name, value, sagaflow.match_row(m) FROM sagaflow.match m
+WHERE run_id = %s AND kept_at IS NOT NULL ORDER BY kept_at
 """
 _FORGET = """
 WITH taken AS (
@@ -76,24 +81,41 @@ class Kept(NamedTuple):
     since: datetime
 
 
-def find(executor: Executor, match: Match) -> Found:
-    if match.name == BY_KEY:
-        return _found(match, executor.scalar(_FIND_KEY, (match.value, match.value)))
-    return _found(match, executor.scalar(_FIND, match))
+def find(executor: Executor, keys: Keys, match: Match) -> Found:
+    return _decrypted(keys, _stored(executor, match))
 
 
-def keep(executor: Executor, match: Match, stored: str) -> Found:
+def holder_of(executor: Executor, match: Match) -> Holder | None:
+    return _stored(executor, match).holder
+
+
+def keep(executor: Executor, keys: Keys, match: Match, text: str) -> Found:
     """Unless someone has come to hold the match. Of signals, only the first is kept."""
-    arguments = (*match, stored, match.is_for_signal)
-    return _found(match, executor.scalar("SELECT sagaflow.keep(%s, %s, %s, %s)", arguments))
+    # A repeat is known by its stored text, which may be under another key than ours.
+    earlier = _stored(executor, match).kept if keys and not match.is_for_signal else ()
+    same = (each for each in earlier if keys.decrypt(each, "kept", *match) == text)
+    arguments = (
+        *match,
+        next(same, None) or keys.encrypt(text, "kept", *match),
+        match.is_for_signal,
+    )
+    row = executor.scalar("SELECT sagaflow.keep(%s, %s, %s, %s)", arguments)
+    return _decrypted(keys, _found(match, row))
 
 
-def hold(executor: Executor, match: Match, holder: Holder) -> Found:
-    """Unless another does."""
-    run_id, address, key = holder
-    arguments = (*match, run_id, str(address), address.role.value, key)
-    sql = "SELECT sagaflow.hold_match(%s, %s, %s, %s, %s, %s)"
-    return _found(match, executor.scalar(sql, arguments))
+def hold(executor: Executor, keys: Keys, wanted: Iterable[tuple[Match, Holder]]) -> list[Found]:
+    """Each, unless another holds it. They are held even if this raises `MissingKey`."""
+    sql, found = "SELECT sagaflow.hold_match(%s, %s, %s, %s, %s, %s)", []
+    for match, (run_id, address, key) in wanted:
+        arguments = (*match, run_id, str(address), address.role.value, key)
+        found.append(_found(match, executor.scalar(sql, arguments)))
+    return [_decrypted(keys, each) for each in found]
+
+
+def kept_for(database: Database, keys: Keys, run_id: str) -> list[Found]:
+    """What the run has yet to take, under the matches that it holds."""
+    rows = database.rows(_KEPT_FOR, (run_id,))
+    return [_decrypted(keys, _found(Match(name, value), row)) for name, value, row in rows]
 
 
 def forget_taken(executor: Executor, found: Iterable[Found]) -> None:
@@ -110,6 +132,7 @@ def is_in_use(executor: Executor, name: str) -> bool:
 
 def kept(
     database: Database,
+    keys: Keys,
     limit: int | None,
     names: list[str] | None = None,
     value: str | None = None,
@@ -117,7 +140,10 @@ def kept(
 ) -> list[Kept]:
     """The oldest first."""
     rows = database.rows(_KEPT, {"limit": limit, "names": names, "value": value, "age": age})
-    return [Kept(Match(*row[:2]), *row[2:]) for row in rows]
+    return [
+        Kept(Match(name, value), [keys.decrypt(each, "kept", name, value) for each in kept], since)
+        for name, value, kept, since in rows
+    ]
 
 
 def kept_counts(database: Database) -> list[KeptCount]:
@@ -135,6 +161,16 @@ def alert_untaken(database: Database) -> list[dict[str, Any]]:
     return [
         data for (data,) in database.rows("SELECT sagaflow.alert_untaken(%s)", (UNTAKEN_AFTER,))
     ]
+
+
+def _stored(executor: Executor, match: Match) -> Found:
+    if match.name == BY_KEY:
+        return _found(match, executor.scalar(_FIND_KEY, (match.value, match.value)))
+    return _found(match, executor.scalar(_FIND, match))
+
+
+def _decrypted(keys: Keys, found: Found) -> Found:
+    return found._replace(kept=[keys.decrypt(each, "kept", *found.match) for each in found.kept])
 
 
 def _found(match: Match, row: str | None) -> Found:

@@ -5,11 +5,13 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from sagaflow.core.values.encryption import Keys
 from sagaflow.core.values.envelope import Envelope, Link, with_link
 from sagaflow.core.values.sameness import Digested
 from sagaflow.store.db.database import Database, Executor
+from sagaflow.store.encrypted import EVENT
 
-_PUBLISH = "SELECT sagaflow.publish(%s, %s, %s, %s, %s, %s, %s, %s)"
+_PUBLISH = "SELECT sagaflow.publish(%s, %s, %s, %s, %s, %s, %s, %s, %s)"
 _DIGESTS = "SELECT digest FROM sagaflow.outbox WHERE id = %s"
 
 # Events that are sent again have a share of their own, so that neither kind holds up the other.
@@ -136,10 +138,17 @@ class Outgoing(NamedTuple):
     number: int = 0
     again: bool = False
 
-    def sent_by(self, source: str) -> "Outgoing":
-        """With its link in its envelope."""
+    def sent_by(self, source: str, keys: Keys) -> "Outgoing":
+        """Decrypted, and with its link in its envelope."""
         link = Link(source, self.event, self.previous, self.number, self.again)
-        return self._replace(envelope=with_link(self.envelope, link))
+        return self._replace(envelope=with_link(keys.decrypt(self.envelope, EVENT), link))
+
+
+class Origin(NamedTuple):
+    """What an event was published from."""
+
+    run_id: str | None = None
+    carried: str | None = None
 
 
 class Position(NamedTuple):
@@ -152,33 +161,35 @@ class Position(NamedTuple):
 
 def insert(
     executor: Executor,
+    keys: Keys,
     event: Envelope,
     text: str,
-    sent: Digested | None = None,
+    sent: Digested,
     *,
     relay: bool,
     known: Mapping[str, str],
-    carried: str | None = None,
+    origin: Origin,
 ) -> str:
     """Says "new", "repeat" or "conflict". `known` has each subscriber's queue."""
-    digests = sent.digests if sent else event.digest
+    digests, body = keys.encrypt(sent.digests, "digest", event.id), keys.encrypt(text, EVENT)
+    about = event.source, keys.encrypt(origin.carried, "carried", event.id), origin.run_id
     answer: str = executor.scalar(
-        _PUBLISH,
-        (event.id, event.type, digests, text, relay, json.dumps(known), event.source, carried),
+        _PUBLISH, (event.id, event.type, digests, body, relay, json.dumps(known), *about)
     )
-    # Their digests are not all the same, but one may be.
-    if answer == "conflict" and sent and sent.repeats(executor.scalar(_DIGESTS, (event.id,))):
-        return "repeat"
-    return answer
+    if answer != "conflict":
+        return answer
+    # Their digests are not all the same, or are under another key, but one may be.
+    earlier = keys.decrypt(executor.scalar(_DIGESTS, (event.id,)), "digest", event.id)
+    return "repeat" if sent.repeats(earlier) else answer
 
 
-def carried_by(executor: Executor, event: Envelope) -> str | None:
-    """None for an event that was published in another database."""
-    carried: str | None = executor.scalar(
+def carried_by(executor: Executor, keys: Keys, event: Envelope) -> str | None:
+    """None for an event that was published in another database, and empty once it is erased."""
+    stored: str | None = executor.scalar(
         "SELECT carried FROM sagaflow.outbox WHERE id = %s AND source = %s",
         (event.id, event.source),
     )
-    return carried
+    return keys.decrypt(stored, "carried", event.id)
 
 
 def note_transport(database: Database, source: str) -> None:

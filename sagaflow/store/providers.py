@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 from sagaflow.core.log.log import Attempt
 from sagaflow.core.log.states import COST_OF_NEW
 from sagaflow.core.rules.holding import CallFailure
+from sagaflow.core.values.encryption import Keys
 from sagaflow.store.db.database import Database, Executor
 
 # A resume has the next trial call made at once, since it often follows a fix.
@@ -96,19 +97,26 @@ class Release(NamedTuple):
 
 
 def move(
-    database: Database, name: str, move: Literal["pause", "resume"], by: str, note: str | None
+    database: Database,
+    keys: Keys,
+    name: str,
+    move: Literal["pause", "resume"],
+    by: str,
+    note: str | None,
 ) -> bool:
     """False if it was so already. Once a pause has returned, no claim is still on its way."""
+    note = keys.encrypt(note, "note", name)
     changed = bool(database.rows(_MOVE, {"name": name, "move": move, "by": by, "note": note}))
     database.rows(_AWAIT_CLAIMS if move == "pause" else _END_OUTAGE, (name,))
     return changed
 
 
-def states(executor: Executor) -> dict[str, ProviderRow]:
-    rows = json.loads(executor.scalar(_STATES) or "[]")
-    return {
-        row[0]: ProviderRow._make((*row[:-1], row[-1] and ProviderMove(*row[-1]))) for row in rows
-    }
+def states(executor: Executor, keys: Keys) -> dict[str, ProviderRow]:
+    found = {}
+    for name, *row, moved in json.loads(executor.scalar(_STATES) or "[]"):
+        move = moved and ProviderMove._make((*moved[:-1], keys.shown(moved[-1], "note", name)))
+        found[name] = ProviderRow._make((name, *row, move))
+    return found
 
 
 def lines(database: Database) -> tuple[float, dict[str, Line]]:

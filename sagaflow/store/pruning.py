@@ -1,17 +1,22 @@
 """Cuts old, ended runs down to stubs that still guard their ids, and empties a test's database."""
 
+from sagaflow.core.declare.carrying import digests_of
 from sagaflow.core.values import tagged
+from sagaflow.core.values.encryption import Keys
 from sagaflow.store.db.database import Database, Executor
 
 _MAX_INPUT_BYTES = 8 << 20
 
 _CHOOSE = f"""
-SELECT id, version, (SELECT input FROM sagaflow.run WHERE id = sized.id COLLATE "C") FROM (
+SELECT sized.id, sized.version, input, carried FROM (
     SELECT *, sum(bytes) OVER (ROWS UNBOUNDED PRECEDING) - bytes AS bytes_before
     FROM sagaflow.prunable(%s, %s, true)
-) sized
+) sized, LATERAL (
+    SELECT input, carried FROM sagaflow.run WHERE id = sized.id COLLATE "C" OFFSET 0
+) stored
 WHERE bytes_before < {_MAX_INPUT_BYTES}
 """
+_PRUNE = "SELECT sagaflow.prune(%s::text[], %s::integer[], %s::text[], %s::text[])"
 
 # These alerts belong to no run. An outage's two go together, once every sink in use has taken them.
 _PRUNE_OUTAGES = """
@@ -33,7 +38,7 @@ DELETE FROM sagaflow.delivery WHERE alert_id = ANY (ARRAY(SELECT id FROM gone))
 """
 
 
-def prune_batch(database: Database, age: float, limit: int) -> int:
+def prune_batch(database: Database, keys: Keys, age: float, limit: int) -> int:
     """One commit. Leaves runs that are not in the tallies yet, since those count from the log.
 
     When no run is left to prune, it deletes the alerts of outages that ended that long ago.
@@ -42,13 +47,14 @@ def prune_batch(database: Database, age: float, limit: int) -> int:
     if not chosen:
         database.rows(_PRUNE_OUTAGES, (age,))
         return 0
-    ids, versions, inputs = zip(*chosen, strict=True)
-    return int(
-        database.scalar(
-            "SELECT sagaflow.prune(%s::text[], %s::integer[], %s::text[])",
-            (list(ids), list(versions), [tagged.digest(input) for input in inputs]),
-        )
-    )
+    stubs = [(id, version, *_digests(keys, id, *values)) for id, version, *values in chosen]
+    return int(database.scalar(_PRUNE, [list(column) for column in zip(*stubs, strict=True)]))
+
+
+def _digests(keys: Keys, id: str, input: str, carried: str | None) -> tuple[str, str | None]:
+    digest = tagged.digest(keys.decrypt(input, "input", id))
+    carried = digests_of(keys.decrypt(carried, "carried", id), pruned=False)
+    return keys.encrypt(digest, "input", id), keys.encrypt(carried, "carried", id)
 
 
 def count_prunable(database: Database, age: float) -> int:
@@ -62,6 +68,6 @@ WHERE schemaname = 'sagaflow' AND tablename NOT IN ('version', 'sink', 'heartbea
 """
 
 
-def erase_runs(executor: Executor) -> None:
+def empty_tables(executor: Executor) -> None:
     if tables := executor.scalar(_TABLES):
         executor.scalar(f"TRUNCATE {tables}")

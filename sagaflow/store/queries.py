@@ -1,13 +1,16 @@
 """The statements with which an operator lists dead letters."""
 
+import json
 import re
 from collections import defaultdict
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from typing import NamedTuple, TypedDict, Unpack
+from typing import Any, NamedTuple, TypedDict, Unpack
 
-from sagaflow.core.errors import InvalidValue
+from sagaflow.core.errors import InvalidValue, MissingKey
 from sagaflow.core.log.states import Reason, listed_reason
 from sagaflow.core.text.ids import check_id
+from sagaflow.core.values.encryption import Keys
 from sagaflow.core.views.dead_letters import DeadLetterCause, ListedDeadLetter, Selection
 from sagaflow.store.db.database import Database
 
@@ -17,7 +20,7 @@ _EPOCH, _TICK = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
 # accepted, before the dead letter. A verify that finds it accepted counts too.
 _MATCHING = """
 SELECT d.*, r.saga, last_call.error, last_call.provider, CAST(last_call.key AS text),
-       last_call.match
+       last_call.match, last_call.seq AS call_seq
 FROM sagaflow.dead_letter d JOIN sagaflow.run r ON r.id = d.run_id LEFT JOIN LATERAL (
     SELECT coalesce(error_type, CASE
         WHEN outcome <> 'pending' THEN 'WorkerLost'
@@ -30,7 +33,7 @@ FROM sagaflow.dead_letter d JOIN sagaflow.run r ON r.id = d.run_id LEFT JOIN LAT
             AND step = d.step AND side = d.side AND conclusive
         ) THEN 'Rejected' ELSE 'Pending'
     END) AS error, coalesce(terms::json->>'provider', action) AS provider, key,
-    CASE WHEN outcome = 'pending' THEN result::json #>> '{}' END AS match
+    CASE WHEN outcome = 'pending' THEN result END AS match, seq
     FROM sagaflow.attempt a
     WHERE run_id = d.run_id AND seq < d.seq AND step = d.step AND side = d.side
     AND (outcome = 'pending' OR kind = 'call' AND (error_type IS NOT NULL OR outcome = 'lost'))
@@ -41,8 +44,8 @@ AND (%(run_id)s::text IS NULL OR d.run_id = %(run_id)s)
 AND (%(saga)s::text IS NULL OR r.saga = %(saga)s)
 AND (%(action)s::text IS NULL OR %(action)s IN (d.action, split_part(d.action, '[', 1)))
 AND (%(reason)s::text IS NULL OR d.reason = %(reason)s)
-AND (%(provider)s::text IS NULL OR lower(last_call.provider) = lower(%(provider)s))
-AND (%(error)s::text IS NULL OR lower(last_call.error) IN (
+AND (%(provider)s::text IS NULL OR lower(coalesce(last_call.provider, '')) = lower(%(provider)s))
+AND (%(error)s::text IS NULL OR lower(coalesce(last_call.error, '')) IN (
     lower(%(error)s), lower(regexp_replace(%(error)s, '^.*[.]', ''))
 ))
 AND d.opened_at <= (
@@ -54,11 +57,11 @@ AND d.opened_at >= (
 """
 
 _OPEN_DEAD_LETTERS = f"""
-SELECT run_id, saga, action, reason, detail, opened_at, error, provider, key, match, seq
+SELECT run_id, saga, action, reason, detail, opened_at, error, provider, key, match, seq, call_seq
 FROM ({_MATCHING}) d
 WHERE opened_at >= coalesce(%(at)s::timestamptz, '-infinity')
 AND (%(at)s IS NULL OR (opened_at, run_id, seq) > (%(at)s, %(id)s::text, %(seq)s::integer))
-ORDER BY opened_at, run_id, seq LIMIT %(limit)s OFFSET %(offset)s
+ORDER BY opened_at, run_id, seq LIMIT %(limit)s
 """
 
 _CAUSES = f"""
@@ -95,7 +98,7 @@ class DeadLetterFilters(TypedDict, total=False):
     action: str | None
     reason: Reason | None
     error: str | None  # An exception's name in any case. Its module is not stored, so is ignored.
-    provider: str | None
+    provider: str | None  # Here and in `error`, an empty text selects those that have none.
     older_than: timedelta | None
     newer_than: timedelta | None
     opened_since: datetime | None
@@ -107,38 +110,33 @@ _UNFILTERED = dict.fromkeys(DeadLetterFilters.__annotations__)
 
 def open_dead_letters(
     database: Database,
+    keys: Keys,
     limit: int | None = None,
     *,
     after: str | None = None,
-    offset: int = 0,
     **filters: Unpack[DeadLetterFilters],
 ) -> list[ListedDeadLetter]:
     """Oldest first. `after` is the `cursor` of the last one on the page before."""
-    given = defaultdict(lambda: None, filters, limit=limit, offset=offset)
+    given = defaultdict(lambda: None, filters, limit=limit)
     if after is not None:
         if not (place := re.fullmatch(r"(\d{1,17})-(\d{1,9})-(.+)", after, re.DOTALL)):
             raise InvalidValue(
                 f"{after!r} is no place in the list. Take it from the end of the page before."
             )
         given.update(at=_EPOCH + int(place[1]) * _TICK, seq=int(place[2]), id=check_id(place[3]))
-    rows = database.rows(_OPEN_DEAD_LETTERS, given)
-    return [
-        ListedDeadLetter(
-            id,
-            saga,
-            action,
-            listed_reason(reason),
-            detail,
-            opened.astimezone(UTC),
-            None,
-            error,
-            provider,
-            key,
-            match,
-            f"{(opened - _EPOCH) // _TICK}-{seq}-{id}",
-        )
-        for id, saga, action, reason, detail, opened, error, provider, key, match, seq in rows
-    ]
+    return [_listed(keys, row) for row in database.rows(_OPEN_DEAD_LETTERS, given)]
+
+
+def _listed(keys: Keys, row: tuple[Any, ...]) -> ListedDeadLetter:
+    id, saga, action, reason, detail, opened, error, provider, key, result, seq, call = row
+    match = None
+    with suppress(MissingKey):
+        match = json.loads(keys.decrypt(result, "result", id, call) or "null")
+    about = id, saga, action, listed_reason(reason), keys.shown(detail, "detail", id, seq)
+    cursor = f"{(opened - _EPOCH) // _TICK}-{seq}-{id}"
+    return ListedDeadLetter(
+        *about, opened.astimezone(UTC), None, error, provider, key, match, cursor
+    )
 
 
 def dead_letter_causes(

@@ -17,9 +17,11 @@ from sagaflow.core.log.log import FORMAT, Attempt, DeadLetterRow, Entry, Hold, L
 from sagaflow.core.log.plan import Plan
 from sagaflow.core.log.states import FINAL, EntryType, Kind, Lane, Outcome, Reason, RunState, Stake
 from sagaflow.core.rules.decision import Bookmarks
-from sagaflow.core.text.printing import ErrorInfo
+from sagaflow.core.text.printing import ErrorInfo, literal
 from sagaflow.core.values.copies import Copies
+from sagaflow.core.values.encryption import Keys
 from sagaflow.core.views.readability import Unread
+from sagaflow.store import encrypted
 from sagaflow.store.db.clock import Clock
 from sagaflow.store.db.database import Executor
 from sagaflow.store.db.hot import Hot
@@ -59,6 +61,7 @@ class Loaded:
 
     log: Log
     clock: Clock
+    keys: Keys
     lag: Lag = Lag.NONE
     unread: Unread = field(default_factory=Unread)
     copies: Copies = field(default_factory=Copies)
@@ -85,19 +88,19 @@ class Declined(NamedTuple):
 APART = "apart"  # It concerns a provider's row, which this transaction must not lock.
 
 
-def load(executor: Executor, id: str, *, abridged: bool = False) -> Loaded:
+def load(executor: Executor, keys: Keys, id: str, *, abridged: bool = False) -> Loaded:
     """`abridged` leaves out the past rounds, which a worker has no use for."""
     asked = monotonic()
-    return _loaded(id, executor.scalar(_LOAD, (id, abridged)), asked)
+    return _loaded(keys, id, executor.scalar(_LOAD, (id, abridged)), asked)
 
 
 def load_many(
-    executor: Executor, ids: Sequence[str], *, abridged: bool = False
+    executor: Executor, keys: Keys, ids: Sequence[str], *, abridged: bool = False
 ) -> dict[str, Loaded]:
     """Those that exist."""
     asked = monotonic()
     documents = json.loads(executor.scalar(_LOAD_MANY, (abridged, to_json(ids))) or "{}")
-    return {id: _loaded(id, text, asked) for id, text in documents.items() if text}
+    return {id: _loaded(keys, id, text, asked) for id, text in documents.items() if text}
 
 
 def refresh(executor: Executor, run: Loaded) -> None:
@@ -109,33 +112,43 @@ def refresh(executor: Executor, run: Loaded) -> None:
         # After a crash or a failover that lost commits, the news may be of another history than
         # ours. A worker's claim is the last thing that it saved, so it must be there.
         if document and all(a.id in document for a in log.attempts.unreported.values()):
-            news = _loaded(log.id, document, asked, run)
+            news = _loaded(run.keys, log.id, document, asked, run)
             same_history = news.origin == run.origin and log.version >= known
             if same_history and not has_answer_without_call(log):
                 run.clock, run.lag = news.clock, Lag.NONE
                 return
-    whole = load(executor, log.id)
+    whole = load(executor, run.keys, log.id)
     run.log, run.clock, run.lag = whole.log, whole.clock, Lag.NONE
     run.unread, run.bookmarks, run.origin = whole.unread, None, whole.origin
 
 
-def _loaded(id: str, document: str | None, asked: float, known: Loaded | None = None) -> Loaded:
+def _loaded(
+    keys: Keys, id: str, document: str | None, asked: float, known: Loaded | None = None
+) -> Loaded:
     answered = monotonic()
     if document is None:
-        raise RunNotFound(f"There is no run {id!r}.")
+        raise RunNotFound(f"There is no run {literal(id)}.")
     format, now, origin, fixed, *rest = json.loads(document)
     if format > FORMAT:
-        raise RunTooNew(id)
+        raise RunTooNew(literal(id))
     try:
-        log = known.log if known else Log(id, fixed[0], Plan.parse(fixed[1]), *fixed[2:])
+        log = known.log if known else _started(keys, id, fixed)
         unread = known.unread if known else Unread()
-        _read(log, unread, *rest)
+        _read(keys, log, unread, *rest)
     except UNKNOWN_FORMAT as unknown:  # Whatever its number says.
-        raise RunTooNew(id) from unknown
-    return Loaded(log, Clock(now, asked, answered), unread=unread, origin=origin)
+        raise RunTooNew(literal(id)) from unknown
+    return Loaded(log, Clock(now, asked, answered), keys, unread=unread, origin=origin)
 
 
-def _read(log: Log, unread: Unread, moving: Any, *rows: Any) -> None:
+def _started(keys: Keys, id: str, fixed: list[Any]) -> Log:
+    saga, plan, input, *more, trace, lock, carried = fixed
+    log = Log(id, saga, Plan.parse(plan), keys.decrypt(input, "input", id), *more)
+    log.trace, log.lock = keys.decrypt(trace, "trace", id), lock
+    log.carried = keys.decrypt(carried, "carried", id)
+    return log
+
+
+def _read(keys: Keys, log: Log, unread: Unread, moving: Any, *rows: Any) -> None:
     wakes, holds, attempts, entries, letters = (each or () for each in rows)
     state, log.updated_at, log.version, log.idle_since, log.pruned_at, log.lock_holder = moving
     log.state = RunState(state)
@@ -144,29 +157,36 @@ def _read(log: Log, unread: Unread, moving: Any, *rows: Any) -> None:
         Address.parse(step, role): Hold(provider, queue, Stake(stake), Lane(lane), *times)
         for step, role, provider, queue, stake, lane, *times in holds
     }
-    for attempt in map(_attempt, attempts):
-        log.attempts.put(attempt)
+    for row in attempts:
+        log.attempts.put(attempt := _attempt(keys, log.id, row))
         if attempt.result and attempt.outcome is Outcome.APPLIED:
             unread.results.append((attempt.address, attempt.result))
-    for seq, at, type, step, role, data in entries:
+    for seq, at, type, step, role, stored in entries:
+        data = encrypted.entry_data(keys.decrypt, stored, log.id, seq)
         log.entries.add(Entry(EntryType(type), step and Address.parse(step, role), data, seq, at))
         if step and data.get("result") and "untyped" not in data:
             unread.results.append((Address.parse(step, role), data["result"]))
-    log.dead_letters = dict(log.dead_letters) | {
-        seq: DeadLetterRow(seq, Address.parse(step, role), action, Reason(reason), *rest)
-        for seq, step, role, action, reason, *rest in letters
-    }
+    log.dead_letters = read = dict(log.dead_letters)
+    for seq, step, role, action, reason, stored, *rest in letters:
+        address, detail = Address.parse(step, role), keys.decrypt(stored, "detail", log.id, seq)
+        read[seq] = DeadLetterRow(seq, address, action, Reason(reason), detail, *rest)
 
 
 def save(
-    executor: Executor, id: str, changes: Changes, *, atomic: bool = False, lead: float = 0
+    executor: Executor,
+    keys: Keys,
+    id: str,
+    changes: Changes,
+    *,
+    atomic: bool = False,
+    lead: float = 0,
 ) -> Saved | Declined | None:
     """None if someone else wrote first. A rate may put the call up to `lead` seconds ahead."""
     asked, calls = (
         monotonic(),
         changes.claim.provider if changes.request and changes.claim else None,
     )
-    arguments = (*_save_arguments(id, changes), calls, changes.answered, atomic, lead)
+    arguments = (*_save_arguments(keys, id, changes), calls, changes.answered, atomic, lead)
     if (reply := executor.scalar(_SAVE, arguments)) is None:
         return None
     if reply.isalpha():
@@ -176,9 +196,9 @@ def save(
     return Saved(clock, said[0] == "trial", float(said[1])) if said else Saved(clock)
 
 
-def save_many(executor: Executor, changes: Mapping[str, Changes]) -> dict[str, Clock]:
+def save_many(executor: Executor, keys: Keys, changes: Mapping[str, Changes]) -> dict[str, Clock]:
     """In one statement. It leaves out the runs that someone else has written to, or holds."""
-    asked, saves = monotonic(), [_save_arguments(*each) for each in changes.items()]
+    asked, saves = monotonic(), [_save_arguments(keys, *each) for each in changes.items()]
     times = json.loads(executor.scalar(_SAVE_MANY, (to_json(saves),)) or "{}")
     answered = monotonic()
     return {id: Clock(float(now), asked, answered) for id, now in times.items() if now is not None}
@@ -192,26 +212,33 @@ def confirm(executor: Executor) -> None:
     executor.scalar("SELECT sagaflow.confirm()")
 
 
-def hand_over(executor: Executor, id: str, attempt: Attempt, report: Report) -> None:
-    """Records a report in a run that is too new to be read, and wakes it for another worker."""
-    row = to_json(_report_row(attempt.ended(report, None, None)))
+def hand_over(executor: Executor, keys: Keys, id: str, attempt: Attempt, report: Report) -> None:
+    """Records a report in a run that cannot be read here, and wakes it for another worker."""
+    row = to_json(_report_row(keys, id, attempt.ended(report, None, None)))
     if not executor.scalar("SELECT sagaflow.hand_over(%s, CAST(%s AS jsonb))", (id, row)):
-        raise RunNotFound(f"Run {id!r} no longer has this attempt.")
+        raise RunNotFound(f"Run {literal(id)} no longer has this attempt.")
 
 
 def standing_of(executor: Executor, id: str) -> tuple[RunState, int]:
     """Its state and its version."""
     sql = "SELECT coalesce(ended_as, state) || ' ' || version FROM sagaflow.run WHERE id = %s"
     if (row := executor.scalar(sql, (id,))) is None:
-        raise RunNotFound(f"There is no run {id!r}.")
+        raise RunNotFound(f"There is no run {literal(id)}.")
     state, version = row.split()
     return RunState(state), int(version)
 
 
-def _attempt(row: list[Any]) -> Attempt:
+def saga_of(executor: Executor, id: str) -> str | None:
+    saga: str | None = executor.scalar("SELECT saga FROM sagaflow.run WHERE id = %s", (id,))
+    return saga
+
+
+def _attempt(keys: Keys, run_id: str, row: list[Any]) -> Attempt:
     seq, id, step, role, kind, action, number, key, contract, queue, worker, *rest = row
     *lease, outcome, end_seq, ended_at, result, error_type, error_text, after, sure, summary = rest
-    error = None if error_type is None else ErrorInfo(error_type, error_text)
+    result, error = keys.decrypt(result, "result", run_id, seq), None
+    if error_type is not None:
+        error = ErrorInfo(error_type, keys.decrypt(error_text, "error_text", run_id, seq))
     claim = seq, id, Address.parse(step, role), Kind(kind), action, number, key
     report = outcome and Outcome(outcome), result, error, after, sure, summary
     return Attempt._make(
@@ -219,9 +246,11 @@ def _attempt(row: list[Any]) -> Attempt:
     )
 
 
-def _report_row(a: Attempt) -> tuple[object, ...]:
+def _report_row(keys: Keys, run_id: str, a: Attempt) -> tuple[object, ...]:
+    result = keys.encrypt(a.result, "result", run_id, a.seq)
+    error = a.error and (a.error.type, keys.encrypt(a.error.text, "error_text", run_id, a.seq))
     return (
-        *(a.seq, a.outcome, a.end_seq, a.ended_at, a.result, *(a.error or (None, None))),
+        *(a.seq, a.outcome, a.end_seq, a.ended_at, result, *(error or (None, None))),
         *(a.retry_after, a.conclusive, a.id, a.error_summary),
     )
 
@@ -230,10 +259,21 @@ def _columns(address: Address | None) -> tuple[object, ...]:
     return (str(address), address.role) if address else (None, None)
 
 
-def _save_arguments(id: str, changes: Changes) -> tuple[object, ...]:
+def _entry_row(keys: Keys, run_id: str, entry: Entry) -> tuple[object, ...]:
+    data = encrypted.entry_data(keys.encrypt, entry.data, run_id, entry.seq)
+    return entry.seq, entry.at, entry.type, *_columns(entry.address), to_json(data)
+
+
+def _letter_row(keys: Keys, run_id: str, letter: DeadLetterRow) -> tuple[object, ...]:
+    seq, address, action, reason, detail, *rest = letter
+    stored = keys.encrypt(detail, "detail", run_id, seq)
+    return seq, *_columns(address), action, reason, stored, *rest
+
+
+def _save_arguments(keys: Keys, id: str, changes: Changes) -> tuple[object, ...]:
     rows: dict[str, object] = {}
     if a := changes.report:
-        rows["report"] = _report_row(a)
+        rows["report"] = _report_row(keys, id, a)
     if a := changes.claim:
         rows["claim"] = (
             *(a.seq, a.id, *_columns(a.address), a.kind, a.action, a.number, a.key),
@@ -250,14 +290,14 @@ def _save_arguments(id: str, changes: Changes) -> tuple[object, ...]:
     if changes.wakes is not None:
         rows["wakes"] = [(queue, *wake) for queue, wake in changes.wakes.items()]
     if changes.entries:
-        rows["events"] = [
-            (e.seq, e.at, e.type, *_columns(e.address), to_json(e.data)) for e in changes.entries
-        ]
+        rows["events"] = [_entry_row(keys, id, each) for each in changes.entries]
     if changes.dead_letters:
-        letters = changes.dead_letters.values()
-        rows["letters"] = [(seq, *_columns(address), *rest) for seq, address, *rest in letters]
+        rows["letters"] = [_letter_row(keys, id, each) for each in changes.dead_letters.values()]
     if changes.alerts:
-        rows["alerts"] = [(a.type, a.letter, to_json(a.data)) for a in changes.alerts]
+        rows["alerts"] = [
+            (each.type, each.letter, to_json(encrypted.alert_to_store(keys, each.data)))
+            for each in changes.alerts
+        ]
     return (
         *(id, changes.since, changes.version, changes.state.value, to_json(rows)),
         *(changes.idle_since, changes.same_stall, FORMAT),

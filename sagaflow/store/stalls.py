@@ -1,4 +1,4 @@
-"""Finds runs that make no progress, and alerts each stall once."""
+"""Finds runs that make no progress, and alerts each stall, or a missing key, once."""
 
 import json
 from typing import Any
@@ -28,6 +28,16 @@ SELECT id, 'run.stuck', %(data)s::json, sagaflow.now() FROM marked
 RETURNING 1
 """
 
+_ALERT_MISSING_KEY = """
+INSERT INTO sagaflow.alert (run_id, type, data, created_at)
+SELECT '', 'key.missing', %(data)s::json, sagaflow.now() WHERE NOT EXISTS (
+    SELECT FROM sagaflow.alert WHERE run_id = '' AND letter IS NULL
+    AND created_at > (SELECT sagaflow.now()) - interval '1 hour'
+    AND CASE WHEN type = 'key.missing' THEN strpos(data->>'detail', %(cause)s) > 0 END
+)
+RETURNING 1
+"""
+
 
 def find(database: Database, after: float, limit: int) -> list[tuple[str, str]]:
     """Their ids and sagas."""
@@ -37,3 +47,8 @@ def find(database: Database, after: float, limit: int) -> list[tuple[str, str]]:
 def alert(database: Database, id: str, after: float, data: dict[str, Any]) -> bool:
     """False if the run has moved since, or another sweeper was first."""
     return bool(database.rows(_ALERT, {"id": id, "after": after, "data": json.dumps(data)}))
+
+
+def alert_missing_key(database: Database, cause: str, data: dict[str, Any]) -> bool:
+    """False if one of the last hour has that cause in its detail."""
+    return bool(database.rows(_ALERT_MISSING_KEY, {"cause": cause, "data": json.dumps(data)}))

@@ -8,6 +8,7 @@ from uuid import uuid4
 
 from sagaflow.core.declare.catalog import SagaDefinition
 from sagaflow.core.log.log import FORMAT, Log
+from sagaflow.core.values.encryption import Keys
 from sagaflow.store.db.clock import Clock
 from sagaflow.store.db.database import Executor
 from sagaflow.store.db.hot import Hot
@@ -32,46 +33,62 @@ class NewRun:
     trace: str | None = None
     secret: str = field(default_factory=lambda: str(uuid4()))
 
+    def encrypted(self, keys: Keys) -> tuple[str, str | None, str | None]:
+        """Its input, its carried values and its trace."""
+        return (
+            keys.encrypt(self.input, "input", self.id),
+            keys.encrypt(self.carried, "carried", self.id),
+            keys.encrypt(self.trace, "trace", self.id),
+        )
+
 
 def insert(
-    executor: Executor, saga: SagaDefinition, new: NewRun, queue: str, backlog: int | None
+    executor: Executor,
+    keys: Keys,
+    saga: SagaDefinition,
+    new: NewRun,
+    queue: str,
+    backlog: int | None,
 ) -> tuple[Loaded, bool] | None:
     """None if the id is taken. Else the run, and whether the caller is to send its wake-up.
 
     The sweeper sends it instead if `backlog` of them are waiting, so always with 0.
     """
-    run, asked = (new.id, saga.name, saga.plan.stored, new.input, new.secret, queue), monotonic()
-    tags = to_json(new.tags) if new.tags else None
+    (input, carried, trace), tags = new.encrypted(keys), to_json(new.tags) if new.tags else None
+    run, asked = (new.id, saga.name, saga.plan.stored, input, new.secret, queue), monotonic()
     row = executor.scalar(
-        _START, (*run, saga.deadline, backlog, new.trace, new.lock, FORMAT, new.carried, tags)
+        _START, (*run, saga.deadline, backlog, trace, new.lock, FORMAT, carried, tags)
     )
     if row is None:
         return None
-    return _fresh(saga, new, queue, Clock(row[0], asked, monotonic())), bool(row[1])
+    return _fresh(keys, saga, new, queue, Clock(row[0], asked, monotonic())), bool(row[1])
 
 
 def insert_many(
-    executor: Executor, saga: SagaDefinition, runs: Sequence[NewRun], queue: str, trace: str | None
+    executor: Executor, keys: Keys, saga: SagaDefinition, runs: Sequence[NewRun], queue: str
 ) -> dict[str, Loaded]:
-    """Those whose ids were free. They all carry what the first does."""
-    carried = runs[0].carried if runs else None
-    rows, asked = [(new.id, new.input, new.secret, new.lock, new.tags) for new in runs], monotonic()
+    """Those whose ids were free."""
+    rows = []
+    for new in runs:
+        input, carried, trace = new.encrypted(keys)
+        rows.append((new.id, input, new.secret, new.lock, new.tags, carried, trace))
+    asked = monotonic()
     document = executor.scalar(
-        "SELECT sagaflow.start_many(%s, %s, %s, %s, %s, %s, %s, %s)",
-        (saga.name, saga.plan.stored, queue, saga.deadline, trace, to_json(rows), FORMAT, carried),
+        "SELECT sagaflow.start_many(%s, %s, %s, %s, NULL, %s, %s)",
+        (saga.name, saga.plan.stored, queue, saga.deadline, to_json(rows), FORMAT),
     )
     times, answered = json.loads(document), monotonic()
     return {
-        new.id: _fresh(saga, new, queue, Clock(times[new.id], asked, answered))
+        new.id: _fresh(keys, saga, new, queue, Clock(times[new.id], asked, answered))
         for new in runs
         if new.id in times
     }
 
 
-def _fresh(saga: SagaDefinition, new: NewRun, queue: str, clock: Clock) -> Loaded:
+def _fresh(keys: Keys, saga: SagaDefinition, new: NewRun, queue: str, clock: Clock) -> Loaded:
     """A new run, for its starter to read."""
     now = clock.reading
     deadline = None if saga.deadline is None else now + saga.deadline
     log = Log(new.id, saga.name, saga.plan, new.input, new.secret, queue, now, deadline)
     log.updated_at, log.idle_since, log.lock, log.carried = now, now, new.lock, new.carried
-    return Loaded(log, clock, Lag.NEWS)  # It lacks its wake.
+    return Loaded(log, clock, keys, Lag.NEWS)  # It lacks its wake.

@@ -8,6 +8,7 @@ import sqlalchemy
 
 from sagaflow.core.changes.draft import Changes
 from sagaflow.core.errors import SchemaError
+from sagaflow.core.values.encryption import Keys
 from sagaflow.store import runs
 from sagaflow.store.db.database import Database, Executor
 from sagaflow.store.db.faults import MIGRATE, translate
@@ -23,8 +24,9 @@ class Store:
     # spaced however unevenly their messages come.
     lead = 0.05
 
-    def __init__(self, database: Database, how_to_migrate: str = MIGRATE) -> None:
+    def __init__(self, database: Database, keys: Keys, how_to_migrate: str = MIGRATE) -> None:
         self.database = database
+        self.keys = keys
         self._how_to_migrate = how_to_migrate
         self._checked: set[object] = set()
 
@@ -41,7 +43,7 @@ class Store:
         self, executor: Executor, id: str, changes: Changes, *, atomic: bool = False
     ) -> Saved | Declined | None:
         """None if someone else wrote first."""
-        return runs.save(executor, id, changes, atomic=atomic, lead=self.lead)
+        return runs.save(executor, self.keys, id, changes, atomic=atomic, lead=self.lead)
 
     def commit(self, transaction: AtomicTransaction) -> None:
         transaction.commit()

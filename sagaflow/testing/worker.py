@@ -114,7 +114,9 @@ class Worker:
                 if due == math.inf:
                     break
                 self._clock.move_to(due)
-        log, states = runs.load(self.database, run_id).log, providers.states(self.database)
+        keys = self._engine_of(run_id).keys
+        log = runs.load(self.database, keys, run_id).log
+        states = providers.states(self.database, keys)
         holder = log.lock_holder
         why = f": run {holder!r} holds its lock" if holder not in (None, run_id) else ""
         for hold in log.holds.values():
@@ -141,7 +143,7 @@ class Worker:
     def _engine_of(self, run_id: str) -> Engine:
         if len(self.in_use) == 1:
             return self.in_use[0]
-        saga = runs.load(self.database, run_id).log.saga
+        saga = runs.saga_of(self.database, run_id)
         for engine in reversed(self.in_use):
             if saga in engine.catalog.sagas:
                 return engine
@@ -154,7 +156,7 @@ class _Store(Store):
     lead = 0  # The clock is moved to each call's time.
 
     def __init__(self, worker: Worker, engines: Engines) -> None:
-        super().__init__(worker.database)
+        super().__init__(worker.database, engines.settings.cipher_keys)
         self._worker, self._engine = worker, partial(worker.engine_for, engines)
         self._name = self.database.scalar(_NAME)
 

@@ -7,6 +7,7 @@ import pytest
 from celery import Celery
 
 from sagaflow import Sagaflow
+from sagaflow.core.values.encryption import Keys
 from sagaflow.store import runs
 from sagaflow.testing.processes import wait_until
 from tests.support.database import migrate, query
@@ -144,7 +145,7 @@ def test_a_log_in_memory_is_read_afresh_from_a_server_with_another_history(
         standby.stop()
         note = "SELECT sagaflow.note(%s, %s)"
         accounts.query(note, run.id, "lock_wait")
-        kept = runs.load(accounts.app.sagas._engine.database, run.id)
+        kept = runs.load(accounts.app.sagas._engine.database, Keys(), run.id)
         private_postgres.stop("immediate")
         standby.promote()
         with psycopg.connect(there) as connection:

@@ -8,6 +8,7 @@ import pytest
 from sqlalchemy.orm import Session
 
 from sagaflow import Event
+from sagaflow.core.values.encryption import Keys
 from sagaflow.core.values.envelope import Subscription
 from sagaflow.store import inbox, outbox
 from sagaflow.store.db.database import Database
@@ -83,7 +84,7 @@ def test_several_relays_give_each_event_one_number(deploy, database):
 
 
 def test_nothing_passes_what_a_worker_holds_and_a_dead_workers_events_go_singly(database):
-    inbox.add(database, SUBSCRIPTION, "celery", [b"3", b"1", b"2"])
+    inbox.add(database, Keys(), SUBSCRIPTION, "celery", [b"3", b"1", b"2"])
     assert [each.body for each in inbox.take(database, SUBSCRIPTION, 2, 60)] == [b"3", b"1"]
     assert inbox.take(database, SUBSCRIPTION, 10, 60) == []
 
@@ -109,7 +110,7 @@ def test_a_run_knows_its_event(deploy, database, monkeypatch):
         cloud_event("timed", None, time="2026-03-01t10:30:00.123456789+01:00"),
         cloud_event("untimed", None, time="yesterday"),
     ]
-    inbox.add(database, Subscription("curious", "paid"), "celery", foreign)
+    inbox.add(database, Keys(), Subscription("curious", "paid"), "celery", foreign)
     sagas.publish("paid", {"amount": 1}, id="p-1")
 
     timed, untimed, own = seen[::2]

@@ -8,6 +8,7 @@ import pytest
 from celery import Celery
 
 from sagaflow import Sagaflow
+from sagaflow.core.values.encryption import Keys
 from sagaflow.core.values.envelope import MAX_BYTES, Envelope, Subscription
 from sagaflow.runtime.events import relay
 from sagaflow.runtime.sweeper.sweeper import Sweeper
@@ -25,10 +26,13 @@ def database(database_url):
         yield database
 
 
+def publish(database, id):
+    database.rows("SELECT sagaflow.publish(%s, 'paid', 'digest', '{}', true, '{}')", (id,))
+
+
 def test_an_event_that_was_pruned_during_its_replay_blocks_no_other(database):
     for id in ("pruned", "new"):
-        event = Envelope("till", id, "paid", "null", id, {})
-        outbox.insert(database, event, "{}", relay=True, known={})
+        publish(database, id)
     database.rows("UPDATE sagaflow.outbox SET envelope = NULL WHERE id = 'pruned'")
 
     taken = outbox.take(database, 60, 10)
@@ -47,7 +51,7 @@ def test_an_event_that_fails_its_batch_holds_no_other(database, database_url, mo
     monkeypatch.setattr(relay, "open_transport", lambda _: Mock(send=send))
     settings = load_settings(database_url=database_url, event_url="redis://x", event_source="till")
     for id in map(str, range(20)):
-        outbox.insert(database, Envelope("till", id, "paid", "0", id, {}), "", relay=True, known={})
+        publish(database, id)
     sender = relay.Relay(database, settings)
 
     until(lambda: sender.run() and outbox.backlog(database)[0] == 1, "the others to be relayed")
@@ -72,8 +76,8 @@ def test_an_oversized_trace_header_is_not_passed_on():
 def test_oversized_events_do_not_add_up_in_one_statement(database):
     large = [letter * (MAX_BYTES + 1) for letter in (b"a", b"b")]
     watched = Mock(wraps=database)
-    inbox.add(watched, BOOKING, "celery", large)
-    inbox.add(watched, BOOKING, "celery", [b"1", *large, b"2"])
+    inbox.add(watched, Keys(), BOOKING, "celery", large)
+    inbox.add(watched, Keys(), BOOKING, "celery", [b"1", *large, b"2"])
 
     sizes = [sum(map(len, call.args[1][-1])) for call in watched.rows.call_args_list]
     assert max(sizes) == MAX_BYTES + 1
@@ -91,6 +95,6 @@ def test_the_sweeper_polls_the_inbox_only_once_there_are_events(
     with closing(sweeper._database):
         sweeper.wake_subscribers()
         assert (take_wakes.call_count, sweeper._delivery.every) == (0, 2)
-        inbox.add(database, BOOKING, "celery", [b"{}"])
+        inbox.add(database, Keys(), BOOKING, "celery", [b"{}"])
         sweeper.wake_subscribers()
         assert (take_wakes.call_count, sweeper._delivery.every) == (1, 0.1)

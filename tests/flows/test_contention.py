@@ -16,11 +16,11 @@ WHERE id = (SELECT id FROM sagaflow.run WHERE id = %s FOR UPDATE SKIP LOCKED)
 def busy(deploy, monkeypatch):
     shop, save, saves = deploy(celery={"task_always_eager": True}), runs.save, []
 
-    def outrun(executor, id, changes, **how):
+    def outrun(executor, keys, id, changes, **how):
         saves.append(changes)
         if len(saves) < 100:  # So that a writer that starves fails the test, and does not hang it.
             shop.query(RIVAL, id)
-        return save(executor, id, changes, **how)
+        return save(executor, keys, id, changes, **how)
 
     monkeypatch.setattr(runs, "save", outrun)
     yield shop

@@ -7,6 +7,7 @@ from sagaflow import Rejected, Sagaflow, each
 from sagaflow.app.operator import Operator
 from sagaflow.core.changes.moves import Request
 from sagaflow.core.move import Move
+from sagaflow.core.values.encryption import Keys
 from sagaflow.store.queries import open_dead_letters
 
 
@@ -44,7 +45,7 @@ def test_the_action_filter_covers_the_items_of_an_each(sagas):
     run = saga.start().wait(10)
 
     def matching(action):
-        return open_dead_letters(sagas._engine.database, action=action)
+        return open_dead_letters(sagas._engine.database, Keys(), action=action)
 
     counts = [len(matching(name)) for name in ("reserve", "reserve[0]", "reserve[1]", "res")]
     assert counts == [1, 1, 0, 0]

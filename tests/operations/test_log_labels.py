@@ -2,7 +2,7 @@ import logging
 
 import pytest
 
-from sagaflow.runtime.worker.log_context import logging_about
+from sagaflow.runtime.log_context import logging_about
 
 
 @pytest.fixture(autouse=True)

@@ -10,6 +10,7 @@ import pytest
 from pydantic import SecretStr
 
 from sagaflow import DatabaseRefused
+from sagaflow.core.values.encryption import Keys
 from sagaflow.runtime.alerts.alarm import Alarm
 from sagaflow.runtime.alerts.notice import Undelivered
 from sagaflow.runtime.alerts.sinks import to_slack
@@ -37,7 +38,8 @@ class Couriers:
 
     def use(self, sink):
         self.all = [
-            Courier(deliveries.Mailbox(self.database, "webhook", 5), sink) for _ in range(SWEEPERS)
+            Courier(deliveries.Mailbox(self.database, "webhook", 5), Keys(), sink)
+            for _ in range(SWEEPERS)
         ]
         self.all[0].attend()
 

@@ -7,6 +7,7 @@ from datetime import timedelta
 import pytest
 
 from sagaflow import Rejected
+from sagaflow.core.values.encryption import Keys
 from sagaflow.runtime.alerts.sinks import configured_sinks
 from sagaflow.runtime.sweeper.courier import Courier
 from sagaflow.runtime.sweeper.stuck import alert_stuck_runs
@@ -56,7 +57,7 @@ class Desk:
             self.let_pass(pause)
             for name, mailbox in self.mailboxes.items():
                 mailbox.attend()
-                while Courier(mailbox, self.sinks[name]).deliver():
+                while Courier(mailbox, Keys(), self.sinks[name]).deliver():
                     pass
 
     def add(self, type, about, **data):
@@ -350,7 +351,7 @@ def test_stuck_runs_are_one_storm_until_they_have_all_moved(desk):
             ledger.script("ask_supplier", BUSY)
         runs = [shop.start("orders.back_order", ledger) for ledger in ledgers]
         desk.let_pass(2 * MINUTE)
-        assert alert_stuck_runs(desk.database, MINUTE) == count
+        assert alert_stuck_runs(desk.database, Keys(), MINUTE) == count
         desk.work(5)
         return runs
 
@@ -387,7 +388,7 @@ def test_each_sink_gets_a_providers_outages_once_and_in_order(desk):
 
 def test_an_old_outage_is_pruned_once_it_is_over_and_delivered_and_a_new_sink_is_spared_it(desk):
     def left():
-        pruning.prune_batch(desk.database, HOUR, 10)
+        pruning.prune_batch(desk.database, Keys(), HOUR, 10)
         return [n for (n,) in desk.shop.query("SELECT letter FROM sagaflow.alert ORDER BY id")]
 
     desk.outage("provider.down", 1)

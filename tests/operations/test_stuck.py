@@ -2,6 +2,7 @@
 
 from sagaflow.core.changes.coordinate import idleness
 from sagaflow.core.changes.draft import Draft
+from sagaflow.core.values.encryption import Keys
 from sagaflow.runtime.sweeper.stuck import alert_stuck_runs
 from sagaflow.store import runs
 from tests.operations.upkeep import EAGER, park, sweeping, webhook
@@ -19,7 +20,7 @@ def stuck_after_another(shop, interval):
     )
     shop.query("UPDATE sagaflow.wake SET due_at = due_at - %s::interval", interval)
     engine = shop.app.sagas._engine
-    return alert_stuck_runs(engine.database, engine.settings.stuck_after)
+    return alert_stuck_runs(engine.database, engine.keys, engine.settings.stuck_after)
 
 
 def test_a_run_that_no_worker_takes_is_alerted(deploy, monkeypatch, caplog):
@@ -91,9 +92,9 @@ def test_a_waiting_run_is_stuck_only_if_nobody_wakes_it(deploy):
     shop = deploy(SLOW_SHOP, celery=EAGER)
     run = shop.start("restocking", shop.ledger())
     database = shop.app.sagas._engine.database
-    draft = Draft(runs.load(database, run.id).log, None, 0)
+    draft = Draft(runs.load(database, Keys(), run.id).log, None, 0)
     draft.changes.idle_since, draft.changes.same_stall = idleness(draft, waiting=True)
-    assert runs.save(database, run.id, draft.changes)
+    assert runs.save(database, Keys(), run.id, draft.changes)
 
     assert shop.query("SELECT idle_since FROM sagaflow.run") == [(None,)]
     assert stuck_after_another(shop, "2 hours 44 min") == 0

@@ -97,7 +97,7 @@ class DjangoEngines(Engines):
         url = settings.database_url.get_secret_value()
         where = "" if alias == DEFAULT_DB_ALIAS else f" --database {quote(alias)}"
         database = ProjectDatabase(url, settings.pool_size, alias)
-        store = Store(database, f"Run `manage.py migrate{where}`.")
+        store = Store(database, settings.cipher_keys, f"Run `manage.py migrate{where}`.")
         super().__init__(celery, catalog, settings, partial(DjangoHost, alias), store)
         self.alias: str = alias
         self._arguments: dict[str, Any] = arguments

@@ -62,6 +62,9 @@ class Guard(ViewGuard[Response]):
 class _FlaskExchange(SessionExchange[Response]):
     """One Flask request to a guarded view."""
 
+    def configured_keys(self) -> object:
+        return current_app.config.get("SAGAFLOW_ENCRYPTION_KEYS")
+
     def header(self, name: str) -> str | None:
         return request.headers.get(name)
 

@@ -53,6 +53,16 @@ class Found(NamedTuple):
         return self.holder == _holder(log, attempt)
 
 
+class StillKept(NamedTuple):
+    """News of what is kept for a run, whose report was recorded by a worker that could not read."""
+
+    found: Sequence[Found]
+
+    def record(self, draft: Draft) -> None:
+        for each in self.found:
+            take_kept(draft, each)
+
+
 def matches_in(log: Log, attempt: Attempt, report: Report) -> list[tuple[Match, Holder]]:
     """Those that the report gives, each with whom it is for."""
     if report.outcome is Outcome.PENDING:

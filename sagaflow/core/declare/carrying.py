@@ -70,7 +70,7 @@ class Carriers:
         first, second = _texts(stored), _texts(other)
         for name in first.keys() & second.keys():
             if pruned:
-                same = first[name] == sha256(second[name].encode()).hexdigest()
+                same = _digest(second[name]).startswith(first[name])
             else:
                 same = fingerprint(first[name]) == fingerprint(second[name])
             if self._by_name[name].identifies and not same:
@@ -94,6 +94,16 @@ class Carriers:
                     )
                 stack.enter_context(surrounding)
             yield
+
+
+def digests_of(stored: str | None, *, pruned: bool, digits: int | None = None) -> str | None:
+    """What a pruned or erased run keeps, to go on guarding its id against another tenant."""
+    texts = _texts(stored).items()
+    return _stored({name: (text if pruned else _digest(text))[:digits] for name, text in texts})
+
+
+def _digest(text: str) -> str:
+    return sha256(text.encode()).hexdigest()
 
 
 def _stored(texts: dict[str, str]) -> str | None:

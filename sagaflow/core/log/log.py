@@ -29,7 +29,7 @@ from sagaflow.core.text.printing import ErrorInfo
 
 # A run's format. Raise it with any change that an older reader would trip on or misjudge: a new
 # entry type, plan node, option, value tag or rule. Each save stamps it on the run.
-FORMAT = 5
+FORMAT = 6
 # The error's type when an atomic attempt could not commit because the run's log had moved on.
 WRITE_CONFLICT = "Outraced"
 # The error's type when the `match` that an attempt gave belongs to another wait or action.
@@ -184,9 +184,10 @@ class Attempts(_Rows):
         self._unanswered: tuple[set[Address], ...] = (set(), *(base._unanswered if base else ()))
         self._parsed: dict[str, list[object]] = base._parsed if base else {}
         self.items_listed: Counter[str] = base.items_listed if base else Counter()
-        # These two leave the base out.
+        # These leave the base out.
         self.unreported: dict[int, Attempt] = {}  # Those that can still change, by `seq`.
         self.met_write_conflict = False
+        self.gave_match = False  # If so, a signal or an answer may be kept for the run.
 
     def __iter__(self) -> Iterator[Attempt]:
         return chain.from_iterable(self._all().values())
@@ -243,6 +244,10 @@ class Attempts(_Rows):
             self._unanswered[0].add(address)
         elif attempt.error and attempt.met_write_conflict:
             self.met_write_conflict = True
+        if attempt.outcome is Outcome.PENDING or (
+            address.role is Role.PAUSE and '"match"' in (attempt.result or "")
+        ):
+            self.gave_match = True
         if address.role is Role.ITEMS:
             self.items(address)  # Counts them, though no walk may come by.
         self._note(address)
@@ -304,8 +309,6 @@ class Log:
     updated_at: float = 0
     idle_since: float | None = None
     pruned_at: float | None = None  # If set, `input` is only a digest and the history is gone.
-    erased_at: float | None = None
-    erased_by: str | None = None
     lock_holder: str | None = None
     wakes: Mapping[str, Wake] = field(default_factory=dict)  # By queue.
     holds: Mapping[Address, Hold] = field(default_factory=dict)  # By `Address.whole`.

@@ -118,11 +118,14 @@ def _share_one(
     earlier_form: Callable[[], str],
     seal: Callable[[str], str] = str,
 ) -> bool:
-    """A lone digest may be from an earlier release, which stored less of some values."""
-    theirs = stored.split()
-    if not set(theirs).isdisjoint(digests):
+    """A lone digest may be from an earlier release, which stored less of some values.
+
+    What is erased keeps only the first digits of each.
+    """
+    theirs = tuple(stored.split())
+    if any(each.startswith(theirs) for each in digests):
         return True
-    return len(theirs) == 1 and stored == seal(tagged.digest(earlier_form()))
+    return len(theirs) == 1 and seal(tagged.digest(earlier_form())).startswith(theirs)
 
 
 class _Made(NamedTuple):

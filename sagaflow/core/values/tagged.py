@@ -42,8 +42,8 @@ TAGGED = (
 KINDS = (*TAGGED, *SPELLED_AS_TEXT, Mapping, deque, bytearray)
 SECRETS = (SecretStr, SecretBytes, Secret)
 NO_SECRETS = (
-    "Values are stored unencrypted. Pass the secret's name or id and look it up in the step, or "
-    "make it a plain str or bytes if it may be stored in clear."
+    "Values are stored, and operators can read them. Pass the secret's name or id and look it up "
+    "in the step, or make it a plain str or bytes if it may be stored."
 )
 
 _READERS: dict[str, Callable[[Any], object]] = {

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
+from weakref import WeakSet
 
 from celery import Celery
 
@@ -41,6 +42,7 @@ class Engine:
 
     def __post_init__(self) -> None:
         self.settings, self.database = self.host.settings, self.store.database
+        self.keys = self.store.keys
         self.routes = Routes(self.celery, self.catalog, self.settings)
         program = Program(self.catalog, self.routes.of_work)
         self.writer = Writer(self.store, self.waker, program, error_text=self.settings.error_text)
@@ -51,13 +53,13 @@ class Engine:
     def load(self, id: str, joined: CallerTransaction | None = None) -> Loaded:
         joined = joined or self.host.connection()
         self.store.require_schema(joined)
-        return runs.load(joined or self.database, id)
+        return runs.load(joined or self.database, self.keys, id)
 
     def load_many(self, ids: Sequence[str]) -> dict[str, Loaded]:
         """Those that exist, in one round trip."""
         joined = self.host.connection()
         self.store.require_schema(joined)
-        return runs.load_many(joined or self.database, ids)
+        return runs.load_many(joined or self.database, self.keys, ids)
 
     def change(self, id: str, news: News, joined: CallerTransaction | None = None) -> Loaded:
         """Tells a run the news, from outside any worker's loop."""
@@ -86,6 +88,7 @@ class Supplier(Protocol):
 
 
 suppliers: list[Supplier] = []  # The open kit, if there is one.
+configured: "WeakSet[Engines]" = WeakSet()  # A guard in this process uses their keys.
 
 
 class Engines:
@@ -100,13 +103,14 @@ class Engines:
         store: Store | None = None,
     ) -> None:
         url = settings.database_url.get_secret_value()
-        store = store or Store(Database(url, settings.pool_size))
+        store = store or Store(Database(url, settings.pool_size), settings.cipher_keys)
         self.celery, self.catalog, self.settings, self.make_host = celery, catalog, settings, host
         database, runner = store.database, Runner(settings, store.database)
         remote, local = host(settings, database, False), host(settings, database, True)
         self.deployed = Engine(celery, catalog, store, Waker(celery), remote, runner)
-        eager = EagerWaker(celery, catalog, database, local.off_event_loop)
+        eager = EagerWaker(celery, catalog, store, local.off_event_loop)
         self._eager = Engine(celery, catalog, store, eager, local, runner)
+        configured.add(self)
 
     def current(self) -> Engine:
         """For a caller."""

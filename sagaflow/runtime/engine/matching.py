@@ -31,7 +31,7 @@ def signal(
 
     def keep(executor: Executor) -> Found:
         sent = Sending(_payload_codec(engine, executor, name), payload)
-        found = matches.keep(executor, wanted, sent.text)
+        found = matches.keep(executor, engine.keys, wanted, sent.text)
         if not (found.holder or sent.repeats(found.kept[0])):
             raise SignalRefused(
                 f"Signal {name!r} is already kept for match {wanted.value!r}, with another "
@@ -62,7 +62,7 @@ def answer(
     wanted = Match(BY_KEY, check_key(key)) if match is None else Match(BY_MATCH, check_match(match))
 
     def keep(executor: Executor) -> Found:
-        return matches.keep(executor, wanted, json.dumps(said_in(outcome, None)))
+        return matches.keep(executor, engine.keys, wanted, json.dumps(said_in(outcome, None)))
 
     return _deliver(engine, wanted, partial(Answered, outcome, by=by), keep, joined)
 
@@ -78,7 +78,7 @@ def _deliver(
     joined = joined or engine.host.connection()
     engine.store.require_schema(joined)
     executor = joined or engine.database
-    found = matches.find(executor, match)
+    found = matches.find(executor, engine.keys, match)
     if not (found.holder or (found := keep(executor)).holder):
         if joined:
             joined.note_write()

@@ -25,7 +25,7 @@ def start(
         started = insert_and_wake(engine, saga, new, joined)
     if started:
         return started
-    existing = runs.load(joined or engine.database, new.id)
+    existing = runs.load(joined or engine.database, engine.keys, new.id)
     _require_same(engine, existing.log, saga, new)
     return existing
 
@@ -36,7 +36,9 @@ def insert_and_wake(
     """None if the id is taken."""
     route = engine.routes.of(saga.plan, Address(saga.plan.first_step))
     backlog = engine.waker.backlog if engine.waker.will_send(joined) else 0
-    inserted = starts.insert(joined or engine.database, saga, new, route.queue, backlog)
+    inserted = starts.insert(
+        joined or engine.database, engine.keys, saga, new, route.queue, backlog
+    )
     if inserted is None:
         return None
     if joined:
@@ -62,7 +64,7 @@ def start_many(
             raise RunConflict(f"Id {new.id!r} is given twice, with different inputs.")
 
     def existing(ids: list[str]) -> dict[str, Loaded]:
-        loaded = runs.load_many(executor, ids) if ids else {}
+        loaded = runs.load_many(executor, engine.keys, ids) if ids else {}
         for id, run in loaded.items():
             _require_same(engine, run.log, saga, unique[id])
         return loaded
@@ -70,7 +72,9 @@ def start_many(
     found = existing(list(unique))  # First, so that a conflict starts none of the others.
     fresh = [new for new in unique.values() if new.id not in found]
     with start_span(saga.name) as trace:
-        started = starts.insert_many(executor, saga, fresh, queue, trace)
+        for new in fresh:
+            new.trace = trace
+        started = starts.insert_many(executor, engine.keys, saga, fresh, queue)
     if joined and started:
         joined.note_write()
     found |= started

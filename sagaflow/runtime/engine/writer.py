@@ -9,12 +9,19 @@ from typing import NamedTuple
 from sagaflow.core.changes.claims import Claimant
 from sagaflow.core.changes.coordinate import Answer, News, Program, coordinate
 from sagaflow.core.changes.draft import Alert, Changes
-from sagaflow.core.changes.matches import Found, matches_in
+from sagaflow.core.changes.matches import Found, StillKept, matches_in, with_clash
 from sagaflow.core.changes.reports import Reported
-from sagaflow.core.errors import DatabaseRefused, DatabaseUnavailable, RunTooNew, SagaflowError
+from sagaflow.core.errors import (
+    DatabaseRefused,
+    DatabaseUnavailable,
+    RunNotFound,
+    SagaflowError,
+    Unreadable,
+)
 from sagaflow.core.log.address import Address
-from sagaflow.core.log.log import Attempt
-from sagaflow.core.text.printing import printable
+from sagaflow.core.log.log import Attempt, Report
+from sagaflow.core.log.states import Outcome
+from sagaflow.core.text.printing import ErrorInfo, printable
 from sagaflow.runtime.wakeups.wakers import Waker
 from sagaflow.store import matches, providers, runs
 from sagaflow.store.db.clock import Clock
@@ -24,6 +31,10 @@ from sagaflow.store.runs import APART, Lag, Loaded, Saved
 from sagaflow.store.store import TRIES_WITHOUT_THE_LOCK, Store, for_one_try
 
 logger = logging.getLogger("sagaflow")
+
+_UNREAD = Report(
+    Outcome.NOT_STARTED, error=ErrorInfo("Unreadable", "its worker could no longer read the run")
+)
 
 
 class Write(NamedTuple):
@@ -53,7 +64,7 @@ class Writer:
         untold: list[Attempt] = []
         try:
             try:
-                taken = None
+                taken = news.found if isinstance(news, StillKept) else ()
                 if isinstance(news, Reported) and (found := _hold_matches(executor, run, news)):
                     write = write._replace(news=news._replace(found=found))
                     taken = [each for each in found if each.is_held_by(run.log, news.attempt)]
@@ -61,10 +72,10 @@ class Writer:
                 if taken:
                     matches.forget_taken(executor, taken)
                 run.lag = Lag.NONE
-            except RunTooNew:
+            except Unreadable:
+                _hand_over(executor, run, news)
                 if not isinstance(news, Reported):
                     raise
-                runs.hand_over(executor, run.log.id, news.attempt, news.report)
                 saved, clock, run.lag = Changes.none_to(run.log), run.clock, Lag.UNKNOWN
                 answer = Answer(saved)
             if atomic:
@@ -103,7 +114,8 @@ class Writer:
         clocks: dict[str, Clock] = {}
         with suppress(DatabaseRefused, DatabaseUnavailable):
             if changes := {id: answer.changes for id, answer in answers.items()}:
-                clocks = runs.save_many(writes[0].joined or self._store.database, changes)
+                executor = writes[0].joined or self._store.database
+                clocks = runs.save_many(executor, self._store.keys, changes)
         for id, clock in clocks.items():
             by_id[id].run.lag = Lag.NONE
             self._finish(by_id.pop(id), answers[id], answers[id].changes, clock)
@@ -191,7 +203,23 @@ class Writer:
 def _hold_matches(executor: Executor, run: Loaded, news: Reported) -> list[Found]:
     """Before the report is saved. If it then never is, a match still leads to the right place."""
     wanted = matches_in(run.log, news.attempt, news.report)
-    return [matches.hold(executor, match, holder) for match, holder in wanted]
+    return matches.hold(executor, run.keys, wanted) if wanted else []
+
+
+def _hand_over(executor: Executor, run: Loaded, news: News | None) -> None:
+    """Records what this worker alone knows of a run that it cannot read, so that no doubt is left.
+
+    That is its report, and that it will not call a claim which may have been committed.
+    """
+    log = run.log
+    if isinstance(news, Reported):
+        wanted = matches_in(log, news.attempt, news.report)
+        found = [Found(match, matches.holder_of(executor, match)) for match, _ in wanted]
+        report = with_clash(news.report, log, news.attempt, found)
+        runs.hand_over(executor, run.keys, log.id, news.attempt, report)
+    for claim in filter(None, (each.claim for each in run.unconfirmed.values())):
+        with suppress(RunNotFound):  # It was not committed.
+            runs.hand_over(executor, run.keys, log.id, claim, _UNREAD)
 
 
 def _own_save(run: Loaded) -> Answer | None:

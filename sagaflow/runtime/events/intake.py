@@ -16,13 +16,14 @@ from sagaflow.core.declare.catalog import Catalog, SagaDefinition
 from sagaflow.core.declare.context import Context
 from sagaflow.core.declare.definitions import Step
 from sagaflow.core.declare.outcomes import Rejected
-from sagaflow.core.errors import InvalidValue
+from sagaflow.core.errors import InvalidValue, Unreadable
 from sagaflow.core.log.address import Address
 from sagaflow.core.values import envelope
 from sagaflow.core.values.envelope import Envelope, Subscription
 from sagaflow.runtime.engine import starting
 from sagaflow.runtime.engine.engine import Engine
 from sagaflow.store import inbox, outbox
+from sagaflow.store.erasing import COPY_OF
 from sagaflow.store.starts import NewRun
 
 BATCH = 25
@@ -38,7 +39,7 @@ def subscribe(
 
     def receive(ctx: Context[Any]) -> None:
         engine = current()
-        body = inbox.bad_body(engine.database, ctx.run_id)
+        body = inbox.bad_body(engine.database, engine.keys, ctx.run_id)
         if body is None:
             raise Rejected("this run holds no event")
         try:
@@ -71,7 +72,11 @@ def deliver(engine: Engine, name: str) -> int:
     subscription = Subscription(name, engine.catalog.subscriptions[name])
     count, ends_at = 0, monotonic() + _SECONDS
     while batch := inbox.take(database, subscription, BATCH, engine.settings.lease):
-        _deliver_batch(engine, saga, batch)
+        try:
+            _deliver_batch(engine, saga, [each.decrypted(engine.keys) for each in batch])
+        except Unreadable:
+            inbox.give_back(database, subscription, batch)
+            raise
         inbox.remove(database, subscription, batch)
         count += len(batch)
         if monotonic() > ends_at:
@@ -104,32 +109,33 @@ def _start(engine: Engine, saga: SagaDefinition, starts: list[inbox.Start]) -> l
     """The digest that each run is bound to, or None where a dead letter stands in its way."""
     route = engine.routes.of(saga.plan, Address(saga.plan.first_step))
     backlog = engine.waker.backlog if engine.waker.will_send(None) else 0
-    answers = inbox.start_runs(engine.database, saga, starts, route.queue, backlog)
+    answers = inbox.start_runs(engine.database, engine.keys, saga, starts, route.queue, backlog)
     woken = (start.run.id for start, (_, send) in zip(starts, answers, strict=True) if send)
     engine.waker.send([Message(route.task, id, route.queue) for id in woken])
     return [digest for digest, _ in answers]
 
 
 def _deliver_one(engine: Engine, saga: SagaDefinition, incoming: inbox.Incoming) -> None:
-    letter = envelope.dead_letter_id(saga.name, incoming.body)
+    holder = NewRun(envelope.dead_letter_id(saga.name, incoming.body), "null")
     with suppress(InvalidValue):
         if incoming.takes <= _MAX_TAKES + 1:  # After that, even reading it may be what kills.
             event = envelope.parse(incoming.body)
-            letter = envelope.dead_letter_id(saga.name, event)
-            if incoming.takes <= _MAX_TAKES and _accept(engine, saga, event, unless=letter):
+            holder.id = envelope.dead_letter_id(saga.name, event)
+            holder.tags = {COPY_OF: envelope.run_id(saga.name, event.source, event.id)}
+            if incoming.takes <= _MAX_TAKES and _accept(engine, saga, event, unless=holder.id):
                 return
-    inbox.keep_bad(engine.database, letter, incoming.body)
-    starting.start(engine, engine.catalog.sagas[_holder(saga)], NewRun(letter, "null"), None)
+    inbox.keep_bad(engine.database, engine.keys, holder.id, incoming.body)
+    starting.start(engine, engine.catalog.sagas[_holder(saga)], holder, None)
 
 
 def _accept(engine: Engine, saga: SagaDefinition, event: Envelope, unless: str | None) -> bool:
     """Starts the event's run unless it exists. False if the event has the dead letter `unless`."""
     id = envelope.run_id(saga.name, event.source, event.id)
     # Asked first: a replay must do nothing, even if today's code would refuse the payload.
-    digest = inbox.digest_of_run(engine.database, id)
+    digest = inbox.digest_of_run(engine.database, engine.keys, id)
     if digest is None:
         [digest] = _start(engine, saga, [inbox.Start(event, _new_run(engine, saga, event), unless)])
-    if digest not in (None, event.digest):
+    if digest is not None and not event.digest.startswith(digest):
         raise InvalidValue(
             f"{_subject(event)} came before with another payload, and started run {id}"
         )
@@ -141,14 +147,15 @@ def _new_run(engine: Engine, saga: SagaDefinition, event: Envelope) -> NewRun:
     if event.type != (wanted := engine.catalog.subscriptions[saga.name]):
         raise InvalidValue(f"{subject} came as {wanted}, but has another type")
     carriers = engine.catalog.carriers
-    carried = carriers.known(outbox.carried_by(engine.database, event)) if carriers else None
+    stored = outbox.carried_by(engine.database, engine.keys, event) if carriers else None
+    if stored == "":
+        raise InvalidValue(f"{subject} has been erased, with the values that it carried")
+    carried = carriers.known(stored)
     try:
-        with (
-            engine.host.surround(),
-            carriers.restored(carried),
-        ):  # For validators, `lock=` and `tags=`.
-            stored = saga.codec.encode(event.data)
-            new = NewRun(id, stored, *saga.lock_and_tags(stored), carried=carried)
+        # For validators, `lock=` and `tags=`.
+        with engine.host.surround(), carriers.restored(carried):
+            input = saga.codec.encode(event.data)
+            new = NewRun(id, input, *saga.lock_and_tags(input), carried=carried)
         # The event's trace context thus passes through a service that does not trace.
         new.trace = json.dumps(event.trace_headers) if event.trace_headers else None
         return new

@@ -15,6 +15,7 @@ from sagaflow.core.values.payloads import dump_payload
 from sagaflow.core.values.sameness import Digested
 from sagaflow.runtime.engine.engine import Engine
 from sagaflow.runtime.events.subscriptions import subscribers
+from sagaflow.runtime.log_context import run_in_hand
 from sagaflow.runtime.tracing import current_headers
 from sagaflow.store import inbox, outbox
 from sagaflow.store.db.database import Executor
@@ -81,19 +82,21 @@ def _write(
     carried = carriers.capture()
     answer = outbox.insert(
         executor,
+        engine.keys,
         envelope,
         envelope.dump(datetime.now(UTC)),
         Digested(payload, "payload", envelope.seal),
         relay=engine.settings.event_url is not None,
         known=subscribers(engine).get(envelope.type, {}),
-        carried=carried,
+        origin=outbox.Origin(run_in_hand(), carried),
     )
     if answer == "conflict":
         raise EventConflict(
             f"Event {envelope.id!r} was published with another name or payload. An id is unique "
             "across all of a service's events: use another, such as one with a prefix."
         )
-    if carried and (other := carriers.conflict(outbox.carried_by(executor, envelope), carried)):
+    earlier = outbox.carried_by(executor, engine.keys, envelope) if carried else None
+    if other := carriers.conflict(earlier, carried):
         raise EventConflict(
             f"Event {envelope.id!r} was published for another {other}. An id is unique across the "
             f"whole database: put the {other} in this one."

@@ -3,8 +3,9 @@
 import logging
 from time import monotonic
 
-from sagaflow.core.errors import SagaflowError
+from sagaflow.core.errors import MissingKey, SagaflowError
 from sagaflow.core.values.envelope import Subscription
+from sagaflow.runtime.alerts.missing_key import alert_missing_key
 from sagaflow.runtime.broker.connection_errors import explain
 from sagaflow.runtime.events import repair
 from sagaflow.runtime.events.exchange import AmqpTransport, RedisTransport
@@ -34,7 +35,7 @@ class Relay:
 
     def __init__(self, database: Database, settings: Settings) -> None:
         self._database = database
-        self._lease = settings.lease
+        self._lease, self._keys = settings.lease, settings.cipher_keys
         self._transport = open_transport(settings)
         self._source = str(settings.event_source)
         self._announced = False
@@ -46,11 +47,20 @@ class Relay:
         events = outbox.take(self._database, self._lease, BATCH)
         if not events:
             return 0
+        readable: list[outbox.Outgoing] = []
+        errors: dict[str, str] = {}
+        for each in events:
+            try:
+                readable.append(each.sent_by(self._source, self._keys))
+            except MissingKey as error:
+                if not errors:
+                    alert_missing_key(self._database, error, "events are not relayed")
+                errors[each.id] = "a sweeper lacks their encryption key"
         try:
-            errors = self._transport.send([each.sent_by(self._source) for each in events])
+            errors |= self._transport.send(readable) if readable else {}
         except Exception as error:
             self._transport.close()
-            errors = {each.id: explain(error) for each in events}
+            errors |= {each.id: explain(error) for each in readable}
         outbox.confirm(self._database, [each for each in events if each.id not in errors])
         if errors:
             outbox.postpone(self._database, errors)
@@ -110,7 +120,8 @@ class Receiver:
         try:
             bodies, acknowledge, complete = transport.fetch(subscription, BATCH)
             if bodies:
-                inbox.add(self._database, subscription, status.queue, bodies, self._source)
+                keys = self._settings.cipher_keys
+                inbox.add(self._database, keys, subscription, status.queue, bodies, self._source)
                 acknowledge()
             if complete and len(bodies) < BATCH:
                 self._emptied.add(subscription)

@@ -2,10 +2,13 @@
 
 import logging
 
+from sagaflow.core.errors import MissingKey
 from sagaflow.core.text.printing import printable
 from sagaflow.core.text.times import span
+from sagaflow.core.values.encryption import Keys
 from sagaflow.runtime.alerts.notice import LONGEST_PAUSE, Notice, Sink, Undelivered
 from sagaflow.runtime.sweeper.periodic import Duty
+from sagaflow.store import encrypted
 from sagaflow.store.deliveries import Delivery, Mailbox
 
 logger = logging.getLogger("sagaflow.sweeper")
@@ -14,7 +17,8 @@ logger = logging.getLogger("sagaflow.sweeper")
 class Courier:
     """The sweeper's duties toward one sink."""
 
-    def __init__(self, mailbox: Mailbox, sink: Sink) -> None:
+    def __init__(self, mailbox: Mailbox, keys: Keys, sink: Sink) -> None:
+        self._keys = keys
         self._mailbox = mailbox
         self._sink = sink
         self._fresh = True
@@ -33,7 +37,11 @@ class Courier:
         if (delivery := self._mailbox.take()) is None:
             return 0
         data = {**delivery.data, "dead_letter": delivery.dead_letter}
-        data.pop("summary", None)
+        summary = data.pop("summary", None)
+        try:
+            data["detail"] = encrypted.alert_detail(self._keys, data)
+        except MissingKey:  # An alert must go out all the same.
+            data["detail"] = summary
         ids, now = (delivery.uid, delivery.incident), delivery.taken_at
         storm = delivery.storm if delivery.storm and delivery.storm.total > 1 else None
         try:

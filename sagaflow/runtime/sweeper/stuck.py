@@ -1,26 +1,29 @@
 """Alerts what has come to a standstill: runs, and signals and answers that nobody takes."""
 
 from sagaflow.core.changes.draft import Alert, alert_data
-from sagaflow.core.errors import RunTooNew
+from sagaflow.core.errors import MissingKey, RunTooNew
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.log import Log
 from sagaflow.core.log.states import TAKEN, RunState
 from sagaflow.core.rules.parts import is_cut_off
 from sagaflow.core.text.printing import printable
 from sagaflow.core.text.times import span
+from sagaflow.core.values.encryption import Keys
 from sagaflow.runtime.engine.writer import log_alerts
 from sagaflow.runtime.sweeper.periodic import BATCH
 from sagaflow.store import matches, runs, stalls
 from sagaflow.store.db.database import Database
 
 
-def alert_stuck_runs(database: Database, after: float) -> int:
+def alert_stuck_runs(database: Database, keys: Keys, after: float) -> int:
     alerted = 0
     for id, saga in stalls.find(database, after, BATCH):
         try:
-            action, why = _hold_up(runs.load(database, id).log)
+            action, why = _hold_up(runs.load(database, keys, id).log)
         except RunTooNew:
             action, why = None, "it needs a worker with a newer release of sagaflow"
+        except MissingKey:
+            action, why = None, "it is encrypted with a key that this sweeper lacks"
         data = alert_data(id, saga, action, "stuck", f"no progress for {span(after)}: {why}")
         if stalls.alert(database, id, after, data):
             log_alerts([Alert("run.stuck", None, data)])

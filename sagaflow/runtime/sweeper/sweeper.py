@@ -12,9 +12,11 @@ from celery import Celery
 
 from sagaflow.core.changes.draft import Alert
 from sagaflow.core.changes.wakeups import COORDINATE, DELIVER, PROBE, Message
-from sagaflow.core.errors import DatabaseUnavailable, SchemaError
+from sagaflow.core.errors import DatabaseUnavailable, MissingKey, SchemaError
+from sagaflow.core.values.encryption import Keys
 from sagaflow.core.values.envelope import Subscription
 from sagaflow.runtime.alerts.alarm import Alarm
+from sagaflow.runtime.alerts.missing_key import alert_missing_key
 from sagaflow.runtime.alerts.sinks import configured_sinks
 from sagaflow.runtime.engine.writer import log_alerts
 from sagaflow.runtime.events.relay import Receiver, Relay, open_transport
@@ -24,7 +26,7 @@ from sagaflow.runtime.sweeper.periodic import BATCH, Duty, run_due
 from sagaflow.runtime.sweeper.stuck import alert_stuck_runs, alert_untaken
 from sagaflow.runtime.wakeups.publisher import Publisher, batched
 from sagaflow.settings import Settings
-from sagaflow.store import counts, health, inbox, leases, providers, pruning, wakes
+from sagaflow.store import counts, health, id_index, inbox, leases, providers, pruning, wakes
 from sagaflow.store.db.database import Database
 from sagaflow.store.db.schema import require_schema
 from sagaflow.store.deliveries import Mailbox
@@ -178,18 +180,21 @@ def _slow_duties(
     """The slower work goes on in threads of its own, so that no run and no sink waits for it."""
     # The chores use one connection at most, which leaves the couriers the other.
     database = Database(settings.database_url.get_secret_value(), 2)
-    stuck_after = settings.stuck_after
+    keys, stuck_after = settings.cipher_keys, settings.stuck_after
     chores = [
         Duty(partial(counts.tally, database, BATCH), every=2),
-        Duty(partial(alert_stuck_runs, database, stuck_after), every=min(stuck_after / 4, 30)),
+        Duty(
+            partial(alert_stuck_runs, database, keys, stuck_after), every=min(stuck_after / 4, 30)
+        ),
+        Duty(partial(id_index.pack, database), every=5, full=id_index.BATCH),
         Duty(partial(alert_untaken, database), every=min(stuck_after / 4, 30)),
     ]
     if age := settings.retention:
-        prune = partial(pruning.prune_batch, database, age, BATCH)
+        prune = partial(prune_old_runs, database, keys, age)
         chores.append(Duty(prune, every=min(age / 4, 60), full=1))
     rounds = {"chores": chores}
     for name, sink in configured_sinks(celery, settings).items():
-        rounds[name] = Courier(Mailbox(database, name, settings.alert_timeout), sink).duties
+        rounds[name] = Courier(Mailbox(database, name, settings.alert_timeout), keys, sink).duties
     movers: list[Relay | Receiver | Repairer] = []
     if settings.event_url:
         repairer = Repairer(database, settings, open_transport(settings))
@@ -207,6 +212,14 @@ def _slow_duties(
     for mover in movers:
         mover.close()
     database.close()
+
+
+def prune_old_runs(database: Database, keys: Keys, age: float) -> int:
+    try:
+        return pruning.prune_batch(database, keys, age, BATCH)
+    except MissingKey as error:
+        alert_missing_key(database, error, "old runs are not pruned")
+        return 0
 
 
 def _repeat(

@@ -14,9 +14,9 @@ from sagaflow.core.declare.catalog import Catalog
 from sagaflow.runtime.wakeups.publisher import BACKLOG, Publisher
 from sagaflow.runtime.wakeups.routes import AttemptFailed
 from sagaflow.store import providers, runs
-from sagaflow.store.db.database import Database
 from sagaflow.store.db.per_process import PerProcess
 from sagaflow.store.db.transactions import CallerTransaction
+from sagaflow.store.store import Store
 
 # The runs that this thread is at work on, each with the messages that have come for it since.
 # An app itself is among them while its events are delivered.
@@ -72,11 +72,11 @@ class EagerWaker(Waker):
     has_sweeper = False
 
     def __init__(
-        self, celery: Celery, catalog: Catalog, database: Database, off_event_loop: OffLoop
+        self, celery: Celery, catalog: Catalog, store: Store, off_event_loop: OffLoop
     ) -> None:
         super().__init__(celery)
         self._catalog = catalog
-        self._database = database
+        self._database, self._keys = store.database, store.keys
         self._off_event_loop = off_event_loop
 
     def leave_to_sweeper(
@@ -87,9 +87,9 @@ class EagerWaker(Waker):
             self.send(wake_ups or [Message(DELIVER, "", "")], joined)
 
     def hurry(self, run_id: str, reached: Callable[[], bool] = bool) -> None:
-        log = runs.load(self._database, run_id).log
+        log = runs.load(self._database, self._keys, run_id).log
         if log.holds and providers.release_held(self._database, _ALL, 0).released:
-            log = runs.load(self._database, run_id).log
+            log = runs.load(self._database, self._keys, run_id).log
         self.send([Message(COORDINATE, run_id, queue) for queue in log.wakes or [log.queue]])
 
     def _send(self, message: Message) -> None:

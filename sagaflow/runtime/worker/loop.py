@@ -16,6 +16,7 @@ from time import sleep
 from sagaflow.core import errors
 from sagaflow.core.changes.claims import Claimant
 from sagaflow.core.changes.coordinate import Answer, News
+from sagaflow.core.changes.matches import StillKept
 from sagaflow.core.changes.past_rounds import needs_past_rounds
 from sagaflow.core.changes.reports import Reported
 from sagaflow.core.changes.wakeups import COORDINATE, Message
@@ -23,14 +24,15 @@ from sagaflow.core.log.address import Address
 from sagaflow.core.log.log import Attempt, Log, Report
 from sagaflow.core.log.states import NO_ANSWER, TAKEN, Kind, Outcome
 from sagaflow.core.rules.decide import lock_due_at
-from sagaflow.core.text.printing import ErrorInfo, printable
+from sagaflow.core.text.printing import ErrorInfo, literal, printable
 from sagaflow.core.views.readability import Lack
+from sagaflow.runtime.alerts.missing_key import alert_missing_key
 from sagaflow.runtime.calls.error_summaries import frames_of, summary_of
 from sagaflow.runtime.engine.engine import Engine
 from sagaflow.runtime.engine.writer import Write
 from sagaflow.runtime.tracing import in_attempt_span
 from sagaflow.runtime.worker.attempts import TOO_LATE, Caller
-from sagaflow.store import locks, runs, wakes
+from sagaflow.store import locks, matches, runs, wakes
 from sagaflow.store.db.transactions import AtomicTransaction
 from sagaflow.store.runs import Lag, Loaded
 
@@ -79,9 +81,9 @@ class Coordinator:
         try:
             engine.store.require_schema()
             loaded = loaded or engine.recent_logs.take(self._id)
-            run = loaded or runs.load(engine.database, self._id, abridged=True)
+            run = loaded or runs.load(engine.database, engine.keys, self._id, abridged=True)
             if run.log.plan.has_rounds and needs_past_rounds(run.log, engine.catalog):
-                run = runs.load(engine.database, self._id)
+                run = runs.load(engine.database, engine.keys, self._id)
             self._run = run
             if run.lag is not Lag.NONE:
                 runs.refresh(engine.database, run)
@@ -89,15 +91,21 @@ class Coordinator:
             self.waited = now - wake.due_at if wake else inf
             self._until = now + engine.runner.seconds_per_message
             self._pass_the_lock()
-            self._take(engine.writer.write_patiently(self._write(None, just_woken=True)))
+            self._take(engine.writer.write_patiently(self._write(self._kept(), just_woken=True)))
             return True
         except errors.RunNotFound:
             pass  # Its start was rolled back, or is not yet committed.
-        except (errors.DatabaseRefused, errors.RunTooNew) as error:
+        except (errors.DatabaseRefused, errors.Unreadable) as error:
             self._leave_for_later(error)
         except (errors.DatabaseUnavailable, errors.SchemaError) as error:
             logger.error("Run %s will be woken again. %s", printable(self._id), error)
         return False
+
+    def _kept(self) -> StillKept | None:
+        if not self._run.log.attempts.gave_match:
+            return None
+        found = matches.kept_for(self._engine.database, self._engine.keys, self._id)
+        return StillKept(found) if found else None
 
     def _attempt(self, attempt: Attempt) -> Told:
         stop: BaseException | None = None
@@ -183,10 +191,15 @@ class Coordinator:
             if self._run.lag is Lag.NONE and self._pass_the_lock():
                 self._engine.writer.write(self._write(None, goes_on=False))
 
-    def _leave_for_later(self, error: errors.DatabaseRefused | errors.RunTooNew) -> None:
+    def _leave_for_later(self, error: errors.DatabaseRefused | errors.Unreadable) -> None:
         if self._engine.host.in_process:
             raise error
-        if isinstance(error, errors.RunTooNew):
+        if isinstance(error, errors.MissingKey):
+            what = (
+                f"worker {self._worker} leaves run {literal(self._id)}, and any like it, to others"
+            )
+            alert_missing_key(self._engine.database, error, what)
+        elif isinstance(error, errors.Unreadable):
             logger.warning("%s It is left for another worker.", printable(str(error)))
         else:
             self._engine.alarm.get().sound(error, "it cannot go on", run_id=self._id)

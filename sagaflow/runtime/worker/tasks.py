@@ -13,17 +13,24 @@ from celery import Task, signals
 
 from sagaflow.core.changes.wakeups import COORDINATE, DELIVER, PROBE, Message
 from sagaflow.core.declare.definitions import Action
-from sagaflow.core.errors import DatabaseRefused, DatabaseUnavailable, RunTooNew, SchemaError
+from sagaflow.core.errors import (
+    DatabaseRefused,
+    DatabaseUnavailable,
+    MissingKey,
+    SchemaError,
+    Unreadable,
+)
 from sagaflow.core.log.log import Attempt, Log
 from sagaflow.core.text.printing import ErrorInfo, describe, printable
+from sagaflow.runtime.alerts.missing_key import alert_missing_key
 from sagaflow.runtime.broker import celery_internals
 from sagaflow.runtime.calls.error_summaries import frames_of
 from sagaflow.runtime.calls.pool_child import shielded
 from sagaflow.runtime.engine.engine import Engine, Engines
 from sagaflow.runtime.events import intake
+from sagaflow.runtime.log_context import logging_about
 from sagaflow.runtime.wakeups.publisher import in_groups
 from sagaflow.runtime.wakeups.routes import AttemptFailed, task_name
-from sagaflow.runtime.worker.log_context import logging_about
 from sagaflow.runtime.worker.loop import AsTask, Coordinator, Make, Told
 from sagaflow.runtime.worker.task_events import EventSender, TaskEvents
 from sagaflow.runtime.worker.turns import LATE_AFTER, Turns
@@ -85,6 +92,8 @@ class Tasks:
                     engine.waker.send([Message(DELIVER, saga, queue)])
             except DatabaseRefused as error:
                 engine.alarm.get().sound(error, f"events cannot start saga {saga}")
+            except MissingKey as error:
+                alert_missing_key(engine.database, error, f"the events of saga {saga} wait")
             except DatabaseUnavailable as error:
                 logger.warning("The events of saga %s will be offered again. %s", saga, error)
             return count
@@ -141,10 +150,9 @@ class Tasks:
         ends_at = monotonic() + engine.runner.seconds_per_message
         try:
             logs: dict[str, Loaded] = {}
-            with suppress(DatabaseRefused, RunTooNew):  # Then each is read alone.
-                logs = (
-                    runs.load_many(engine.database, run_ids, abridged=True) if run_ids[1:] else {}
-                )
+            with suppress(DatabaseRefused, Unreadable):  # Then each is read alone.
+                if run_ids[1:]:
+                    logs = runs.load_many(engine.database, engine.keys, run_ids, abridged=True)
             while run_ids and monotonic() < ends_at:
                 if run_id := turns and turns.take(run_ids[0]):
                     logs.pop(run_id, None)

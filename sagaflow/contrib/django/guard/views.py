@@ -23,7 +23,9 @@ from django.utils.datastructures import MultiValueDict
 from sagaflow.contrib.django import conf, tenants
 from sagaflow.contrib.django.joining import JoinedConnection
 from sagaflow.core.errors import DefinitionError
+from sagaflow.core.values.encryption import Keys
 from sagaflow.guard.http import FORM_TYPES, Form, Request, StoredResponse
+from sagaflow.guard.keys import find_keys
 from sagaflow.guard.transactions import Transaction, join
 from sagaflow.guard.views import Answer, Caller, Exchange, Unstored, View, ViewGuard
 
@@ -39,6 +41,10 @@ class Orm(Transaction):
     @property
     def tenant(self) -> str | None:
         return tenants.current()
+
+    @property
+    def keys(self) -> Keys:
+        return find_keys(conf.given().get("ENCRYPTION_KEYS"))
 
     def scalar(self, sql: str, parameters: Sequence[object] = ()) -> Any:
         return JoinedConnection(conf.alias(), in_process=False).scalar(sql, parameters)

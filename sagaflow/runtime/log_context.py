@@ -20,6 +20,11 @@ def logging_about(run_id: str, step: str | None = None) -> Iterator[None]:
         _subject.reset(token)
 
 
+def run_in_hand() -> str | None:
+    """The id of the run that this code works for."""
+    return subject[0] if (subject := _subject.get()) else None
+
+
 class _Factory:
     """A record factory that gives the record's logger our filter, just in time.
 

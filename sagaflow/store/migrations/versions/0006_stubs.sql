@@ -1,0 +1,184 @@
+-- Pruning and erasing. Both leave a stub of the run's row, which goes on guarding its id.
+
+-- The caller now makes the digests of the carried values, which may be encrypted.
+DROP TRIGGER forget_carried ON sagaflow.run;
+DROP FUNCTION sagaflow.forget_carried, sagaflow.prune;
+
+CREATE INDEX guard_key_by_key ON sagaflow.guard_key (key);
+
+-- Cuts runs down to stubs, unless they have changed since they were chosen, and returns their ids.
+-- The caller has locked the tallies, and then the runs. What a run never took stays kept.
+CREATE FUNCTION sagaflow.cut_down(_chosen text[], _versions integer[], _inputs text[], _carried text[])
+RETURNS text[] LANGUAGE plpgsql SET jit = off AS $$
+DECLARE
+    _ids text[];
+BEGIN
+    WITH stub AS (
+        UPDATE sagaflow.run r
+        SET state = 'pruned', ended_as = r.state, pruned_at = sagaflow.now(), input = c.input,
+            carried = c.carried, plan = '{"steps":[]}', trace = NULL, lock = NULL,
+            version = r.version + 1
+        FROM unnest(_chosen, _versions, _inputs, _carried) c (id, version, input, carried)
+        WHERE r.id = c.id AND r.version = c.version AND r.state <> 'pruned'
+        RETURNING r.id, r.saga, r.ended_as
+    ), counted AS (
+        UPDATE sagaflow.run_tally t SET pruned = t.pruned + s.runs
+        FROM (SELECT saga, ended_as, count(*) AS runs FROM stub GROUP BY 1, 2) s
+        WHERE t.saga = s.saga AND t.state = s.ended_as
+    )
+    SELECT array_agg(id) INTO _ids FROM stub;
+    DELETE FROM sagaflow.attempt WHERE run_id = ANY (_ids);
+    DELETE FROM sagaflow.event WHERE run_id = ANY (_ids);
+    DELETE FROM sagaflow.dead_letter WHERE run_id = ANY (_ids);
+    DELETE FROM sagaflow.match WHERE run_id = ANY (_ids) AND kept_at IS NULL;
+    UPDATE sagaflow.match SET run_id = NULL, step = NULL, side = NULL, key = NULL
+    WHERE run_id = ANY (_ids);
+    RETURN _ids;
+END $$;
+
+CREATE FUNCTION sagaflow.delete_alerts(_run_ids text[]) RETURNS void LANGUAGE sql AS $$
+    WITH gone AS (DELETE FROM sagaflow.alert WHERE run_id = ANY (_run_ids) RETURNING id)
+    DELETE FROM sagaflow.delivery WHERE alert_id = ANY (ARRAY(SELECT id FROM gone))
+$$;
+
+-- Leaves the runs that are locked or have changed. Returns how many it has pruned.
+CREATE FUNCTION sagaflow.prune(
+    _chosen text[], _versions integer[], _digests text[], _carried text[] DEFAULT NULL
+) RETURNS integer LANGUAGE plpgsql SET jit = off AS $$
+DECLARE
+    _ids text[];
+BEGIN
+    PERFORM pg_advisory_xact_lock('sagaflow.run_tally'::regclass::oid::integer, 0);
+    _ids := ARRAY(SELECT id FROM sagaflow.run WHERE id = ANY (_chosen) FOR UPDATE SKIP LOCKED);
+    SELECT sagaflow.cut_down(array_agg(id), array_agg(version), array_agg(input), array_agg(carried))
+    INTO _ids FROM unnest(_chosen, _versions, _digests, _carried) c (id, version, input, carried)
+    WHERE id IN (SELECT unnest(_ids));
+    PERFORM sagaflow.delete_alerts(_ids);
+    RETURN coalesce(cardinality(_ids), 0);
+END $$;
+
+-- The events that a run has published, and the one that started it if that was published here.
+CREATE FUNCTION sagaflow.events_of(_id text) RETURNS SETOF sagaflow.outbox LANGUAGE sql STABLE AS $$
+    SELECT * FROM sagaflow.outbox WHERE run_id = _id
+    UNION ALL
+    SELECT o.* FROM sagaflow.received r JOIN sagaflow.outbox o ON o.id = r.event::json->>0
+    WHERE r.run_id = _id AND o.event = r.event::json->>2
+    AND coalesce(o.source = r.event::json->>1, true)
+$$;
+
+-- Why a run cannot be erased now, or NULL. store/erasing.py has the words for each.
+CREATE FUNCTION sagaflow.erase_obstacle(r sagaflow.run) RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT CASE
+    WHEN r.state IN ('running', 'compensating', 'parked') THEN r.state
+    WHEN EXISTS (SELECT FROM sagaflow.dead_letter WHERE run_id = r.id AND resolved_at IS NULL)
+    THEN 'letter'
+    WHEN EXISTS (
+        SELECT FROM sagaflow.wake WHERE run_id = r.id
+        UNION ALL
+        SELECT FROM sagaflow.hold WHERE run_id = r.id
+        UNION ALL
+        SELECT FROM sagaflow.lock WHERE run_id = r.id
+        UNION ALL
+        SELECT FROM sagaflow.attempt WHERE run_id = r.id AND end_seq IS NULL
+        AND (outcome IS NULL OR lease_until > sagaflow.now())
+    ) THEN 'busy'
+    WHEN EXISTS (SELECT FROM sagaflow.match WHERE run_id = r.id AND kept_at IS NOT NULL) THEN 'kept'
+    WHEN EXISTS (
+        SELECT FROM sagaflow.events_of(r.id) e
+        WHERE EXISTS (SELECT FROM sagaflow.unrelayed WHERE id = e.id)
+        OR EXISTS (SELECT FROM sagaflow.inbox WHERE sha256 = sha256(convert_to(e.envelope, 'UTF8')))
+    ) THEN 'events'
+    END
+$$;
+
+-- A run, and then the runs of sagaflow's own that hold copies of its values: those that are tagged
+-- with its id or one of its keys. The rows are positional; store/erasing.py names the fields.
+CREATE FUNCTION sagaflow.erasable(_id text) RETURNS text LANGUAGE plpgsql STABLE SET jit = off AS $$
+BEGIN
+    RETURN (
+        SELECT json_agg(json_build_array(
+            r.id, r.version, sagaflow.erase_obstacle(r),
+            date_part('epoch', sagaflow.now() - r.updated_at), r.state = 'pruned',
+            r.state = 'pruned' AND EXISTS (SELECT FROM sagaflow.event WHERE run_id = r.id),
+            r.input, r.carried, (SELECT digest FROM sagaflow.received WHERE run_id = r.id),
+            (SELECT coalesce(json_object_agg(id, digest), '{}') FROM sagaflow.events_of(r.id))
+        ) ORDER BY r.id <> _id, r.id)::text
+        FROM sagaflow.run r WHERE r.id = ANY (_id || ARRAY(
+            SELECT run_id FROM sagaflow.tag WHERE name = 'sagaflow.copy_of' AND value = ANY (
+                _id || ARRAY(SELECT DISTINCT key::text FROM sagaflow.attempt WHERE run_id = _id)
+            )
+        ))
+    );
+END $$;
+
+-- Empties what lies outside a run's log, while that log is still there to find it by.
+CREATE FUNCTION sagaflow.erase_copies(_id text, _received text, _events json) RETURNS void
+LANGUAGE plpgsql SET jit = off AS $$
+DECLARE
+    _matches text[] := ARRAY(SELECT value FROM sagaflow.match WHERE run_id = _id);
+BEGIN
+    UPDATE sagaflow.outbox SET envelope = NULL, digest = e.value, carried = left(carried, 0)
+    FROM json_each_text(_events) e WHERE id = e.key;
+    UPDATE sagaflow.received SET digest = _received WHERE run_id = _id AND _received IS NOT NULL;
+    UPDATE sagaflow.bad_event SET body = NULL WHERE run_id = _id;
+    -- A receiver may have been sent a key in quotes, or with more after it.
+    UPDATE sagaflow.guard_key g SET outcome = NULL, fingerprint = ''
+    FROM (
+        SELECT DISTINCT (quote || key) COLLATE "C" AS start
+        FROM sagaflow.attempt, unnest(ARRAY['', '"']) quote WHERE run_id = _id
+    ) sent, LATERAL (
+        SELECT operation, caller, key FROM sagaflow.guard_key
+        WHERE key >= start AND key < start || '~' OFFSET 0
+    ) used
+    WHERE (g.operation, g.caller, g.key) = (used.operation, used.caller, used.key);
+    UPDATE sagaflow.alert
+    SET data = (data::jsonb || '{"matches": [], "detail": "it named a run that is erased"}')::json
+    WHERE run_id = '' AND letter IS NULL AND cardinality(_matches) > 0
+    AND CASE WHEN type LIKE '%.untaken' THEN (data::jsonb->'matches') ?| _matches END;
+    IF NOT EXISTS (
+        SELECT FROM sagaflow.alert a JOIN sagaflow.delivery d ON d.alert_id = a.id
+        JOIN sagaflow.sink s ON s.name = d.sink WHERE a.run_id = _id AND s.seen_at IS NOT NULL
+    ) THEN
+        PERFORM sagaflow.delete_alerts(ARRAY[_id]);
+    END IF;
+    -- One that a sink is owed may have an incident to close. `->>` refuses some escapes.
+    UPDATE sagaflow.alert SET data = (
+        SELECT json_build_object(
+            'run_id', _id, 'saga', (SELECT saga FROM sagaflow.run WHERE id = _id),
+            'action', d->>'action', 'reason', d->>'reason',
+            'detail', 'its run has ended, and is erased', 'commands', '[]'::json
+        ) FROM (SELECT replace(data::text, '\u', '\/')::json) readable (d)
+    ) WHERE run_id = _id;
+END $$;
+
+-- Erases all of _runs, or none and returns false if one has changed since it was read.
+CREATE FUNCTION sagaflow.erase(_runs text, _format integer) RETURNS boolean
+LANGUAGE plpgsql SET jit = off AS $$
+DECLARE
+    e record;
+BEGIN
+    PERFORM sagaflow.confirm();
+    PERFORM pg_advisory_xact_lock('sagaflow.run_tally'::regclass::oid::integer, 0);
+    FOR e IN SELECT * FROM json_to_recordset(_runs::json) given (id text, version integer) LOOP
+        PERFORM FROM sagaflow.run WHERE id = e.id AND version = e.version FOR UPDATE;
+        IF NOT FOUND THEN
+            RETURN false;
+        END IF;
+    END LOOP;
+    FOR e IN SELECT * FROM json_to_recordset(_runs::json) given (
+        id text, version integer, input text, carried text, received text, events json, entry text
+    ) LOOP
+        -- The counters read a run's log until it is tallied.
+        WHILE EXISTS (SELECT FROM sagaflow.untallied WHERE run_id = e.id) LOOP
+            PERFORM sagaflow.tally(1000);
+        END LOOP;
+        PERFORM sagaflow.erase_copies(e.id, e.received, e.events);
+        PERFORM sagaflow.cut_down(ARRAY[e.id], ARRAY[e.version], ARRAY[e.input], ARRAY[e.carried]);
+        UPDATE sagaflow.run SET input = e.input, carried = e.carried, version = e.version + 1,
+            format = greatest(format, _format)
+        WHERE id = e.id;
+        INSERT INTO sagaflow.event (run_id, seq, at, type, data)
+        VALUES (e.id, e.version + 1, sagaflow.now(), 'erase', e.entry::json);
+    END LOOP;
+    RETURN true;
+END $$;
