@@ -1,11 +1,12 @@
 """What operators' queries and the sweeper cost with a million finished runs.
 
-Each figure is the time spent in the database's statements, as the client sees it over a local
-socket. Exits 1 if a median is over the budget.
+A search is timed as a whole. Any other figure is the time spent in the database's statements, as
+the client sees it over a local socket. Exits 1 if a median is over its budget.
 """
 
 import statistics
 from collections.abc import Callable
+from contextlib import closing
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -16,6 +17,7 @@ import click
 import psycopg
 from celery import Celery
 
+from benchmarks import large_tables_search as searching
 from sagaflow import Sagaflow
 from sagaflow.app.operator import Operator
 from sagaflow.core.log.contract import Contract
@@ -26,6 +28,7 @@ from sagaflow.store import (
     deliveries,
     finding,
     health,
+    id_index,
     leases,
     pruning,
     queries,
@@ -37,6 +40,7 @@ from sagaflow.store.db.database import Database, Parameters
 from sagaflow.testing.servers import Postgres
 
 BUDGET_MS = 200
+SEARCH_BUDGET_MS = 50
 REPEATS = 7
 DAY = timedelta(days=1)
 
@@ -63,6 +67,12 @@ def declare(url: str) -> Sagaflow:
 
 
 def fill(url: str, plan: str, **sizes: int) -> None:
+    """As a sweeper that has caught up would leave it."""
+    insert(url, plan, **sizes)
+    index(url)
+
+
+def insert(url: str, plan: str, **sizes: int) -> None:
     script = Path(__file__).with_name("large_tables_fill.sql").read_text()
     terms = Contract(timeout=30, settle=60, attempts=10).stored
     with psycopg.connect(url, autocommit=True, cursor_factory=psycopg.ClientCursor) as connection:
@@ -73,6 +83,17 @@ def fill(url: str, plan: str, **sizes: int) -> None:
         connection.execute("VACUUM ANALYZE")
 
 
+def index(url: str) -> None:
+    with closing(Database(url)) as database:
+        while id_index.pack(database, enough=1):
+            pass
+        # These stand for sagas that take days, whose runs are indexed before they have a last state.
+        database.rows(
+            "UPDATE sagaflow.id_block SET state = NULL WHERE saga IN ('saga_7', 'saga_8')"
+        )
+        database.rows("VACUUM ANALYZE sagaflow.unindexed, sagaflow.id_block")
+
+
 def sweep(database: Database) -> None:
     """Every duty once, though most come round far less often than a pass."""
     leases.expire(database, BATCH)
@@ -81,6 +102,7 @@ def sweep(database: Database) -> None:
     wakes.take_due(database, BATCH)
     health.beat(database)
     counts.tally(database, BATCH)
+    id_index.pack(database)
     stalls.find(database, 2700, BATCH)
     mailbox = deliveries.Mailbox(database, "webhook", 10)
     mailbox.attend()
@@ -96,7 +118,6 @@ def overview(database: Database) -> None:
 
 def cases(database: Database, sagas: Sagaflow) -> dict[str, Callable[[], object]]:
     listing = partial(finding.list_runs, database)
-    finding = partial(listing, prefix="order-")
     collector = sagas.collector()
     collector.strict = True
     middle = listing(older_than=180 * DAY)[0].id
@@ -113,11 +134,6 @@ def cases(database: Database, sagas: Sagaflow) -> dict[str, Callable[[], object]
         "show": partial(runs.load, database, middle),
         "dlq list (all)": partial(queries.open_dead_letters, database),
         "console: overview": partial(overview, database),
-        "console: search": finding,
-        "console: search, common saga": partial(finding, saga="saga_3"),
-        "console: search, rare saga": partial(finding, saga="rare"),
-        "console: search, rare state": partial(finding, state=RunState.CLOSED),
-        "console: search, parked": partial(finding, state=RunState.PARKED),
         "console: dead letters": partial(
             queries.open_dead_letters, database, saga="rare", limit=50
         ),
@@ -128,6 +144,41 @@ def cases(database: Database, sagas: Sagaflow) -> dict[str, Callable[[], object]
         "a sweep": partial(sweep, database),
         f"prune, a batch of {BATCH}": partial(pruning.prune_batch, database, 86400, BATCH),
     }
+
+
+def report(name: str, milliseconds: list[float], budget: float, note: object = "") -> list[str]:
+    """Returns the name if it is over the budget."""
+    median = statistics.median(milliseconds)
+    click.echo(f"{name:44}{median:10.1f}{max(milliseconds):10.1f}{note:>8}")
+    return [name] if median > budget else []
+
+
+def time_searches(database: Database) -> list[str]:
+    over = []
+    for name, filters in searching.searches(database).items():
+        times, found = zip(
+            *(searching.timed(database, filters) for _ in range(REPEATS)), strict=True
+        )
+        over += report(name, list(times), SEARCH_BUDGET_MS, found[0])
+    for length in searching.PART_LENGTHS:
+        parts = searching.random_parts(length)
+        spread = [searching.timed(database, {"search": part})[0] for part in parts]
+        over += report(
+            f"{len(parts)} random parts of {length} characters", spread, SEARCH_BUDGET_MS
+        )
+    return over
+
+
+def time_cases(database: TimedDatabase, sagas: Sagaflow) -> list[str]:
+    over = []
+    for name, case in cases(database, sagas).items():
+        times = []
+        for _ in range(REPEATS):
+            database.spent = 0
+            case()
+            times.append(database.spent * 1000)
+        over += report(name, times, BUDGET_MS)
+    return over
 
 
 @click.command(help=__doc__)
@@ -141,22 +192,24 @@ def main(**sizes: int) -> None:
         sagas = declare(url)
         sagas.migrate()
         click.echo(f"Filling: {', '.join(f'{n:,} {what}' for what, n in sizes.items())} runs.")
-        fill(url, sagas._catalog.sagas["rare"].plan.stored, **sizes)
+        plan = sagas._catalog.sagas["rare"].plan.stored
+        insert(url, plan, **sizes)
         sagas._engine.database = sagas._engine.store.database = database = TimedDatabase(url)
+        unindexed, _ = searching.timed(database, {"search": "absent"})
+        click.echo(f"A search before any id is indexed: {unindexed:,.0f} ms.")
+        began = perf_counter()
+        index(url)
+        click.echo(f"Indexing them all: {perf_counter() - began:.0f} s.")
+        for what, size in searching.bytes_per_run(database).items():
+            click.echo(f"Storage for {what}: {size:.0f} bytes a run.")
         click.echo(f"PostgreSQL {database.scalar('SHOW server_version')}, {REPEATS} times each.")
-        click.echo(f"{'':32}{'median ms':>10}{'worst ms':>10}")
-        over = False
-        for name, case in cases(database, sagas).items():
-            times = []
-            for _ in range(REPEATS):
-                database.spent = 0
-                case()
-                times.append(database.spent * 1000)
-            median = statistics.median(times)
-            over |= median > BUDGET_MS
-            click.echo(f"{name:32}{median:10.1f}{max(times):10.1f}")
+        click.echo(f"{'':44}{'median ms':>10}{'worst ms':>10}{'found':>8}")
+        over = time_searches(database) + time_cases(database, sagas)
+        click.echo(f"{'A start, with no wait for the disk':44}{'median µs':>10}{'WAL bytes':>10}")
+        for name, (microseconds, wal) in searching.start_costs(database, plan).items():
+            click.echo(f"{name:44}{microseconds:10.0f}{wal:10.0f}")
     if over:
-        raise click.ClickException(f"A median is over {BUDGET_MS} ms.")
+        raise click.ClickException(f"Over the budget: {'; '.join(over)}.")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,12 @@
 -- Finished runs of four steps each, spread over a year, then a busy system's live ones.
--- One run in 100,000 is of the saga "rare", and one in 50,000 is closed.
+-- One run in 100,000 is of the saga "rare", and one in 50,000 is closed. Most ids are 38
+-- characters long and random. The oldest tenth are numbered, and one in 50 is in Cyrillic.
 CREATE TEMPORARY VIEW made AS
-SELECT n, 'order-' || md5(n::text) AS id,
+SELECT n,
+    CASE WHEN n <= %(finished)s / 10 THEN 'Legacy-' || n
+         WHEN n %% 50 = 4 THEN 'Заказ-' || n
+         WHEN n %% 10 = 9 THEN 'refund-' || md5(n::text)
+         ELSE 'order-' || md5(n::text) END AS id,
     CASE WHEN n %% 100000 = 1 THEN 'rare' ELSE 'saga_' || n %% 10 END AS saga,
     CASE WHEN n > %(finished)s + %(parked)s THEN 'running'
          WHEN n > %(finished)s THEN 'parked'
@@ -22,11 +27,17 @@ INSERT INTO sagaflow.attempt (
     run_id, seq, id, step, side, kind, action, number, key, terms, queue, worker,
     started_at, lease_until, outcome, end_seq, ended_at, result
 )
-SELECT id, 2 * s - 1, secret, 'step_' || s, 'step', 'call', 'step_' || s, 1, secret, %(terms)s,
-    'celery', 'worker', created_at, created_at, 'applied', 2 * s,
+SELECT id, 2 * s - 1, secret, 'step_' || s, 'step', 'call', 'step_' || s, 1, md5(id || s)::uuid,
+    %(terms)s, 'celery', 'worker', created_at, created_at, 'applied', 2 * s,
     created_at + random() * interval '1 s', 'null'
 FROM (SELECT id, secret, created_at, state FROM sagaflow.run ORDER BY id) run, generate_series(1, 4) s
 WHERE s <= 2 OR state <> 'running';
+
+-- Ten runs for each customer, and a third of all for each region.
+INSERT INTO sagaflow.tag
+SELECT id, name, value, at FROM made, LATERAL (
+    VALUES ('customer', (n %% (%(finished)s / 10))::text), ('region', 'r' || n %% 3)
+) tag (name, value);
 
 INSERT INTO sagaflow.wake
 SELECT id, 'celery', now() + interval '1 day' FROM sagaflow.run WHERE state = 'running';

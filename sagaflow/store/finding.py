@@ -1,23 +1,23 @@
 """The statements that list and search runs.
 
-Every list is newest first, and is read from one index: that of a correlation, of a tag, of states
-and sagas, or of ids. The other filters are tested on the runs that it gives.
+Every list is newest first. One index gives its candidates, a batch at a time: that of states and
+sagas, of a tag, of a correlation, of keys or of ids. One statement then tests every filter on them.
 """
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Any, TypedDict, Unpack
+from typing import Any, NamedTuple, TypedDict, Unpack
 
 from sagaflow.core.errors import RunNotFound
 from sagaflow.core.log.states import FINAL, RunState
+from sagaflow.core.text.printing import literal
 from sagaflow.core.text.search import Search, fold, read_search
 from sagaflow.core.text.tags import tags_to_match
 from sagaflow.store import id_index
 from sagaflow.store.db.database import Executor
-from sagaflow.store.id_index import Place
 
 _PRUNED = "pruned"
 _FEW = 2000  # So many runs can all be read in a few milliseconds.
@@ -30,13 +30,26 @@ SELECT CAST(json_build_array(
     (SELECT created_at FROM sagaflow.run WHERE id = %(after)s)
 ) AS text)
 """
-_IN_TIME = """
-created_at >= CAST(%(since)s AS timestamptz)
-AND created_at <= least(CAST(%(until)s AS timestamptz), CAST(%(at)s AS timestamptz))
-"""
-_PASSES = f"""
-{_IN_TIME} AND (created_at, id) < (CAST(%(at)s AS timestamptz), %(after)s)
-AND state = ANY (CAST(%(states)s AS text[])) AND saga = coalesce(%(saga)s, saga)
+_SINCE, _UNTIL, _AT = (f"CAST(%({name})s AS timestamptz)" for name in ("since", "until", "at"))
+_LIMIT = "CAST(%(limit)s AS integer)"
+_IN_TIME = f"created_at BETWEEN {_SINCE} AND least({_UNTIL}, {_AT})"
+_BELOW = f"{_IN_TIME} AND (created_at, id) < ({_AT}, %(after)s)"
+_NEWEST = f'ORDER BY created_at DESC, id COLLATE "C" DESC LIMIT {_LIMIT}'
+
+
+def _runs_among(ids: str) -> str:
+    """OFFSET 0 keeps each a look-up by primary key, whatever the statistics say."""
+    return f"""(SELECT DISTINCT unnest({ids})) given (wanted), LATERAL (
+        SELECT id, saga, state, ended_as, created_at, updated_at FROM sagaflow.run
+        WHERE id = wanted COLLATE "C" OFFSET 0
+    ) run"""
+
+
+_PASSING = f"""
+SELECT CAST(json_agg(json_build_array(
+    id, saga, coalesce(ended_as, state), created_at, updated_at, state = '{_PRUNED}'
+)) AS text) FROM {_runs_among("CAST(%(ids)s AS text[])")}
+WHERE {_BELOW} AND state = ANY (CAST(%(states)s AS text[])) AND saga = coalesce(%(saga)s, saga)
 AND coalesce(ended_as, state) = coalesce(%(state)s, ended_as, state)
 AND (CAST(%(correlation)s AS text) IS NULL OR %(correlation)s IN (
     id, (SELECT correlation FROM sagaflow.received WHERE run_id = id)
@@ -45,8 +58,8 @@ AND (CAST(%(tags)s AS jsonb) = '{{}}' OR CAST(%(tags)s AS jsonb) <@ (
     SELECT jsonb_object_agg(name, value) FROM sagaflow.tag WHERE run_id = id
 ))
 """
-_COLUMNS = "id, saga, state, ended_as, created_at, updated_at"
-_NEWEST = "ORDER BY created_at DESC, id DESC LIMIT CAST(%(limit)s AS integer)"
+
+# The indexes. Each gives `created_at` and `id` of at least its newest runs below the cursor.
 
 # State by state and saga by saga, so that one index serves the list under every filter.
 _PAIRS = """
@@ -55,45 +68,29 @@ unnest(CAST(%(states)s AS text[])) wanted (state), LATERAL (
 ) present
 """
 _OF_PAIR = "sagaflow.run WHERE state = wanted.state AND saga = present.saga"
-_BY_STATE = f"""
-SELECT newest.* FROM {_PAIRS}, LATERAL (SELECT {_COLUMNS} FROM {_OF_PAIR} AND {_PASSES} {_NEWEST})
-newest {_NEWEST}
-"""
-_IN_STATE = f"SELECT FROM {_PAIRS}, LATERAL (SELECT FROM {_OF_PAIR} AND {_IN_TIME} OFFSET 0) found"
-
-_TAGGED = f"""
-SELECT created_at, run_id FROM sagaflow.tag
-WHERE name = %(name)s AND value = %(value)s AND {_IN_TIME} ORDER BY created_at DESC
-"""
-_BY_TAG = f"""
-SELECT id, saga, state, ended_as, tagged.created_at, updated_at FROM ({_TAGGED}) tagged, LATERAL (
-    SELECT {_COLUMNS} FROM (SELECT * FROM sagaflow.run WHERE id = tagged.run_id OFFSET 0) run
-    WHERE {_PASSES}
-) passed {_NEWEST}
-"""
-
-
-def _among(ids: str) -> str:
-    return f"""
-    SELECT {_COLUMNS} FROM (SELECT DISTINCT unnest({ids})) given (wanted), LATERAL (
-        SELECT {_COLUMNS} FROM sagaflow.run WHERE id = wanted COLLATE "C" OFFSET 0
-    ) run WHERE {_PASSES} {_NEWEST}
-    """
-
-
-_BY_ID = _among("CAST(%(ids)s AS text[])")
+_BY_STATE = f"{_PAIRS}, LATERAL (SELECT created_at, id FROM {_OF_PAIR} AND {_BELOW} {_NEWEST}) run"
+# This one only counts, and so reads the index alone.
+_IN_STATE = f"{_PAIRS}, LATERAL (SELECT FROM {_OF_PAIR} AND {_IN_TIME} LIMIT {_LIMIT}) run"
+_RANGE = f"{_SINCE}, {_UNTIL}, {_AT}, %(after)s, {_LIMIT}"
+_BY_TAG = f"sagaflow.ids_tagged(%(name)s, %(value)s, {_RANGE})"
+_BY_PART = f"""sagaflow.ids_with(
+    %(part)s, CAST(%(bits)s AS integer[]), CAST(%(matched)s AS text[]), %(saga)s, %(state)s,
+    {_RANGE}
+)"""
 # The run that began a correlation has it as its id.
-_BY_CORRELATION = _among("""CAST(%(correlation)s AS text) || ARRAY(
+_CORRELATED = """CAST(%(correlation)s AS text) || ARRAY(
     SELECT run_id FROM sagaflow.received WHERE correlation = %(correlation)s
-)""")
+)"""
+_BY_CORRELATION = f"{_runs_among(_CORRELATED)} WHERE {_BELOW}"
 # A running attempt is not in the index of keys yet. One statement sees it in one or the other.
-_BY_KEY = _among("""ARRAY(
+_CALLED = """ARRAY(
     SELECT run_id FROM sagaflow.attempt
     WHERE key = ANY (CAST(%(keys)s AS uuid[])) AND kind = 'call' AND outcome IS NOT NULL
     UNION ALL
     SELECT run_id FROM (SELECT run_id, key FROM sagaflow.attempt WHERE outcome IS NULL OFFSET 0) r
     WHERE key = ANY (CAST(%(keys)s AS uuid[]))
-)""")
+)"""
+_BY_KEY = f"{_runs_among(_CALLED)} WHERE {_BELOW}"
 
 # One index entry for each name.
 _TAG_NAMES = """
@@ -139,10 +136,8 @@ def list_runs(
 ) -> list[RunSummary]:
     """Newest first, except that a run whose whole id is searched for comes before the rest."""
     search = read_search(filters.get("search") or filters.get("prefix") or "")
-    query = _Query.of(executor, filters, with_pruned=search is not None).but(limit=limit)
-    if search:
-        return _search(query, search)
-    return (_narrowest(query) or _widest(query)).runs()
+    query = _Query.of(executor, filters, with_pruned=search is not None)
+    return _search(query, search, limit) if search else _filtered(query, limit)
 
 
 def saga_names(executor: Executor) -> set[str]:
@@ -165,20 +160,30 @@ def tags_of(executor: Executor, run_id: str) -> dict[str, str]:
     return _ask(executor, sql, {"id": run_id}) or {}
 
 
+class _Place(NamedTuple):
+    """Where a run is in a list. The time is as PostgreSQL writes it."""
+
+    created_at: str
+    id: str
+
+
+_TOP = _Place("infinity", "")
+
+
 @dataclass(frozen=True)
 class _Query:
-    """The filters as the statements name them, and the statement that reads one index."""
+    """The filters as the statements name them, and the index to read."""
 
     executor: Executor
     given: Mapping[str, Any]
-    sql: str = _BY_STATE
+    index: str = _BY_STATE
 
     @classmethod
     def of(cls, executor: Executor, filters: RunFilters, *, with_pruned: bool) -> "_Query":
         given: dict[str, Any] = {name: filters.get(name) for name in RunFilters.__annotations__}
         since, until, at = _ask(executor, _BOUNDS, given)
         if given["after"] and not at:
-            raise RunNotFound(f"There is no run {given['after']!r} to list after.")
+            raise RunNotFound(f"There is no run {literal(given['after'])} to list after.")
         state = given["state"] and RunState(given["state"])
         states = [each.value for each in RunState if state in (None, each)]
         if with_pruned and (state is None or state in FINAL):
@@ -186,96 +191,95 @@ class _Query:
         given |= {"since": since, "until": until, "states": states, "state": state and state.value}
         given["tags"] = tags_to_match({} if given["tags"] is None else given["tags"])
         given["correlation"] = given["correlation"] or None
-        return cls(executor, given).below(Place(at, given["after"]) if at else id_index.TOP)
+        return cls(executor, given).below(_Place(at, given["after"]) if at else _TOP)
 
-    def but(self, sql: str | None = None, **changes: object) -> "_Query":
-        return _Query(self.executor, {**self.given, **changes}, sql or self.sql)
+    def but(self, index: str | None = None, /, **changes: object) -> "_Query":
+        return _Query(self.executor, {**self.given, **changes}, index or self.index)
 
-    def below(self, place: Place) -> "_Query":
+    def below(self, place: _Place) -> "_Query":
         return self.but(at=place.created_at, after=place.id)
 
-    def runs(self) -> list[RunSummary]:
-        row = "id, saga, coalesce(ended_as, state), created_at, updated_at, ended_as IS NOT NULL"
-        return _newest_first(
-            [
-                RunSummary(id, saga, RunState(state), _moment(created), _moment(updated), pruned)
-                for id, saga, state, created, updated, pruned in self._all(
-                    f"json_build_array({row})"
-                )
-            ]
-        )
+    def by_part(self, part: str) -> "_Query":
+        return self.but(_BY_PART, **id_index.looking_for(self.executor, part))
 
-    def ids(self) -> list[str]:
-        return self._all("id")
+    def runs(self, limit: int, part: str = "") -> list[RunSummary]:
+        """`part` is one that their ids must have, and that this index knows nothing of."""
+        query, found, seen = self, list[RunSummary](), 0
+        batch = _FEW if part else limit
+        while len(found) < limit:
+            places = query.candidates(batch)
+            found += query.passing([place.id for place in places if part in fold(place.id)])
+            if len(places) < batch:
+                break
+            query, seen = query.below(places[-1]), seen + batch
+            # Half as many again as would fill the list at the rate so far.
+            likely = 3 * (limit - len(found)) * seen // (2 * len(found) + 1)
+            batch = min(max(likely, limit), 8 * seen, _MOST_CANDIDATES)
+        return _newest_first(found)[:limit]
 
-    def count_to_few(self, rows: str) -> int:
-        sql = f"SELECT CAST(count(*) AS text) FROM ({rows} LIMIT {_FEW}) counted"
-        return int(_ask(self.executor, sql, self.given))
+    def candidates(self, limit: int | None) -> list[_Place]:
+        sql = f"""
+        SELECT CAST(json_agg(
+            json_build_array(created_at, id) ORDER BY created_at DESC, id COLLATE "C" DESC
+        ) AS text) FROM (SELECT created_at, id FROM {self.index} {_NEWEST}) newest
+        """
+        rows = _ask(self.executor, sql, {**self.given, "limit": limit})
+        return [_Place(*row) for row in rows or ()]
 
-    def _all(self, column: str) -> list[Any]:
-        sql = f"SELECT CAST(json_agg({column}) AS text) FROM ({self.sql}) listed"
-        return _ask(self.executor, sql, self.given) or []
+    def passing(self, ids: list[str]) -> list[RunSummary]:
+        rows = ids and _ask(self.executor, _PASSING, {**self.given, "ids": ids})
+        return [
+            RunSummary(id, saga, RunState(state), _moment(created), _moment(updated), pruned)
+            for id, saga, state, created, updated, pruned in rows or ()
+        ]
+
+    def count_to_few(self) -> int:
+        rows = _IN_STATE if self.index == _BY_STATE else self.index
+        sql = f"SELECT CAST(count(*) AS text) FROM (SELECT FROM {rows} LIMIT {_LIMIT}) counted"
+        return int(_ask(self.executor, sql, {**self.given, "limit": _FEW}))
 
 
-def _narrowest(query: _Query) -> _Query | None:
-    """By the index of a filter that few runs pass, if there is one."""
+def _indexes(query: _Query) -> list[_Query]:
+    """The query by the index of each of its filters."""
     given = query.given
-    if given["correlation"]:
-        return query.but(_BY_CORRELATION)
-    counted = [(each.count_to_few(_TAGGED), each) for each in _by_each_tag(query)]
-    if given["state"] or given["saga"]:
-        counted.append((query.count_to_few(_IN_STATE), query.but(_BY_STATE)))
-    count, narrowest = min(counted, key=lambda pair: pair[0], default=(_FEW, None))
-    return narrowest if count < _FEW else None
+    return [
+        *([query.but(_BY_CORRELATION)] if given["correlation"] else []),
+        *(query.but(_BY_TAG, name=name, value=value) for name, value in given["tags"].items()),
+        *([query.but(_BY_STATE)] if given["state"] or given["saga"] else []),
+    ]
 
 
-def _widest(query: _Query) -> _Query:
-    return next(_by_each_tag(query), query.but(_BY_STATE))
+def _filtered(query: _Query, limit: int) -> list[RunSummary]:
+    indexes = _indexes(query) or [query]
+    narrowest = min(indexes, key=_Query.count_to_few) if len(indexes) > 1 else indexes[0]
+    return narrowest.runs(limit)
 
 
-def _by_each_tag(query: _Query) -> Iterator[_Query]:
-    for name, value in query.given["tags"].items():
-        yield query.but(_BY_TAG, name=name, value=value)
-
-
-def _search(query: _Query, search: Search) -> list[RunSummary]:
-    limit, after = query.given["limit"], query.given["after"]
-    # Their order depends on nothing that can change, so it holds from page to page.
-    whole = sorted(id_index.ids_like(query.executor, search.part), key=lambda id: id != search.text)
+def _search(query: _Query, search: Search, limit: int) -> list[RunSummary]:
+    whole, after = _whole_ids(query, search), query.given["after"]
     ahead = [] if after else whole
     if after in whole:
-        ahead, query = whole[whole.index(after) + 1 :], query.below(id_index.TOP)
-    first = query.but(_BY_ID, ids=ahead, limit=None).runs() if ahead else []
-    first.sort(key=lambda run: ahead.index(run.id))
+        ahead, query = whole[whole.index(after) + 1 :], query.below(_TOP)
+    first = sorted(query.passing(ahead), key=lambda run: ahead.index(run.id))
 
-    query = query.but(limit=limit + len(whole))
-    found = _with_part(query, search.part)
+    enough, tags = limit + len(whole), query.given["tags"]
+    if narrow := next((each for each in _indexes(query) if each.count_to_few() < _FEW), None):
+        found = narrow.runs(enough, search.part)
+    else:
+        found = query.by_part(search.part).runs(enough)
     if search.keys:
-        found += query.but(_BY_KEY, keys=search.keys).runs()
-    if search.tag and query.given["tags"].items() <= (query.given["tags"] | search.tag).items():
-        tagged = query.but(tags=search.tag | query.given["tags"])
-        found += (_narrowest(tagged) or _widest(tagged)).runs()
+        found += query.but(_BY_KEY, keys=search.keys).runs(enough)
+    if search.tag and all(tags.get(name, value) == value for name, value in search.tag.items()):
+        found += _filtered(query.but(tags=search.tag | tags), enough)
     rest = {run.id: run for run in found if run.id not in whole}
     return [*first, *_newest_first(list(rest.values()))][:limit]
 
 
-def _with_part(query: _Query, part: str) -> list[RunSummary]:
-    """At least the newest that the limit asks for."""
-    if narrow := _narrowest(query):
-        ids = [id for id in narrow.but(limit=None).ids() if part in fold(id)]
-        return query.but(_BY_ID, ids=ids).runs()
-    given, found = query.given, list[RunSummary]()
-    scope = {name: given[name] for name in ("saga", "state", "since")}
-    below, wanted = Place(given["at"], given["after"]), given["limit"]
-    while len(found) < given["limit"]:
-        places = id_index.candidates(
-            query.executor, part, wanted, until=given["until"], below=below, **scope
-        )
-        found += query.but(_BY_ID, ids=[place.id for place in places]).runs()
-        if not places or len(places) < wanted:
-            break
-        below, wanted = places[-1], min(wanted * 4, _MOST_CANDIDATES)
-    return found
+def _whole_ids(query: _Query, search: Search) -> list[str]:
+    """The text in any case, its own first. No filter counts, so each page gets the same ones."""
+    unfiltered = query.below(_TOP).but(saga=None, state=None, since="-infinity", until="infinity")
+    places = unfiltered.by_part(id_index.whole(search.part)).candidates(None)
+    return sorted((place.id for place in places), key=lambda id: id != search.text)
 
 
 def _newest_first(runs: list[RunSummary]) -> list[RunSummary]:

@@ -1,7 +1,7 @@
 """The index that finds a run by any part of its id.
 
 A start only appends its id to `unindexed`. The sweeper packs those ids into blocks of a few
-hundred, each with a signature: one bit for each piece of up to four characters in its ids. A search
+hundred, each with a signature: a bit for each piece of up to four characters in its ids. A search
 reads all of `unindexed`, and then, newest first, the blocks whose signatures have its own pieces.
 So it is complete with no sweeper, and only slower.
 """
@@ -20,17 +20,24 @@ from sagaflow.store.db.database import Database, Executor
 from sagaflow.store.db.faults import translate
 from sagaflow.store.db.transactions import OnConnection
 
-BATCH = 2000
+BATCH = 10_000
+# Each pass writes the blocks with room again, so it waits for this many ids, or for this long.
+_ENOUGH, _LONGEST_WAIT = 2000, 300
 _BLOCK_CHARACTERS = 10_000
-# These three are a storage format.
+# These four are a storage format.
 _EDGE = "X"  # Around each id in a block. Folded text has no capitals.
 _LONGEST_PIECE = 4
-_SIGNATURE_BYTES = 3900  # Two blocks to a page.
+_SHORT_PIECE = 2  # It gets two bits, since a search for it has few others to test.
+_SIGNATURE_BITS = 31_200  # Two blocks to a page.
 
+_IS_DUE = """
+SELECT count(*) >= %s OR min(created_at) < sagaflow.now() - make_interval(secs => %s)
+FROM (SELECT created_at FROM sagaflow.unindexed LIMIT %s) waiting
+"""
 # The timeout frees the lock if this process freezes.
 _TAKE_TURN = """
 SELECT pg_try_advisory_xact_lock(CAST(CAST('sagaflow.id_block' AS regclass) AS integer), 0)
-FROM set_config('idle_in_transaction_session_timeout', '10s', true)
+FROM set_config('idle_in_transaction_session_timeout', '20s', true)
 """
 _TAKE = "SELECT sagaflow.take_unindexed(%s)"
 _PUT = """
@@ -44,33 +51,19 @@ FROM json_to_recordset(CAST(%s AS json)) block (
 )
 RETURNING 1
 """
-_CANDIDATES = """
-SELECT CAST(coalesce(json_agg(json_build_array(at, id) ORDER BY at DESC, id COLLATE "C" DESC), '[]')
-    AS text)
-FROM sagaflow.ids_with(
-    %s, CAST(%s AS integer[]), CAST(%s AS text[]), %s, %s,
-    CAST(%s AS timestamptz), CAST(%s AS timestamptz), CAST(%s AS timestamptz),
-    %s, CAST(%s AS integer)
-)
-"""
 _UNFOLDED = """
 SELECT CAST(coalesce(json_agg(run_id), '[]') AS text) FROM sagaflow.unindexed WHERE NOT is_ascii
 """
 
 
-class Place(NamedTuple):
-    """Where a run is in a list. The time is as PostgreSQL writes it."""
-
+class _Entry(NamedTuple):
     created_at: str
     id: str
 
 
-TOP = Place("infinity", "")
-
-
-def pack(database: Database, limit: int = BATCH) -> int:
+def pack(database: Database, limit: int = BATCH, *, enough: int = _ENOUGH) -> int:
     """Moves ids from `unindexed` into blocks, in one commit. Returns how many."""
-    if not database.scalar("SELECT EXISTS (SELECT FROM sagaflow.unindexed)"):
+    if not database.scalar(_IS_DUE, (enough, _LONGEST_WAIT, enough)):
         return 0
     try:
         with database.connect() as connection:
@@ -87,37 +80,26 @@ def pack(database: Database, limit: int = BATCH) -> int:
         raise translate(error) from None
 
 
-def ids_like(executor: Executor, folded: str) -> list[str]:
-    """Those that are this one in some letter case."""
-    return [place.id for place in candidates(executor, f"{_EDGE}{folded}{_EDGE}")]
+def whole(folded: str) -> str:
+    """The part that only this whole id has."""
+    return f"{_EDGE}{folded}{_EDGE}"
 
 
-def candidates(
-    executor: Executor,
-    part: str,
-    limit: int | None = None,
-    *,
-    saga: str | None = None,
-    state: str | None = None,
-    since: str = "-infinity",
-    until: str = "infinity",
-    below: Place = TOP,
-) -> list[Place]:
-    """The runs whose folded ids have this part, newest first. Some may be in another state."""
+def looking_for(executor: Executor, part: str) -> dict[str, object]:
+    """What `sagaflow.ids_with` needs to know about a folded part."""
     # What PostgreSQL makes of other letters than ASCII's depends on its locale.
     unfolded = json.loads(executor.scalar(_UNFOLDED))
-    matched = [id for id in unfolded if part in _joined([id])]
-    given = (part, _bits_to_test(part), matched, saga, state, since, until, *below, limit)
-    return [Place(*each) for each in json.loads(executor.scalar(_CANDIDATES, given))]
+    matched = [id for id in unfolded if part in whole(fold(id))]
+    return {"part": part, "bits": _bits_to_test(part), "matched": matched}
 
 
 def _blocks(taken: Iterable[tuple[str, str | None, str, str]]) -> Iterator[dict[str, object]]:
     """A block has one saga and one state, so that a search with those filters can skip it."""
-    groups: dict[tuple[str, str | None], list[Place]] = defaultdict(list)
+    groups: dict[tuple[str, str | None], list[_Entry]] = defaultdict(list)
     for saga, state, created_at, id in taken:
-        groups[saga, state].append(Place(created_at, id))
-    for (saga, state), places in groups.items():
-        for chunk, has_room in _chunks(places):
+        groups[saga, state].append(_Entry(created_at, id))
+    for (saga, state), entries in groups.items():
+        for chunk, has_room in _chunks(entries):
             times, ids = zip(*chunk, strict=True)
             folded = _joined(ids)
             yield {
@@ -131,12 +113,12 @@ def _blocks(taken: Iterable[tuple[str, str | None, str, str]]) -> Iterator[dict[
             }
 
 
-def _chunks(places: Iterable[Place]) -> Iterator[tuple[list[Place], bool]]:
+def _chunks(entries: Iterable[_Entry]) -> Iterator[tuple[list[_Entry], bool]]:
     """Each with whether it has room for more."""
     chunk, size = [], 0
-    for place in places:
-        chunk.append(place)
-        size += len(place.id) + len(_EDGE)
+    for entry in entries:
+        chunk.append(entry)
+        size += len(entry.id) + len(_EDGE)
         if size >= _BLOCK_CHARACTERS:
             yield chunk, False
             chunk, size = [], 0
@@ -149,10 +131,10 @@ def _joined(ids: Iterable[str]) -> str:
 
 
 def _signature(folded: str) -> bytearray:
-    signature = bytearray(_SIGNATURE_BYTES)
+    signature = bytearray(_SIGNATURE_BITS // 8)
     pieces = {folded[start : start + _LONGEST_PIECE] for start in range(len(folded))}
     for length in range(_LONGEST_PIECE - 1, -1, -1):
-        for bit in map(_bit, pieces):
+        for bit in _bits(pieces):
             signature[bit >> 3] |= 1 << (bit & 7)  # As get_bit numbers them.
         pieces = {piece[:length] for piece in pieces}
     return signature
@@ -162,8 +144,11 @@ def _bits_to_test(part: str) -> list[int]:
     """Those of its longest pieces first, since they rule out the most."""
     lengths = range(_LONGEST_PIECE, 0, -1)
     pieces = (part[start : start + n] for n in lengths for start in range(len(part) - n, -1, -1))
-    return list(dict.fromkeys(map(_bit, pieces)))
+    return list(dict.fromkeys(_bits(pieces)))
 
 
-def _bit(piece: str) -> int:
-    return crc32(piece.encode()) % (_SIGNATURE_BYTES * 8)
+def _bits(pieces: Iterable[str]) -> Iterator[int]:
+    for piece in pieces:
+        yield crc32(piece.encode()) % _SIGNATURE_BITS
+        if len(piece) <= _SHORT_PIECE:
+            yield crc32(piece.encode(), 1) % _SIGNATURE_BITS

@@ -9,6 +9,19 @@ CREATE TABLE sagaflow.tag (
 );
 CREATE INDEX tag_by_value ON sagaflow.tag (name, value, created_at);
 
+-- The newest _limit runs below (_at, _after) that have this tag. Left to itself, the planner would
+-- sort all the runs of a common tag.
+CREATE FUNCTION sagaflow.ids_tagged(
+    _name text, _value text,
+    _since timestamptz, _until timestamptz, _at timestamptz, _after text, _limit integer
+) RETURNS TABLE (created_at timestamptz, id text) LANGUAGE sql STABLE
+SET jit = off SET enable_sort = off SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+    SELECT created_at, run_id FROM sagaflow.tag
+    WHERE name = _name AND value = _value AND created_at BETWEEN _since AND least(_until, _at)
+    AND (created_at, run_id) < (_at, _after)
+    ORDER BY created_at DESC, run_id DESC LIMIT _limit
+$$;
+
 -- The triggers here run as their owner, since a role with rights to the older tables may fire them.
 CREATE FUNCTION sagaflow.forget_tags() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog SET enable_seqscan = off AS $$
@@ -65,37 +78,6 @@ BEGIN
     RETURN ARRAY[date_part('epoch', _now), _sent::integer];
 END $$;
 
--- _runs is [[id, input, secret, lock, tags], ...]. Returns {id: time} for those whose id was free.
-CREATE OR REPLACE FUNCTION sagaflow.start_many(
-    _saga text, _plan text, _queue text, _deadline double precision, _trace text, _runs text,
-    _format integer DEFAULT 1, _carried text DEFAULT NULL
-) RETURNS text LANGUAGE plpgsql AS $$
-DECLARE
-    _run record;
-    _at double precision;
-    _ids text[] := '{}';
-    _times double precision[] := '{}';
-BEGIN
-    -- In the order of their ids, so that two calls with ids in common cannot deadlock.
-    FOR _run IN SELECT r FROM json_array_elements(_runs::json) r ORDER BY r->>0 LOOP
-        _at := (sagaflow.start(_run.r->>0, _saga, _plan, _run.r->>1, _run.r->>2, _queue,
-                               _deadline, 0, _trace, NULL, _format, _carried, _run.r->>4))[1];
-        IF _at IS NOT NULL THEN
-            _ids := array_append(_ids, _run.r->>0);
-            _times := array_append(_times, _at);
-        END IF;
-    END LOOP;
-    -- But in line for their locks in the order given.
-    WITH locked AS (
-        INSERT INTO sagaflow.lock (run_id, key)
-        SELECT r->>0, r->>3 FROM json_array_elements(_runs::json) WITH ORDINALITY given (r, n)
-        WHERE r->>3 IS NOT NULL AND r->>0 IN (SELECT unnest(_ids)) ORDER BY n
-        RETURNING run_id, key
-    )
-    UPDATE sagaflow.run SET lock = locked.key FROM locked WHERE id = locked.run_id;
-    RETURN (SELECT coalesce(json_object_agg(id, at), '{}') FROM unnest(_ids, _times) s (id, at));
-END $$;
-
 -- The index of ids, which store/id_index.py explains.
 
 -- Runs that are in no block yet. A start only appends here, and so shares nothing with another.
@@ -148,7 +130,8 @@ SELECT created_at, sagaflow.is_ascii(id), id, saga FROM sagaflow.run ORDER BY cr
 
 -- Deletes up to _limit unindexed runs, and the blocks that have room for them. Returns their number
 -- and the runs of both, oldest first, as [count, [[saga, state, created_at, id], ...]].
-CREATE FUNCTION sagaflow.take_unindexed(_limit integer) RETURNS text LANGUAGE sql SET jit = off AS $$
+CREATE FUNCTION sagaflow.take_unindexed(_limit integer) RETURNS text
+LANGUAGE sql SET jit = off AS $$
     WITH taken AS (
         DELETE FROM sagaflow.unindexed
         WHERE ctid = ANY (ARRAY(SELECT ctid FROM sagaflow.unindexed LIMIT _limit))
@@ -163,22 +146,23 @@ CREATE FUNCTION sagaflow.take_unindexed(_limit integer) RETURNS text LANGUAGE sq
         )
         RETURNING saga, state, times, ids
     )
-    SELECT json_build_array(
-        (SELECT count(*) FROM taken),
-        coalesce(json_agg(json_build_array(saga, state, created_at, run_id) ORDER BY created_at), '[]')
-    )::text FROM (
+    SELECT json_build_array((SELECT count(*) FROM taken), coalesce(
+        json_agg(json_build_array(saga, state, created_at, run_id) ORDER BY created_at), '[]'
+    ))::text FROM (
         SELECT saga, state, created_at, run_id FROM taken
         UNION ALL SELECT saga, state, unnest(times), unnest(ids) FROM reopened
     ) runs
 $$;
 
--- The newest _limit runs below (_at, _after) whose folded ids have _part, whose signature has _bits.
--- _matched are the unindexed ones that are not ASCII. It is STABLE, so it reads both tables as of
--- one moment, and misses no run that is being packed.
+-- The newest _limit runs below (_at, _after) whose folded ids have _part, which sets _bits in a
+-- signature. _matched are the unindexed ids beyond ASCII that have it. It is STABLE, so it reads
+-- both tables as of one moment, and misses no run that is being packed.
 CREATE FUNCTION sagaflow.ids_with(
     _part text, _bits integer[], _matched text[], _saga text, _state text,
     _since timestamptz, _until timestamptz, _at timestamptz, _after text, _limit integer
-) RETURNS TABLE (at timestamptz, id text) LANGUAGE plpgsql STABLE SET jit = off AS $$
+) RETURNS TABLE (created_at timestamptz, id text) LANGUAGE plpgsql STABLE
+SET jit = off SET enable_sort = off SET plan_cache_mode = force_generic_plan AS $$
+#variable_conflict use_column
 DECLARE
     _block record;
     _times timestamptz[];
