@@ -22,6 +22,7 @@ from sagaflow import Sagaflow
 from sagaflow.app.operator import Operator
 from sagaflow.core.log.contract import Contract
 from sagaflow.core.log.states import RunState
+from sagaflow.core.values.encryption import Keys
 from sagaflow.runtime.sweeper.periodic import BATCH
 from sagaflow.store import (
     counts,
@@ -87,14 +88,14 @@ def index(url: str) -> None:
     with closing(Database(url)) as database:
         while id_index.pack(database, enough=1):
             pass
-        # These stand for sagas that take days, whose runs are indexed before they have a last state.
+        # These stand for sagas that take days, whose runs are indexed while they are live.
         database.rows(
             "UPDATE sagaflow.id_block SET state = NULL WHERE saga IN ('saga_7', 'saga_8')"
         )
         database.rows("VACUUM ANALYZE sagaflow.unindexed, sagaflow.id_block")
 
 
-def sweep(database: Database) -> None:
+def sweep(database: Database, keys: Keys) -> None:
     """Every duty once, though most come round far less often than a pass."""
     leases.expire(database, BATCH)
     wakes.release_lost(database, BATCH)
@@ -107,18 +108,18 @@ def sweep(database: Database) -> None:
     mailbox = deliveries.Mailbox(database, "webhook", 10)
     mailbox.attend()
     mailbox.take()
-    pruning.prune_batch(database, 400 * DAY.total_seconds(), BATCH)
+    pruning.prune_batch(database, keys, 400 * DAY.total_seconds(), BATCH)
 
 
-def overview(database: Database) -> None:
+def overview(database: Database, keys: Keys) -> None:
     counts.counts_by_saga_and_state(database)
-    queries.dead_letter_groups(database)
-    queries.open_dead_letters(database, limit=10)
+    queries.dead_letter_causes(database)
+    queries.open_dead_letters(database, keys, limit=10)
 
 
 def cases(database: Database, sagas: Sagaflow) -> dict[str, Callable[[], object]]:
     listing = partial(finding.list_runs, database)
-    collector = sagas.collector()
+    keys, collector = sagas._engine.keys, sagas.collector()
     collector.strict = True
     middle = listing(older_than=180 * DAY)[0].id
     return {
@@ -131,18 +132,18 @@ def cases(database: Database, sagas: Sagaflow) -> dict[str, Callable[[], object]
         "list --older-than 300d": partial(listing, older_than=300 * DAY),
         "list --newer-than 1d": partial(listing, newer_than=DAY),
         "list --after (half way)": partial(listing, after=middle),
-        "show": partial(runs.load, database, middle),
-        "dlq list (all)": partial(queries.open_dead_letters, database),
-        "console: overview": partial(overview, database),
+        "show": partial(runs.load, database, keys, middle),
+        "dlq list (all)": partial(queries.open_dead_letters, database, keys),
+        "console: overview": partial(overview, database, keys),
         "console: dead letters": partial(
-            queries.open_dead_letters, database, saga="rare", limit=50
+            queries.open_dead_letters, database, keys, saga="rare", limit=50
         ),
         "metrics": collector.collect,
         "check": partial(
             Operator(sagas).check, ("schema", "sweeper", "backlog", "steps", "alerts"), DAY
         ),
-        "a sweep": partial(sweep, database),
-        f"prune, a batch of {BATCH}": partial(pruning.prune_batch, database, 86400, BATCH),
+        "a sweep": partial(sweep, database, keys),
+        f"prune, a batch of {BATCH}": partial(pruning.prune_batch, database, keys, 86400, BATCH),
     }
 
 

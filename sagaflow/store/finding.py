@@ -75,7 +75,7 @@ _RANGE = f"{_SINCE}, {_UNTIL}, {_AT}, %(after)s, {_LIMIT}"
 _BY_TAG = f"sagaflow.ids_tagged(%(name)s, %(value)s, {_RANGE})"
 _BY_PART = f"""sagaflow.ids_with(
     %(part)s, CAST(%(bits)s AS integer[]), CAST(%(matched)s AS text[]), %(saga)s, %(state)s,
-    {_RANGE}
+    CAST(%(states)s AS text[]), {_RANGE}
 )"""
 # The run that began a correlation has it as its id.
 _CORRELATED = """CAST(%(correlation)s AS text) || ARRAY(
@@ -279,7 +279,7 @@ def _whole_ids(query: _Query, search: Search) -> list[str]:
     """The text in any case, its own first. No filter counts, so each page gets the same ones."""
     unfiltered = query.below(_TOP).but(saga=None, state=None, since="-infinity", until="infinity")
     places = unfiltered.by_part(id_index.whole(search.part)).candidates(None)
-    return sorted((place.id for place in places), key=lambda id: id != search.text)
+    return sorted(dict.fromkeys(place.id for place in places), key=lambda id: id != search.text)
 
 
 def _newest_first(runs: list[RunSummary]) -> list[RunSummary]:

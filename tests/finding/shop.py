@@ -28,11 +28,18 @@ class Shop:
         def refuse(ctx):
             raise Rejected("no")
 
+        @sagas.step(idempotent=False, irreversible=True, settle=0)
+        def pay(ctx):
+            if self.keys.setdefault((ctx.run_id, "pay"), ctx.key) == ctx.key:
+                raise ConnectionError
+            self.keys[ctx.run_id, "pay again"] = ctx.key
+
         def tags(input):
             return input or {}
 
         self.checkout = sagas.saga("checkout", charge, tags=tags)
         self.refused = sagas.saga("refused", charge | refuse, tags=tags)
+        self.payout = sagas.saga("payout", pay)
         self.waiting = sagas.saga("waiting", wait_for("paid", timeout=3600), tags=tags)
         sagas.saga("welcome", charge, on="signed.up", tags=tags)
 

@@ -1,5 +1,6 @@
 """Searching by a part of an id, by key and by tag, before and after ids are packed into blocks."""
 
+# ruff: noqa: RUF001
 import json
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -154,6 +155,13 @@ def test_a_key_as_a_dashboard_shows_it(shop):
         for shown in (key, f' "{key.upper()}"\n', key.replace("-", ""), f"Key: {key}-capture"):
             assert shop.ids(search=shown) == ["undone"]
         assert shop.ids(search=key, saga="checkout") == []
+
+
+def test_a_key_that_was_replaced(shop):
+    parked = shop.payout.start(id="paid").wait(1)
+    assert parked.resolve(applied=False, new_key=True).wait(1).state == "completed"
+
+    assert [shop.ids(search=key) for key in shop.keys.values()] == [["paid"], ["paid"]]
 
 
 def test_a_pruned_run_is_found_by_its_id_alone(shop):

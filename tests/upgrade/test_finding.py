@@ -10,7 +10,7 @@ from tests.upgrade.releases import FROZEN
 
 # With the arguments that release 0001 passes.
 _OLD_START = """
-SELECT sagaflow.start('Rolling', saga, plan, input, gen_random_uuid()::text, queue, NULL, 0, NULL, NULL)
+SELECT sagaflow.start('Rolling', saga, plan, input, secret::text, queue, NULL, 0, NULL, NULL)
 FROM sagaflow.run WHERE id = 'not-begun'
 """
 
@@ -32,5 +32,5 @@ def test_each_run_is_found_by_a_part_of_its_id_and_by_its_keys(postgres):
                 assert search(id.upper())[0] == id
                 assert set(search(id[1:4])) == {each for each in ids if id[1:4] in each.lower()}
             assert id_index.pack(database, enough=1) == unindexed
-        assert len(keys) > len(ids)
+        assert {"new-key", "in-keyed-call", "refunding"} <= {id for _, id in keys}
         assert [(key, *search(key)) for key, _ in keys] == keys

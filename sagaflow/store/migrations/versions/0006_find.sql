@@ -155,16 +155,19 @@ LANGUAGE sql SET jit = off AS $$
 $$;
 
 -- The newest _limit runs below (_at, _after) whose folded ids have _part, which sets _bits in a
--- signature. _matched are the unindexed ids beyond ASCII that have it. It is STABLE, so it reads
--- both tables as of one moment, and misses no run that is being packed.
+-- signature. _matched are the unindexed ids beyond ASCII that have it. A run in _state has one of
+-- _stored_as in its row, and some in other states are returned too. It is STABLE, so it reads both
+-- tables as of one moment, and misses no run that is being packed.
 CREATE FUNCTION sagaflow.ids_with(
-    _part text, _bits integer[], _matched text[], _saga text, _state text,
+    _part text, _bits integer[], _matched text[], _saga text, _state text, _stored_as text[],
     _since timestamptz, _until timestamptz, _at timestamptz, _after text, _limit integer
 ) RETURNS TABLE (created_at timestamptz, id text) LANGUAGE plpgsql STABLE
-SET jit = off SET enable_sort = off SET plan_cache_mode = force_generic_plan AS $$
+SET jit = off SET enable_sort = off SET enable_bitmapscan = off
+SET plan_cache_mode = force_generic_plan AS $$
 #variable_conflict use_column
 DECLARE
     _block record;
+    _mixed boolean;
     _times timestamptz[];
     _ids text[] COLLATE "C";
 BEGIN
@@ -187,9 +190,10 @@ BEGIN
     LOOP
         -- Blocks overlap in time, so a full list is final only once the rest are older than it.
         EXIT WHEN _block.newest < _since;
-        IF _state IS NOT NULL AND _block.state IS NULL THEN
+        _mixed := _state IS NOT NULL AND _block.state IS NULL;
+        IF _mixed THEN
             CONTINUE WHEN NOT EXISTS (
-                SELECT FROM sagaflow.run WHERE state IN (_state, 'pruned') AND saga = _block.saga
+                SELECT FROM sagaflow.run WHERE state = ANY (_stored_as) AND saga = _block.saga
                 AND created_at BETWEEN _block.oldest AND _block.newest
             );
         END IF;
@@ -199,7 +203,10 @@ BEGIN
                 unnest(string_to_array(btrim(_block.folded, 'X'), 'X')) f
         ) line
         WHERE t BETWEEN _since AND _until AND strpos('X' || f || 'X', _part) > 0
-        AND (t, i) < (_at, _after);
+        AND (t, i) < (_at, _after) AND (NOT _mixed OR t IN (
+            SELECT created_at FROM sagaflow.run WHERE state = ANY (_stored_as)
+            AND saga = _block.saga AND created_at BETWEEN _block.oldest AND _block.newest
+        ));
         IF cardinality(_ids) >= _limit THEN
             SELECT array_agg(t), array_agg(i), min(t) INTO _times, _ids, _since FROM (
                 SELECT * FROM unnest(_times, _ids) found (t, i) ORDER BY t DESC, i DESC LIMIT _limit
