@@ -8,7 +8,6 @@ from sqlalchemy import URL
 
 from sagaflow.core.errors import InvalidValue
 from sagaflow.core.text.times import MAX_DURATION
-from sagaflow.guard.keys import find_keys
 from sagaflow.runtime.engine.engine import suppliers
 from sagaflow.settings import load_settings
 from sagaflow.store import guard_keys, reencryption
@@ -39,8 +38,9 @@ def prune(
 
 
 def reencrypt(database_url: str) -> Iterator[reencryption.Progress]:
+    keys = load_settings(database_url=database_url).cipher_keys
     with _open(database_url) as database:
-        yield from reencryption.reencrypt(database, find_keys())
+        yield from reencryption.reencrypt(database, keys)
 
 
 def _open(url: str | URL | None) -> AbstractContextManager[Database]:

@@ -5,17 +5,19 @@ from functools import lru_cache
 
 from sagaflow.core.text import database_url as urls
 from sagaflow.core.values.encryption import Keys
+from sagaflow.runtime.engine import open_action
 from sagaflow.runtime.engine.engine import configured
 from sagaflow.settings import Settings, load_settings
 
 
-def find_keys(given: object = None, database: str | None = None) -> Keys:
+def find_keys(given: object, database: str | None) -> Keys:
     """Those in a framework's settings, or a Sagaflow's on this database, or the environment's."""
-    if database and not given:
-        own = (engines.settings for engines in list(configured))
-        same = [each for each in own if each.encryption_keys and _database_of(each) == database]
-        if same:
-            return same[0].cipher_keys
+    own = [engines.settings for engines in configured]
+    if (action := open_action.current()) and isinstance(action.owner, Settings):
+        own, database = [action.owner], None
+    for settings in () if given else own:
+        if settings.encryption_keys and database in (None, _database_of(settings)):
+            return settings.cipher_keys
     given = given or os.environ.get("SAGAFLOW_ENCRYPTION_KEYS")
     return _read(tuple(given) if isinstance(given, list) else given)
 

@@ -2,6 +2,7 @@
 
 import json
 from typing import Any
+from uuid import UUID
 
 from sagaflow.store.db.database import Database
 
@@ -29,12 +30,8 @@ RETURNING 1
 """
 
 _ALERT_MISSING_KEY = """
-INSERT INTO sagaflow.alert (run_id, type, data, created_at)
-SELECT '', 'key.missing', %(data)s::json, sagaflow.now() WHERE NOT EXISTS (
-    SELECT FROM sagaflow.alert WHERE run_id = '' AND letter IS NULL
-    AND created_at > (SELECT sagaflow.now()) - interval '1 hour'
-    AND CASE WHEN type = 'key.missing' THEN strpos(data->>'detail', %(cause)s) > 0 END
-)
+INSERT INTO sagaflow.alert (uid, run_id, type, data, created_at)
+VALUES (%s, '', 'key.missing', %s::json, sagaflow.now()) ON CONFLICT DO NOTHING
 RETURNING 1
 """
 
@@ -49,6 +46,6 @@ def alert(database: Database, id: str, after: float, data: dict[str, Any]) -> bo
     return bool(database.rows(_ALERT, {"id": id, "after": after, "data": json.dumps(data)}))
 
 
-def alert_missing_key(database: Database, cause: str, data: dict[str, Any]) -> bool:
-    """False if one of the last hour has that cause in its detail."""
-    return bool(database.rows(_ALERT_MISSING_KEY, {"cause": cause, "data": json.dumps(data)}))
+def alert_missing_key(database: Database, uid: UUID, data: dict[str, Any]) -> bool:
+    """False if there is one with that uid."""
+    return bool(database.rows(_ALERT_MISSING_KEY, (uid, json.dumps(data))))

@@ -64,6 +64,13 @@ def test_a_repeat_gets_the_response_without_its_secrets(service):
     assert service.effects() == ["book"]
 
 
+@only("flask", "django")
+def test_it_is_encrypted_with_the_keys_in_the_frameworks_settings(service):
+    service.call()
+    [stored] = query(service.database_url, "SELECT outcome, fingerprint FROM sagaflow.guard_key")
+    assert [each[:4] for each in stored] == ["enc:", "enc:"]
+
+
 def test_callers_share_nothing(service):
     mine = service.call()
     assert service.verify(caller="other").json() == {"applied": False}

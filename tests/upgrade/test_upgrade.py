@@ -1,6 +1,7 @@
 """What a release stored opens whole, and each of its runs finishes with the same keys."""
 
 import json
+import re
 from datetime import timedelta
 from unittest import mock
 
@@ -10,6 +11,7 @@ from sagaflow import Applied, Rejected, RunConflict, SchemaError
 from sagaflow.store import leases
 from sagaflow.testing.clock import MovableClock
 from sagaflow.testing.processes import wait_until
+from tests.data.support import NEW, dump
 from tests.operations.upkeep import cli
 from tests.support.database import make_engine, query, unique_name
 from tests.support.provider import APPLY_THEN_500, PATIENCE, Call
@@ -150,6 +152,27 @@ def test_everything_reads_as_it_did_and_is_recognised_when_it_comes_again(old, f
         assert app.book_room(db, line, key="booked", caller="shop") == Applied(line)
         assert isinstance(app.book_room(db, line, key="barred", caller="shop"), Rejected)
     assert old.journal(old.provider.ledger("guard")) == ["booked"]
+
+
+def test_reencrypt_converts_it_all_and_erase_finds_its_events(old, frozen, clock, deploy):
+    old.app.sagas.migrate()
+    shop = deploy(old.module, database_url=old.database_url, encryption_keys=NEW)
+    sagas, stored = shop.app.sagas, "SELECT id FROM sagaflow.outbox WHERE envelope IS NOT NULL"
+    private = ("19.90", "ada", "HTTP 500")
+    assert all(each in dump(old.database_url, "--schema=sagaflow", "-a") for each in private)
+
+    assert cli(shop, "reencrypt").exit_code == 0
+
+    left = re.sub(
+        r"enc:\S+|[0-9a-f-]{32,}|:19.90", "", dump(old.database_url, "--schema=sagaflow", "-a")
+    )
+    assert [each for each in private if each in left] == []
+    assert {id: view(sagas.get(id)) for id in frozen["runs"]} == {
+        id: run["view"] for id, run in frozen["runs"].items()
+    }
+    assert sagas.get(WELCOMED).event.id == "announced"
+    sagas.get("announced").erase()
+    assert sorted(old.query(stored)) == [("undelivered",), ("unusable",)]
 
 
 def test_each_run_finishes_with_the_same_keys(old, frozen, clock):

@@ -5,7 +5,9 @@ Not straight to the sinks: a process that was deployed without its key may lack 
 
 import logging
 import socket
+import time
 from contextlib import suppress
+from uuid import NAMESPACE_URL, uuid5
 
 from sagaflow.core.changes.draft import alert_data
 from sagaflow.core.errors import MissingKey, SagaflowError
@@ -23,6 +25,7 @@ def alert_missing_key(database: Database, error: MissingKey, what: str) -> None:
     """
     detail = printable(f"on {socket.gethostname()}, {what}. {error}")
     data = alert_data("", "", None, "missing", detail) | {"commands": ["sagaflow check steps"]}
+    uid = uuid5(NAMESPACE_URL, f"{database.place} {error} {time.time() // 3600}")
     with suppress(SagaflowError):  # It will be met again.
-        if stalls.alert_missing_key(database, str(error), data):
+        if stalls.alert_missing_key(database, uid, data):
             logger.error("key.missing: %s", detail)

@@ -40,6 +40,7 @@ settings.configure(
     ALLOWED_HOSTS=["127.0.0.1"],
     DATABASES={"default": database},
     INSTALLED_APPS=["sagaflow.contrib.django.guard"],
+    SAGAFLOW={"ENCRYPTION_KEYS": "A" * 43},
     REST_FRAMEWORK={
         "DEFAULT_AUTHENTICATION_CLASSES": [f"{__name__}.ByHeader"],
         "UNAUTHENTICATED_USER": None,

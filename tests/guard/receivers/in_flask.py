@@ -14,6 +14,7 @@ from sagaflow.contrib.flask.guard import Guard
 def create_app(database_url, *, is_async=False):
     app = Flask(__name__)
     app.config["SQLALCHEMY_DATABASE_URI"] = database_url.replace("://", "+psycopg://", 1)
+    app.config["SAGAFLOW_ENCRYPTION_KEYS"] = ["A" * 43]
     db = SQLAlchemy(app, engine_options={"poolclass": NullPool})
     guard = Guard(db.session, caller=lambda: request.headers.get("X-Caller"))
 

@@ -44,7 +44,8 @@ class Orm(Transaction):
 
     @property
     def keys(self) -> Keys:
-        return find_keys(conf.given().get("ENCRYPTION_KEYS"))
+        name = connections[conf.alias()].settings_dict["NAME"]
+        return find_keys(conf.given().get("ENCRYPTION_KEYS"), name)
 
     def scalar(self, sql: str, parameters: Sequence[object] = ()) -> Any:
         return JoinedConnection(conf.alias(), in_process=False).scalar(sql, parameters)

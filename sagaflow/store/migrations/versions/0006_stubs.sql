@@ -86,7 +86,10 @@ CREATE FUNCTION sagaflow.erase_obstacle(r sagaflow.run) RETURNS text LANGUAGE sq
     WHEN EXISTS (
         SELECT FROM sagaflow.events_of(r.id) e
         WHERE EXISTS (SELECT FROM sagaflow.unrelayed WHERE id = e.id)
-        OR EXISTS (SELECT FROM sagaflow.inbox WHERE sha256 = sha256(convert_to(e.envelope, 'UTF8')))
+        OR EXISTS ( -- `reencrypt` changes both bodies, one after the other, but not the sha256.
+            SELECT FROM sagaflow.inbox i, convert_to(e.envelope, 'UTF8') published
+            WHERE i.event = e.event AND (body = published OR sha256 = sha256(published))
+        )
     ) THEN 'events'
     END
 $$;

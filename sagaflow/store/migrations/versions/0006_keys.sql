@@ -1,4 +1,7 @@
--- Starting many runs, each with values that are encrypted for it alone.
+-- What encryption needs: a start of many runs, each with values for it alone, and one alert.
+
+-- Whoever lacks a key gives its alert the same uid as the others do.
+CREATE UNIQUE INDEX alert_of_missing_key ON sagaflow.alert (uid) WHERE type = 'key.missing';
 
 -- _runs is [[id, input, secret, lock, tags, carried, trace], ...]. Returns {id: time} for those
 -- whose id was free.
