@@ -24,10 +24,10 @@ BATCH = 10_000
 # Each pass writes the blocks with room again, so it waits for this many ids, or for this long.
 _ENOUGH, _LONGEST_WAIT = 2000, 300
 _BLOCK_CHARACTERS = 10_000
-# These four are a storage format.
+# These, and `_bits`, are a storage format.
 _EDGE = "X"  # Around each id in a block. Folded text has no capitals.
-_LONGEST_PIECE = 4
-_SHORT_PIECE = 2  # It gets two bits, since a search for it has few others to test.
+_LONGEST_PIECE, _MIDDLE_PIECE = 4, 3
+_SHARED_BITS = 25_000
 _SIGNATURE_BITS = 31_200  # Two blocks to a page.
 
 _IS_DUE = """
@@ -148,7 +148,13 @@ def _bits_to_test(part: str) -> list[int]:
 
 
 def _bits(pieces: Iterable[str]) -> Iterator[int]:
+    """Pieces of three have bits of their own. Most blocks have the same ones, so a longer piece
+    that shared a bit with one would rule out no block."""
     for piece in pieces:
-        yield crc32(piece.encode()) % _SIGNATURE_BITS
-        if len(piece) <= _SHORT_PIECE:
-            yield crc32(piece.encode(), 1) % _SIGNATURE_BITS
+        number = crc32(piece.encode())
+        if len(piece) == _MIDDLE_PIECE:
+            yield _SHARED_BITS + number % (_SIGNATURE_BITS - _SHARED_BITS)
+        else:
+            yield number % _SHARED_BITS
+        if len(piece) < _MIDDLE_PIECE:  # A search for it has few other bits to test.
+            yield crc32(piece.encode(), 1) % _SHARED_BITS

@@ -34,6 +34,9 @@ def test_a_pruned_run_loses_its_data_and_keeps_its_id(deploy):
 
     owned = "SELECT table_name FROM information_schema.columns "
     owned += "WHERE table_schema = 'sagaflow' AND column_name IN ('run_id', 'alert_id')"
+    owned += (
+        " AND table_name <> 'unindexed'"  # It has only the id, by which the run is still found.
+    )
     assert [name for (name,) in shop.query(owned) if shop.query(f"TABLE sagaflow.{name}")] == []
     assert "4242-private" not in str(shop.query("TABLE sagaflow.run"))
     again = orders.checkout.start({"total": Decimal("9.5"), "card": "4242-private"}, id=id).wait(0)

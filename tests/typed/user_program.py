@@ -199,7 +199,7 @@ async def place(db: AsyncSession, order: Order) -> None:
     checkout.start(order, session=db)  # type: ignore[arg-type]
 
 
-tagged = sagas.saga("tagged", charge, input=Order, tags=lambda order: {"lines": order.lines})
+tagged = sagas.saga("tagged", charge, input=Order, tags=lambda order: {"lines": len(order.skus)})
 sagas.saga("mistagged", charge, input=Order, tags=lambda order: {"order": order})  # type: ignore[dict-item]
 for found in sagas.find(saga="tagged", state="parked", tags={"lines": 3}, search="order-"):
     assert_type(found, Run)

@@ -166,6 +166,7 @@ SET jit = off SET enable_sort = off SET enable_bitmapscan = off
 SET plan_cache_mode = force_generic_plan AS $$
 #variable_conflict use_column
 DECLARE
+    _whole text := nullif(btrim(_part, 'X'), _part);
     _block record;
     _mixed boolean;
     _times timestamptz[];
@@ -202,8 +203,8 @@ BEGIN
             SELECT unnest(_block.times) t, unnest(_block.ids) i,
                 unnest(string_to_array(btrim(_block.folded, 'X'), 'X')) f
         ) line
-        WHERE t BETWEEN _since AND _until AND strpos('X' || f || 'X', _part) > 0
-        AND (t, i) < (_at, _after) AND (NOT _mixed OR t IN (
+        WHERE CASE WHEN _whole IS NULL THEN strpos(f, _part) > 0 ELSE f = _whole END
+        AND t BETWEEN _since AND _until AND (t, i) < (_at, _after) AND (NOT _mixed OR t IN (
             SELECT created_at FROM sagaflow.run WHERE state = ANY (_stored_as)
             AND saga = _block.saga AND created_at BETWEEN _block.oldest AND _block.newest
         ));
