@@ -8,6 +8,7 @@ from time import monotonic, sleep
 
 from benchmarks import measures, providers
 from benchmarks.compare import drained
+from benchmarks.encryption import encryption
 from benchmarks.large_tables import fill
 from benchmarks.systems import Sagaflow, Servers
 
@@ -170,6 +171,7 @@ CASES: dict[str, Callable[[Servers], Figures]] = {
     "dead-letters": dead_letters,
     "full-tables": full_tables,
     "soak": soak,
+    "encryption": encryption,
     **providers.CASES,
 }
 
