@@ -1,11 +1,12 @@
 """The operator's interface, through which the command line, the console and the admin work."""
 
 import threading
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, Generic, Literal, NamedTuple, TypeVar, Unpack
 
 from sagaflow.app import bulk, pausing
+from sagaflow.app.finding import tag_hints
 from sagaflow.app.run import Run, local_user, signed
 from sagaflow.app.saga import Saga
 from sagaflow.app.sagaflow import Sagaflow
@@ -16,6 +17,7 @@ from sagaflow.core.declare.outcomes import Applied, Rejected
 from sagaflow.core.errors import InvalidValue
 from sagaflow.core.log.states import RunState
 from sagaflow.core.move import Move
+from sagaflow.core.text.names import listed, require_among
 from sagaflow.core.text.printing import brief
 from sagaflow.core.views.dead_letters import DeadLetterCause, ListedDeadLetter, Selection
 from sagaflow.operations import check, kept
@@ -24,14 +26,15 @@ from sagaflow.operations.events import Events
 from sagaflow.operations.kept import KeptItem, Receipt
 from sagaflow.operations.providers import ProviderStatus, statuses
 from sagaflow.operations.runbook import Runbook, runbook_of
+from sagaflow.operations.watch import Health, Watch
 from sagaflow.runtime.alerts import sinks
 from sagaflow.runtime.engine.engine import Engine
 from sagaflow.runtime.events.subscriptions import queues_of
 from sagaflow.runtime.sweeper.sweeper import Sweeper
-from sagaflow.store import counts, deliveries, finding, matches, queries
+from sagaflow.store import console, counts, deliveries, finding, matches, queries
+from sagaflow.store.db.per_process import PerProcess
 
 Row = TypeVar("Row")
-_NAMES_SHOWN = 30
 _NAMING_FILTERS = ("saga", "action", "reason", "error", "provider")
 
 
@@ -52,6 +55,7 @@ class Operator:
 
     def __init__(self, sagas: Sagaflow) -> None:
         self.sagas = sagas
+        self._watch = PerProcess(Watch)
 
     @property
     def _engine(self) -> Engine:
@@ -75,19 +79,24 @@ class Operator:
         found = finding.list_runs(self._engine.database, limit + 1, **filters)
         return Page(found[:limit], len(found) > limit)
 
+    def tag_hints(
+        self, search: str | None = None, tags: Mapping[str, str] | None = None
+    ) -> list[str]:
+        """For a search that found nothing."""
+        return tag_hints(self._engine, search, tags)
+
     def dead_letters(
         self,
         limit: int,
         *,
         after: str | None = None,
-        offset: int = 0,
         **filters: Unpack[queries.DeadLetterFilters],
     ) -> Page[ListedDeadLetter]:
         """The open ones, oldest first. `after` is the last `cursor` of the page before."""
         self._require_known(filters.get("saga"), filters.get("action"))
         database = self._engine.database
         found = queries.open_dead_letters(
-            database, limit + 1, after=after, offset=offset, **filters
+            database, self._engine.keys, limit + 1, after=after, **filters
         )
         return Page(found[:limit], len(found) > limit)
 
@@ -109,8 +118,8 @@ class Operator:
         causes = queries.dead_letter_causes(database) if given else []
         for what, value in given.items() if causes else ():
             alone: Any = {what: value}
-            if not queries.open_dead_letters(database, 1, **alone):
-                others = _listed({getattr(cause, what) for cause in causes} - {None})
+            if not queries.open_dead_letters(database, self._engine.keys, 1, **alone):
+                others = listed({getattr(cause, what) for cause in causes} - {None})
                 hints.append(
                     f"None has the {what} {brief(str(value), 100)!r}. They have: {others}."
                 )
@@ -119,12 +128,18 @@ class Operator:
     def run_counts(self) -> dict[tuple[str, RunState], int]:
         return counts.counts_by_saga_and_state(self._engine.database)
 
-    def dead_letter_groups(self) -> list[queries.DeadLetterGroup]:
-        return queries.dead_letter_groups(self._engine.database)
+    def now(self) -> float:
+        """On the database's clock."""
+        self._engine.store.require_schema()
+        return console.now(self._engine.database)
 
     def move(self, run_id: str, request: Request) -> Run:
         """Raises `Refused` if the move rules forbid it, or the run has moved on since `seen`."""
         run = self.sagas.get(run_id)
+        # A program's second cancel does nothing. A person is told, since their note is not kept.
+        may_pass_unseen = request.seen is None and (request.move is Move.CANCEL or request.action)
+        if may_pass_unseen and (repeat := request.as_repeat(run._situation())):
+            raise repeat
         if request.move is Move.CLOSE and request.seen is None:
             # Nobody has seen this snapshot, so it cannot vouch for closing several dead letters.
             request.letter(run._log)
@@ -150,7 +165,7 @@ class Operator:
         if not found and (signal := filters.get("signal")):
             waits = {wait.name for wait in self.sagas._catalog.matched_waits()}
             stored = {each.name for each in matches.kept_counts(self._engine.database)}
-            _require_among(signal, "signal", waits | stored - {BY_KEY, BY_MATCH})
+            require_among(signal, "signal", waits | stored - {BY_KEY, BY_MATCH})
         return found
 
     def discard_kept(self, items: Sequence[KeptItem]) -> int:
@@ -158,18 +173,29 @@ class Operator:
 
     def providers(self) -> list[ProviderStatus]:
         self._engine.store.require_schema()
-        return statuses(self._engine.catalog, self._engine.database)
+        return statuses(self._engine)
 
     def move_provider(
-        self, name: str, move: Literal["pause", "resume"], note: str | None
+        self, name: str, move: Literal["pause", "resume"], note: str | None, by: str | None = None
     ) -> tuple[bool, ProviderStatus]:
         """Whether that changed anything, and how the provider stands afterwards."""
-        name, changed = pausing.move(self._engine, name, move, None, note)
-        found = statuses(self._engine.catalog, self._engine.database, name)
+        name, changed = pausing.move(self._engine, name, move, by, note)
+        found = statuses(self._engine, name)
         return changed, next(each for each in found if each.name == name)
 
     def check(self, names: Collection[str], max_wait: timedelta) -> list[check.Finding]:
         return check.check(self._engine, names, max_wait)
+
+    def health(self) -> Health:
+        """The faults that the latest checks found. It waits for no server."""
+        return self._watch.get().look(self._engine)
+
+    def sign_out(self, session: str, remember_for: timedelta) -> None:
+        console.sign_out(self._engine.database, session, remember_for)
+
+    def is_signed_out(self, session: str) -> bool:
+        self._engine.store.require_schema()
+        return console.is_signed_out(self._engine.database, session)
 
     def sweep(self) -> None:
         """Runs a sweeper in this thread, until it is interrupted."""
@@ -188,7 +214,7 @@ class Operator:
 
     @property
     def data(self) -> Data:
-        return Data(self._engine)
+        return Data(self._engine, local_user())
 
     def _definition(self, name: str) -> SagaDefinition:
         if definition := self.sagas._catalog.sagas.get(name.strip()):
@@ -203,22 +229,9 @@ class Operator:
         """
         catalog, database = self.sagas._catalog, self._engine.database
         if saga is not None and saga not in catalog.sagas:
-            _require_among(saga, "saga", {*catalog.sagas, *finding.saga_names(database)})
+            require_among(saga, "saga", {*catalog.sagas, *finding.saga_names(database)})
         if action is not None:
             pauses = (name for each in catalog.sagas.values() for name in each.plan.pauses)
             known = {*catalog.actions, *pauses}
             if (name := action.partition("[")[0]) not in known:
-                _require_among(name, "action", known | queries.actions_with_dead_letters(database))
-
-
-def _listed(names: Collection[str]) -> str:
-    shown = ", ".join(sorted(names)[:_NAMES_SHOWN]) + (", …" if len(names) > _NAMES_SHOWN else "")
-    return shown or "none"
-
-
-def _require_among(name: str, what: str, known: Collection[str]) -> None:
-    if name in known:
-        return
-    alike = [each for each in known if each.casefold() == name.casefold()]
-    hint = f"Did you mean {_listed(alike)}?" if alike else f"There are: {_listed(known)}."
-    raise InvalidValue(f"There is no {what} {brief(name, 100)!r}. {hint}")
+                require_among(name, "action", known | queries.actions_with_dead_letters(database))

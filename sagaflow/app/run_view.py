@@ -1,57 +1,35 @@
-"""One run as a terminal or a web page shows it, and the form with which a page makes a move."""
+"""One run as a terminal or a web page shows it."""
 
-from collections.abc import Collection, Iterator, Mapping
+import json
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sagaflow.app.operator import Operator
 from sagaflow.app.run import Run
-from sagaflow.core.changes.moves import (
-    LETTERS_SHOWN,
-    MAX_NOTE_LENGTH,
-    Request,
-    explain,
-    letter_about,
-)
+from sagaflow.core.changes.moves import LETTERS_SHOWN, Request, explain, letter_about
 from sagaflow.core.declare.context import Failure
-from sagaflow.core.errors import InvalidValue, Refused
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.states import FINAL, EntryType, Role
-from sagaflow.core.move import NEW_KEY, Advice, Move
+from sagaflow.core.move import Advice, Move
 from sagaflow.core.rules.evidence import Evidence
-from sagaflow.core.rules.moves import answerable
+from sagaflow.core.rules.moves import answerable, letters_version
 from sagaflow.core.rules.parts import part_at_stake
+from sagaflow.core.text.printing import brief, literal
 from sagaflow.core.text.times import clock_time, moment
-from sagaflow.core.values.json_input import read_typed_json
+from sagaflow.core.values.json_input import PLACEHOLDER
+from sagaflow.core.views import values
 from sagaflow.core.views.advice import advise
 from sagaflow.core.views.history import HistoryLine, history_of
-from sagaflow.core.views.items import absorbed, item_text, plain_item
-from sagaflow.core.views.outline import Line, outline
+from sagaflow.core.views.items import absorbed, item_number, item_text, plain_item
+from sagaflow.core.views.outline import ITEMS_SHOWN, Line, outline
 from sagaflow.core.views.snapshot import DeadLetter, failure_in
 from sagaflow.core.views.timeline import Timeline, timeline_of
+from sagaflow.core.views.tree import tree_of
+from sagaflow.core.views.waiting import waits_of
 
+_LONGEST_VALUE = 2000
 ENTRIES_SHOWN = 200
-
-
-class Button(NamedTuple):
-    """How a page offers a move."""
-
-    label: str
-    # To be ticked first, where only the person can know that the move is right.
-    statement: str | None = None
-
-
-BUTTONS = {
-    Move.VERIFY: Button("Verify"),
-    Move.RETRY: Button("Retry"),
-    Move.APPLIED: Button("It was applied", "I have seen the effect"),
-    Move.NOT_APPLIED: Button("It was not applied", "I looked, and there is no effect"),
-    Move.SKIP: Button("Skip", "The run may go on without it"),
-    Move.COMPENSATE: Button("Roll back", "The run should be undone"),
-    Move.CLOSE: Button("Close", "I have settled this by hand"),
-    Move.CANCEL: Button("Cancel the run", "The run should be undone"),
-}
 
 
 class PendingAction(NamedTuple):
@@ -69,7 +47,7 @@ class RunView:
 
     def __init__(self, run: Run, *, whole: bool = False, action: str | None = None) -> None:
         self.run, self.now, log = run, moment(run._now), run._log
-        most = None if whole else LETTERS_SHOWN
+        self.whole, most = whole, None if whole else LETTERS_SHOWN
         chosen = letter_about(log, action, answerable(log)) if action else None
         self.action = chosen and chosen.action
         letters = [letter for letter in run.dead_letters if letter.resolved_at is None]
@@ -91,14 +69,46 @@ class RunView:
         self.several = not chosen and len(log.parking_letters()) > 1
         explained = bool(answerable(log)) and not self.several
         self.moves = [advice for advice in moves if advice.safe or explained]
-        self.longest_note = MAX_NOTE_LENGTH
+
+    @cached_property
+    def waits(self) -> list[str]:
+        return waits_of(self.run._situation())
 
     def item(self, address: object) -> str:
-        """The value of the item at that address, which no web page shows."""
-        return item_text(self.run._log, Address.parse(str(address)))
+        """The value of the item at that address. It is private."""
+        return item_text(self.run._log, Address.parse(str(address))) if address else ""
 
-    def item_of_letter(self, letter: DeadLetter) -> str:
-        return self.item(self._addresses[letter.action])
+    def item_number(self, address: object) -> str:
+        return item_number(self.run._log, Address.parse(str(address))) if address else ""
+
+    def address_of(self, letter: DeadLetter) -> Address:
+        return self._addresses[letter.action]
+
+    def values(self) -> Iterator[tuple[str, str]]:
+        """The input, the first items and the listed steps' results, as JSON. They are private."""
+        log, most = self.run._log, None if self.whole else ITEMS_SHOWN
+        named = [("input", values.input_of(log))]
+        for step, items in islice(values.items_of(log), most):
+            named += [(f"item of {step}[{n}]", item) for n, item in enumerate(items[:most])]
+        results = values.results_of(log, (line.step.name for line in self.lines))
+        named += [(f"result of {step}", result) for step, result in results]
+        for name, value in named:
+            text = json.dumps(value, ensure_ascii=False)
+            yield name, brief(text, len(text) if self.whole else _LONGEST_VALUE)
+
+    def result_type(self, advice: Advice) -> Any:
+        """The annotation of the result that goes with "applied". A compensation has none."""
+        log = self.run._log
+        address = self._addresses[advice.action] if advice.action else answerable(log)[0].address
+        if address.role is not Role.STEP:
+            return None
+        step = self.run._engines.catalog.step(address.name)
+        return step.codec.annotation if step else Any
+
+    def would_override_a_parking(self, seen: int | None) -> bool:
+        """Whether a cancel that is tied to `seen` would roll back what waits for a person."""
+        log = self.run._log
+        return bool(log.parking_letters()) and seen == letters_version(log)
 
     @cached_property
     def _addresses(self) -> dict[str, Address]:
@@ -118,7 +128,8 @@ class RunView:
         return advise(Move.CANCEL, run._situation(), None)
 
     def timeline(self) -> Timeline:
-        return timeline_of(self.run._log, self.lines, self.run._now)
+        log = self.run._log
+        return timeline_of(log, tree_of(log, self.run.steps, self.lines), self.run._now)
 
 
 def _pending(run: Run, own: tuple[int, ...]) -> Iterator[PendingAction]:
@@ -133,11 +144,11 @@ def _pending(run: Run, own: tuple[int, ...]) -> Iterator[PendingAction]:
         match = action.match()
         due = f"{'is' if action.is_awaited() else 'was'} due by"
         detail = (
-            f"{action.name} was accepted{f' with match {match!r}' if match else ''}, and its "
-            f"answer {due} {clock_time(action.answer_by(accepted))}"
+            f"{action.name} was accepted{f' with match {literal(match)}' if match else ''}, "
+            f"and its answer {due} {clock_time(action.answer_by(accepted))}"
         )
         step = run._engines.catalog.step(address.name) if address.role is Role.STEP else None
-        result = " --result JSON" if step and not step.codec.accepts(None) else ""
+        result = f" --result {PLACEHOLDER}" if step and not step.codec.accepts(None) else ""
         start = f"sagaflow answer --key {accepted.key}"
         yield PendingAction(detail, (f"{start} --applied{result}", f"{start} --rejected REASON"))
 
@@ -166,56 +177,23 @@ def _is_elsewhere(address: Address, own: tuple[int, ...]) -> bool:
 
 def plain_failures(run: Run) -> list[tuple[Failure | None, object]]:
     """Those that parts have absorbed, each with its item as any deployed code can read it."""
-    return [(failure_in(entry), plain_item(run._log, about)) for entry, about in absorbed(run._log)]
+    return [
+        (failure_in(entry), values.as_json(plain_item(run._log, about)))
+        for entry, about in absorbed(run._log)
+    ]
+
+
+def plain_values(run: Run) -> dict[str, object] | None:
+    """All of them, for a script. A pruned run has none."""
+    if run.pruned_at:
+        return None
+    return {
+        "input": values.input_of(run._log),
+        "items": dict(values.items_of(run._log)),
+        "results": dict(values.results_of(run._log, run.steps)),
+    }
 
 
 def still_open(run: Run, action: str | None) -> str | None:
     """The action, unless its dead letter has been dealt with."""
     return action if action in [letter.action for letter in answerable(run._log)] else None
-
-
-def page_view(run: Run, query: Mapping[str, str]) -> RunView:
-    return RunView(run, whole="all" in query, action=still_open(run, query.get("action")))
-
-
-def typed_for(advice: Advice, form: Mapping[str, str]) -> Mapping[str, str]:
-    """What was typed is offered again only in the form that it was typed in."""
-    same = (form.get("move"), form.get("action") or None) == (advice.move, advice.action)
-    if same:
-        return form
-    return {"new_key": "on"} if NEW_KEY in advice.command.split() else {}
-
-
-class Reply(NamedTuple):
-    """What a run's page says about a move that was not made, and its HTTP status."""
-
-    problem: str = ""
-    status: int = 200
-    typed: Mapping[str, str] = {}  # The form, if it is to be offered again.
-
-
-def submit(
-    operator: Operator, run_id: str, form: Mapping[str, str], by: str, offered: Collection[Move]
-) -> Reply | None:
-    """Makes the move that a page's form asks for, or says why not."""
-    try:
-        operator.move(run_id, _request(form, by, offered))
-    except Refused as refusal:
-        # What was typed for one dead letter must not be offered for the next.
-        return Reply(refusal.reason, 409)
-    except InvalidValue as error:
-        return Reply(f"Nothing was done. {error}", 400, form)
-    return None
-
-
-def _request(form: Mapping[str, str], by: str, offered: Collection[Move]) -> Request:
-    seen, note, result = (form.get(name, "").strip() for name in ("seen", "note", "result"))
-    if form.get("move") not in offered or not (seen.isdecimal() and len(seen) < 10):
-        raise InvalidValue("The form was incomplete. Use the buttons on this page.")
-    move = Move(form["move"])
-    if (statement := BUTTONS[move].statement) and not form.get("stated"):
-        raise InvalidValue(f'Tick "{statement}" first.')
-    value = read_typed_json(result) if result else None
-    return Request(
-        move, by, note, value, bool(form.get("new_key")), int(seen), form.get("action") or None
-    )

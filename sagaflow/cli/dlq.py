@@ -2,7 +2,6 @@
 
 import json
 import sys
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from datetime import datetime, timedelta
@@ -12,7 +11,7 @@ from typing import Any, NamedTuple
 import click
 from rich.padding import Padding
 
-from sagaflow.app.bulk import Outcome
+from sagaflow.app.bulk import Outcome, Tally
 from sagaflow.cli import render
 from sagaflow.cli.parameters import duration, is_attended, json_option, moment, name
 from sagaflow.cli.root import main, operator
@@ -299,26 +298,17 @@ def _dead_letters(count: int) -> str:
     return f"{count:,} dead letter{'s' * (count != 1)}"
 
 
-class _Tally:
-    """The outcomes so far. The refusals go to a file once they are many."""
+class _Tally(Tally):
+    """It also keeps every refusal, in a file once they are many."""
 
     def __init__(self) -> None:
-        self.runs: list[str] = []
-        self.moved = 0
-        self.left: Counter[str] = Counter()
-        self._examples: dict[str, str] = {}
+        super().__init__()
         self._refusals = SpooledTemporaryFile(1 << 20, "w+")  # noqa: SIM115
 
     def add(self, outcome: Outcome) -> int:
-        """Returns how many dead letters it is about."""
-        self.moved += outcome.moved
-        if outcome.moved:
-            self.runs.append(outcome.run_id)
         for left in outcome.left:
-            self.left[left.why] += left.dead_letters
-            self._examples.setdefault(left.why, left.reason)
             print(json.dumps({"run_id": outcome.run_id, **left._asdict()}), file=self._refusals)
-        return outcome.moved + sum(left.dead_letters for left in outcome.left)
+        return super().add(outcome)
 
     def lines(self, verb: str, selection: Selection) -> Iterable[str]:
         line = f"{verb} {self.moved:,}. Left {self.left.total():,}."
@@ -327,7 +317,7 @@ class _Tally:
         yield line
         for why, count in self.left.most_common():
             yield f"  {count:,} {why}{', such as' * (count > 1)}:"
-            yield f"    {printable(self._examples[why])}"
+            yield f"    {printable(self.examples[why])}"
 
     def print_json(self, facts: dict[str, object]) -> None:
         click.echo(json.dumps(facts, indent=2).removesuffix("\n}") + ',\n  "left": ', nl=False)

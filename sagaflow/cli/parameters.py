@@ -13,7 +13,7 @@ import click
 from sagaflow.core.errors import InvalidValue
 from sagaflow.core.text.ids import check_id
 from sagaflow.core.text.times import read_duration
-from sagaflow.core.values.json_input import read_typed_json
+from sagaflow.core.values.json_input import PLACEHOLDER, Typed, read_typed_json
 
 T = TypeVar("T")
 _MAX_JSON_BYTES = 16 << 20  # Room for a value of 1 MiB, however it is indented and escaped.
@@ -27,22 +27,30 @@ def is_attended() -> bool:
     return all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr))
 
 
-def value_option(flag: str, help: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """It takes JSON itself, `@` and the name of a file that has it, or `-` for standard input."""
-    help += " @FILE or - reads it."
-    return click.option(flag, metavar="JSON", help=help, callback=_parse_json)
+def value_option(
+    flag: str, help: str, *, read_later: bool = False
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """It takes JSON or text, `@` and the name of a file of JSON, or `-` for standard input.
 
+    With `read_later` it gives a `Typed`, for code that knows the value's type.
+    """
 
-def _parse_json(context: object, option: click.Parameter, text: str | None) -> Any:
-    if text is None:
-        return None
-    is_source = text == "-" or text.startswith("@")
-    try:
-        return read_typed_json(_read(text.removeprefix("@")) if is_source else text)
-    except InvalidValue as error:
-        example = json.dumps({"sku": "A1"})
-        hint = "" if is_source else f" Quote it like '{example}', or give @FILE."
-        raise click.BadParameter(f"{error}{hint}", param_hint=option.opts[0]) from None
+    def parse(context: object, option: click.Parameter, text: str | None) -> Any:
+        if text is None:
+            return None
+        is_source = text == "-" or text.startswith("@")
+        try:
+            if is_source:
+                return read_typed_json(_read(text.removeprefix("@")))
+            value = Typed(text).read()
+        except InvalidValue as error:
+            example = json.dumps({"sku": "A1"})
+            hint = "" if is_source else f" Quote JSON like '{example}', or give @FILE."
+            raise click.BadParameter(f"{error}{hint}", param_hint=flag) from None
+        return Typed(text) if read_later else value
+
+    help += " JSON or plain text. @FILE or - reads JSON."
+    return click.option(flag, metavar=PLACEHOLDER, help=help, callback=parse)
 
 
 def _read(path: str) -> str:

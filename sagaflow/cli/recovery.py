@@ -10,7 +10,7 @@ from sagaflow.app.run_view import RunView, still_open
 from sagaflow.cli import render
 from sagaflow.cli.parameters import name, run_argument, value_option
 from sagaflow.cli.root import main, operator
-from sagaflow.core.changes.moves import Request
+from sagaflow.core.changes.moves import AlreadyCancelled, Request, UnfitResult
 from sagaflow.core.move import Move
 from sagaflow.core.text.printing import printable
 
@@ -44,7 +44,12 @@ def _make(move: Move, done: str, run_id: str, **details: Any) -> None:
 @_seen_option
 def cancel(**given: Any) -> None:
     """Roll a run back."""
-    _make(Move.CANCEL, "Cancelled.", **given)
+    try:
+        _make(Move.CANCEL, "Cancelled.", **given)
+    except AlreadyCancelled as repeat:
+        if given["seen"] is not None:
+            raise
+        click.echo(printable(repeat.reason))  # A script may repeat its cancel.
 
 
 @_move
@@ -73,7 +78,7 @@ def verify(run_id: str, wait: float, **given: Any) -> None:
 
 @_move
 @click.option("--applied", is_flag=True, help="The provider shows the effect.")
-@value_option("--result", "With --applied: the step's result.")
+@value_option("--result", "With --applied: the step's result.", read_later=True)
 @click.option("--not-applied", is_flag=True, help="The provider has nothing for the key.")
 @click.option("--new-key", is_flag=True, help="With --not-applied: try again under a new key.")
 @_seen_option
@@ -82,7 +87,10 @@ def resolve(applied: bool, not_applied: bool, **given: Any) -> None:
     """State what happened to a parked action. The run then goes on."""
     if applied == not_applied:
         raise click.UsageError("Say what you found: either --applied or --not-applied.")
-    _make(Move.APPLIED if applied else Move.NOT_APPLIED, "Resolved.", **given)
+    try:
+        _make(Move.APPLIED if applied else Move.NOT_APPLIED, "Resolved.", **given)
+    except UnfitResult as error:
+        raise click.ClickException(f"{printable(str(error))}\nGive it with --result.") from None
 
 
 @_move

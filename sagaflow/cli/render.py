@@ -5,14 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 
 import click
-from pydantic_core import to_json
 from rich.console import Console
 from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
 from sagaflow.app.run import Run
-from sagaflow.app.run_view import RunView, plain_failures
+from sagaflow.app.run_view import RunView, plain_failures, plain_values
 from sagaflow.core.text.printing import ErrorInfo, printable
 
 _COLOURS = {
@@ -73,24 +72,22 @@ def _jsonable(value: object) -> object:
     return {k: v._asdict() if isinstance(v, ErrorInfo) else v for k, v in vars(value).items()}
 
 
-def _plain_json(value: object) -> object:
-    return json.loads(to_json(value, fallback=str, bytes_mode="base64", inf_nan_mode="strings"))
-
-
 def report(words: str, as_json: bool, **facts: object) -> None:
     """Tells a person in words, or a script in JSON."""
     click.echo(json.dumps(facts, indent=2) if as_json else words)
 
 
-def run_document(run: Run, action: str | None = None) -> dict[str, object]:
+def run_document(run: Run, action: str | None = None, *, values: bool = False) -> dict[str, object]:
     fields = (
         "id saga state created_at updated_at failure steps history dead_letters standing moves "
-        "lock waits_for holds_up held pruned_at event"
+        "lock waits_for holds_up held pruned_at erased_at erased_by event tags"
     )
     document = {name: getattr(run, name) for name in fields.split()}
     document["failures"] = [
-        {**vars(failure), "item": _plain_json(item)} for failure, item in plain_failures(run)
+        {**vars(failure), "item": item} for failure, item in plain_failures(run)
     ]
+    if values:
+        document["values"] = plain_values(run)
     if action:
         document["moves"] = RunView(run, action=action).moves
     # What a pruned run left standing is unknown, which is not the same as nothing.
@@ -112,20 +109,32 @@ def print_timeline(console: Console, view: RunView) -> None:
     console.print(table(("", "", ""), rows))
 
 
-def print_run(run: Run, *, whole: bool = False, action: str | None = None) -> None:
+def print_run(
+    run: Run, *, whole: bool = False, action: str | None = None, values: bool = False
+) -> None:
     view, out = RunView(run, whole=whole, action=action), console()
     out.print(Text("  ").join((text(run.id), text(run.saga), text(run.state, run.state))))
+    if run.waits_for:
+        out.print(text(f"Waits for run {run.waits_for}, which holds lock {run.lock}", "held"))
+    for wait in (*(f"Held: {why}" for why in view.held), *view.waits):
+        out.print(text(wait, "held"))
     out.print(text(f"Started {run.created_at:%Y-%m-%d %H:%M:%S} UTC"))
+    if run.tags:
+        out.print(text("Tags: " + ", ".join(f"{name}={value}" for name, value in run.tags.items())))
     if event := run.event:
         published = f"{event.time:%Y-%m-%d %H:%M:%S} UTC"
         out.print(text(f"Event: {event.name} {event.id} from {event.source}, at {published}"))
+    if run.erased_at:
+        erased = f"Erased {run.erased_at:%Y-%m-%d %H:%M:%S} UTC by {run.erased_by}"
+        out.print(text(f"{erased}: its values and history are gone."))
+        return
     if run.pruned_at:
         out.print(text(f"Pruned {run.pruned_at:%Y-%m-%d %H:%M:%S} UTC: its history is gone."))
         return
     if view.failure:
-        out.print(text(f"Failure: {view.failure}"))
+        out.print(text(_with_item(f"Failure: {view.failure}", view.item(view.failure.step))))
     for letter in view.letters:
-        line = _with_item(f"Dead letter: {letter.detail}", view.item_of_letter(letter))
+        line = _with_item(f"Dead letter: {letter.detail}", view.item(view.address_of(letter)))
         out.print(text(line, "dead_letter"))
     if view.more_letters:
         how = "leave out --action" if view.action else "add --all"
@@ -136,20 +145,21 @@ def print_run(run: Run, *, whole: bool = False, action: str | None = None) -> No
         out.print(Padding.indent(text(_with_item(failure, view.item(about))), 2))
     if hidden := view.failure_count - len(view.failures):
         out.print(Text(f"  and {hidden:,} more: add --all.", "dim"))
-    for why in view.held:
-        out.print(text(f"Held: {why}", "held"))
     for pending in view.pending:
         out.print(text(f"Pending: {pending.detail}. Once the provider has decided:", "held"))
         for each in pending.commands:
             out.print(Text(f"  {each}", "green"), soft_wrap=True)
-    if run.waits_for:
-        out.print(text(f"Waits for run {run.waits_for}, which holds lock {run.lock}"))
     if run.holds_up:
         out.print(text(f"Holds lock {run.lock}. Next in line: {', '.join(run.holds_up)}"))
     out.print(text(f"Standing: {run.standing}"))
     out.print()
     out.print(table(("Step", "State", "Attempts", "Key"), _step_rows(view)))
     out.print()
+    if values:
+        out.print(Text("Values", "bold") + Text("" if whole else "  (for all, add --all)", "dim"))
+        for name, value in view.values():
+            out.print(text(f"  {name}: {value}"), soft_wrap=True)
+        out.print()
     print_timeline(out, view)
     if safe := [each for each in (*view.moves, view.cancel()) if each and each.safe]:
         out.print(Text("\nSafe moves", "bold"))

@@ -1,6 +1,5 @@
 """Commands about sagas and their runs: start, show, runbook."""
 
-
 import click
 
 from sagaflow.cli import render
@@ -28,14 +27,15 @@ def start(saga: str, input: object, id: str | None, as_json: bool) -> None:
 @run_argument
 @click.option("--all", "whole", is_flag=True, help="Every item and entry of a long run.")
 @click.option("--action", type=name, metavar="NAME", help="The moves for this dead letter alone.")
+@click.option("--values", is_flag=True, help="With its input, items and results.")
 @json_option
-def show(run_id: str, whole: bool, action: str | None, as_json: bool) -> None:
+def show(run_id: str, whole: bool, action: str | None, values: bool, as_json: bool) -> None:
     """Show a run's steps, keys and timeline."""
     run = operator().sagas.get(run_id)
     if as_json:
-        render.print_json(render.run_document(run, action))
+        render.print_json(render.run_document(run, action, values=values))
     else:
-        render.print_run(run, whole=whole, action=action)
+        render.print_run(run, whole=whole, action=action, values=values)
 
 
 @main.command()

@@ -76,7 +76,8 @@ def sweeper() -> None:
 @click.option("--port", type=click.IntRange(0, 65535), default=5580, show_default=True)
 @click.option("--prefix", default="", metavar="PATH", help="Serve under this path, as in /sagas.")
 @click.option("--behind-https", is_flag=True, help="A proxy adds TLS: make the cookies Secure.")
-def console(host: str, port: int, prefix: str, behind_https: bool) -> None:
+@click.option("--values", is_flag=True, help="Show runs' inputs, items and results.")
+def console(host: str, port: int, prefix: str, behind_https: bool, values: bool) -> None:
     """Serve the web console.
 
     People sign in with SAGAFLOW_CONSOLE_TOKEN. If that is not set, a token is made up.
@@ -86,7 +87,7 @@ def console(host: str, port: int, prefix: str, behind_https: bool) -> None:
 
     given = os.environ.get(_TOKEN)
     token = given or secrets.token_urlsafe(24)
-    application = create_app(operator().sagas, token=token)
+    application = create_app(operator().sagas, token=token, values=values)
     prefix = f"/{prefix.strip().strip('/')}".rstrip("/")
     logging.basicConfig(format=_LOG_FORMAT)
     family = socket.AF_INET6 if ":" in host else socket.AF_INET

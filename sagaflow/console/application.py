@@ -1,75 +1,90 @@
 """The console's Flask application: its routes, headers and error pages."""
 
-from datetime import datetime
+from collections.abc import Callable
+from functools import partial
+from urllib.parse import quote, unquote
 
-from flask import Flask, Response, render_template
-from jinja2 import StrictUndefined
+from flask import Flask, g, make_response, redirect, request, url_for
+from werkzeug import Response
 from werkzeug.exceptions import HTTPException
 
 from sagaflow.app.operator import Operator
 from sagaflow.app.sagaflow import Sagaflow
 from sagaflow.console import access, csrf
-from sagaflow.console.pages import Pages
-from sagaflow.core.errors import ConfigurationError, InvalidValue, RunNotFound, SagaflowError
-from sagaflow.core.text.printing import printable
-from sagaflow.core.text.times import span
+from sagaflow.console.frame import framed
+from sagaflow.console.pages import PAGES, Redirect, Right, Visit, serve
+from sagaflow.core.errors import ConfigurationError, SagaflowError
+
+Values = bool | Callable[[str], bool]
 
 _MAX_FORM_BYTES = 4 * 2**20  # A result of 1 MiB, percent-encoded.
+_NEWS = "sagaflow_news"  # A cookie, which lasts for one redirect.
 _HEADERS = {
     "Content-Security-Policy": (
-        "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; "
-        "base-uri 'none'; frame-ancestors 'none'"
+        "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; "
+        "img-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
     ),
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
 
 
-def build(sagas: Sagaflow, token: str | None, authorize: access.Authorize | None) -> Flask:
+def build(
+    sagas: Sagaflow, token: str | None, authorize: access.Authorize | None, values: Values
+) -> Flask:
     if not isinstance(sagas, Sagaflow):
         raise ConfigurationError(
             f"The console takes your Sagaflow object first, not {type(sagas).__name__}."
         )
-    app = Flask(__name__)
+    if not (isinstance(values, bool) or (callable(values) and token is None)):
+        raise ConfigurationError(
+            "values must be True or False. It may be a function of the user's name only with "
+            "authorize=, since whoever has the token can give any name."
+        )
+    app, operator = Flask(__name__), Operator(sagas)
     app.config.update(MAX_CONTENT_LENGTH=_MAX_FORM_BYTES, MAX_FORM_MEMORY_SIZE=_MAX_FORM_BYTES)
-    app.jinja_options = {"finalize": _as_text, "undefined": StrictUndefined, "trim_blocks": True}
-    app.add_template_filter(span)
     csrf.protect(app)
-    access.protect(app, token, authorize)
-    pages = Pages(Operator(sagas))
-    app.get("/")(pages.overview)
-    app.get("/runs")(pages.runs)
-    app.get("/dead-letters")(pages.dead_letters)
-    # The id is a parameter: in a path, browsers and proxies would rewrite its slashes and dots.
-    app.route("/run", methods=["GET", "POST"])(pages.show)
+    access.protect(app, operator, token, authorize)
+    for name, page in PAGES.items():
+        view = partial(_page, name, operator, values)
+        app.add_url_rule(page.path, name, view, methods=["GET", "POST"])
     app.register_error_handler(SagaflowError, _explain)
     app.register_error_handler(HTTPException, _explain_http)
     app.after_request(_add_headers)
     return app
 
 
-def _as_text(value: object) -> object:
-    """Runs on all that a template prints, before Jinja escapes it."""
-    if hasattr(value, "__html__"):
-        return value
-    if isinstance(value, datetime):
-        return f"{value:%Y-%m-%d %H:%M:%S}"
-    return "" if value is None else printable(str(value))
+def _page(name: str, operator: Operator, values: Values) -> Response:
+    sees_values = (values(g.user) if callable(values) else values) is True
+    visit = Visit(
+        operator,
+        f"{g.user} (console)",
+        may=lambda right: sees_values or right is not Right.VIEW_VALUES,
+        path_of=url_for,
+        query=request.args.to_dict(),
+        form=request.form.to_dict() if request.method == "POST" else None,
+        csrf=("csrf", csrf.csrf_token()),
+        news=unquote(request.cookies.get(_NEWS, "")),
+    )
+    answer, path = serve(name, visit), request.script_root or "/"
+    if isinstance(answer, Redirect):
+        response, news = redirect(answer.url, 303), quote(answer.news)
+    else:
+        response, news = make_response(framed("frame.html", **answer._asdict()), answer.status), ""
+    if news or visit.news:
+        age, secure = 30 if news else 0, request.is_secure
+        response.set_cookie(
+            _NEWS, news, age, path=path, secure=secure, httponly=True, samesite="Lax"
+        )
+    return response
 
 
 def _explain(error: SagaflowError) -> tuple[str, int]:
-    if isinstance(error, RunNotFound):
-        title, status = "Not Found", 404
-    elif isinstance(error, InvalidValue):
-        title, status = "Bad Request", 400
-    else:
-        title, status = "Unavailable", 503
-    return render_template("error.html", title=title, text=error), status
+    return framed("error.html", title="Unavailable", text=error), 503
 
 
 def _explain_http(error: HTTPException) -> tuple[str, int]:
-    page = render_template("error.html", title=error.name, text=error.description)
-    return page, error.code or 500
+    return framed("error.html", title=error.name, text=error.description), error.code or 500
 
 
 def _add_headers(response: Response) -> Response:

@@ -10,7 +10,6 @@ _COOKIE = "sagaflow_csrf"
 def protect(app: Flask) -> None:
     app.before_request(_check)
     app.after_request(_set_cookie)
-    app.add_template_global(csrf_token)
 
 
 def csrf_token() -> str:
@@ -24,7 +23,10 @@ def _check() -> None:
         abort(403, "That form came from another site, or a proxy has changed the Host header.")
     expected, given = request.cookies.get(_COOKIE, ""), request.form.get("csrf", "")
     if not expected or not secrets.compare_digest(expected.encode(), given.encode()):
-        abort(403, "That form has expired, and nothing was done. Load the page again.")
+        abort(
+            403,
+            "That form has expired, and nothing was done. Go back to the page, and send it again.",
+        )
 
 
 def _same_origin() -> bool:

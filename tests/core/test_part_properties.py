@@ -14,6 +14,7 @@ from sagaflow.core.rules.decision import Progress
 from sagaflow.core.views.outline import outline
 from sagaflow.core.views.statuses import statuses
 from sagaflow.core.views.timeline import timeline_of
+from sagaflow.core.views.tree import tree_of
 from tests.core.endings import check
 from tests.core.shapes import random_saga
 from tests.core.world import World
@@ -81,7 +82,10 @@ def check_parts(world):
         if state == "part_undone" or (state == "part_failed" and log.state == "completed"):
             assert not world.real_effects(plan.scope_of(part)), "some of an undone part stands"
     assert not (log.state == "completed" and "part_left" in latest.values())
-    assert timeline_of(log, outline(log, statuses(log, world.now)), world.now).rows
+    steps = statuses(log, world.now)
+    lines = list(outline(log, steps))
+    drawn = timeline_of(log, tree_of(log, steps, lines), world.now).rows
+    assert {line.step.name for line in lines if line.is_item} <= {row.branch.step for row in drawn}
 
 
 @settings(max_examples=500, derandomize=True, deadline=None, database=None)

@@ -5,7 +5,7 @@ from contextlib import closing
 from celery import Celery
 
 from sagaflow import Rejected, Sagaflow
-from sagaflow.app.run_view import typed_for
+from sagaflow.console.pages.run import typed_for
 from sagaflow.contrib.http import check_response
 from sagaflow.core.move import Move
 from tests.guard.receivers.service import running

@@ -1,22 +1,42 @@
-"""Runs and dead letters in the admin. They do not use the ORM, which would count the runs."""
+"""The console's pages in the admin. They do not use the ORM, which would count the runs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
+from typing import Any
 
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied
 from django.db import connections, transaction
-from django.http import Http404, HttpRequest, HttpResponse
+from django.http import FileResponse, HttpRequest, HttpResponse, HttpResponseRedirect
+from django.middleware.csrf import get_token
 from django.template.response import TemplateResponse
-from django.urls import URLPattern, path
+from django.urls import URLPattern, path, reverse
 
-from sagaflow.contrib.django import admin_lists, admin_run, conf, models
-from sagaflow.core import errors
+from sagaflow.app.operator import Operator
+from sagaflow.console import require_extra
+from sagaflow.console.pages import PAGES, Forbidden, Redirect, Right, Visit, serve
+from sagaflow.console.pages.rendering import SESSION_ENDED, STATIC
+from sagaflow.contrib.django import conf, models, sagas
+from sagaflow.core.errors import ConfigurationError
+from sagaflow.core.text.printing import printable
 
-View = Callable[[HttpRequest], HttpResponse]
+# Each page's model, path and name. An id goes in the query, since browsers and proxies rewrite
+# paths such as "a//b" and "..".
+_ROUTES: Mapping[str, tuple[Any, str, str]] = {
+    "runs": (models.Run, "", "sagaflow_run_changelist"),
+    "overview": (models.Run, "overview/", "sagaflow_run_overview"),
+    "run": (models.Run, "show/", "sagaflow_run_show"),
+    "dead_letters": (models.DeadLetter, "", "sagaflow_deadletter_changelist"),
+    "bulk": (models.DeadLetter, "move/", "sagaflow_deadletter_move"),
+    "providers": (models.Provider, "", "sagaflow_provider_changelist"),
+}
+_ASSETS = ("pages.css", "pages.js")
+_NEWS = "sagaflow.news"  # In the session, for one redirect.
+_operator = Operator(sagas)
 
 
-class _ReadOnly(admin.ModelAdmin):  # type: ignore[type-arg]
+class _Pages(admin.ModelAdmin):  # type: ignore[type-arg]
     """An admin with pages of its own, on which nothing is added, changed or deleted."""
 
     def has_add_permission(self, request: HttpRequest) -> bool:
@@ -28,51 +48,89 @@ class _ReadOnly(admin.ModelAdmin):  # type: ignore[type-arg]
     def has_delete_permission(self, request: HttpRequest, obj: object = None) -> bool:
         return False
 
-    def page(self, route: str, view: View, name: str) -> URLPattern:
-        def permitted(request: HttpRequest) -> HttpResponse:
-            if not self.has_view_permission(request):
-                raise PermissionDenied
-            request.current_app = self.admin_site.name
-            try:
-                response = view(request)
-            except errors.RunNotFound as error:
-                raise Http404(str(error)) from None
-            except (
-                errors.DatabaseRefused,
-                errors.DatabaseUnavailable,
-                errors.SchemaError,
-            ) as error:
-                context = {"title": "Sagas cannot be read", "problem": error}
-                template = "admin/sagaflow/base.html"
-                response = TemplateResponse(request, template, context, status=503)
-            if isinstance(response, TemplateResponse):
-                common = {**self.admin_site.each_context(request), "opts": self.opts}
-                response.context_data = common | (response.context_data or {})
-            return response
+    def get_urls(self) -> list[URLPattern]:
+        pages = [
+            path(route, self._guarded(page), name=name)
+            for page, (model, route, name) in _ROUTES.items()
+            if model is self.model
+        ]
+        # Not static files, so that they always belong to the release that wrote the page.
+        asset = self.admin_site.admin_view(_asset)
+        return [*pages, *(path(name, asset, {"name": name}) for name in _ASSETS)]
 
-        url_name = f"sagaflow_{self.opts.model_name}_{name}"
-        wrapped = self.admin_site.admin_view(permitted)
-        with suppress(errors.ConfigurationError):  # A system check reports it.
+    def _guarded(self, page: str) -> Callable[[HttpRequest], HttpResponse]:
+        signed_in = self.admin_site.admin_view(partial(self._page, page))
+
+        def view(request: HttpRequest) -> HttpResponse:
+            if request.method == "POST" and not self.admin_site.has_permission(request):
+                messages.warning(request, SESSION_ENDED)
+            return signed_in(request)
+
+        with suppress(ConfigurationError):  # A system check reports it.
             for alias in set(connections) - {conf.alias()}:  # Their transactions refuse a move.
-                wrapped = transaction.non_atomic_requests(using=alias)(wrapped)
-        return path(route, wrapped, name=url_name)
+                view = transaction.non_atomic_requests(using=alias)(view)
+        return view
+
+    def _page(self, page: str, request: HttpRequest) -> HttpResponse:
+        require_extra("jinja2", "django")
+        request.current_app = self.admin_site.name
+        visit = Visit(
+            _operator,
+            f"{request.user.get_username()} (admin)",
+            may=partial(self._may, request),
+            path_of=self._path_of,
+            query=request.GET.dict(),
+            form=request.POST.dict() if request.method == "POST" else None,
+            csrf=("csrfmiddlewaretoken", get_token(request)),
+            news=request.session.pop(_NEWS, ""),
+        )
+        try:
+            answer = serve(page, visit)
+        except Forbidden as refusal:
+            raise PermissionDenied(str(refusal)) from None
+        if isinstance(answer, Redirect):
+            if answer.news:
+                request.session[_NEWS] = answer.news
+            return HttpResponseRedirect(answer.url)
+        context = {
+            **self.admin_site.each_context(request),
+            **answer._asdict(),
+            "title": printable(answer.title),
+            "opts": self.opts,
+            "assets": self._reverse(f"sagaflow_{self.opts.model_name}_changelist"),
+        }
+        return TemplateResponse(request, "admin/sagaflow/page.html", context, status=answer.status)
+
+    def _may(self, request: Any, right: Right) -> bool:
+        """A page is read as its model's admin says, and by nobody if this site lacks that."""
+        for page, (model, _, _) in _ROUTES.items():
+            if PAGES[page].right is right:
+                site = self.admin_site
+                own = site.is_registered(model) and site.get_model_admin(model)
+                return bool(own and own.has_view_permission(request))
+        return bool(request.user.has_perm(f"sagaflow.{right}"))
+
+    def _path_of(self, page: str) -> str:
+        return self._reverse(_ROUTES[page][2])
+
+    def _reverse(self, name: str) -> str:
+        return reverse(f"admin:{name}", current_app=self.admin_site.name)
+
+
+def _asset(request: HttpRequest, name: str) -> Any:
+    return FileResponse((STATIC / name).open("rb"))
 
 
 @admin.register(models.Run)
-class RunAdmin(_ReadOnly):
-    """The list of runs, and the page of each."""
-
-    def get_urls(self) -> list[URLPattern]:
-        # The id goes in the query: browsers and proxies rewrite paths such as "a//b" and "..".
-        return [
-            self.page("", admin_lists.runs, "changelist"),
-            self.page("show/", admin_run.run_page, "show"),
-        ]
+class RunAdmin(_Pages):
+    """The overview, the list of runs, and the page of each."""
 
 
 @admin.register(models.DeadLetter)
-class DeadLetterAdmin(_ReadOnly):
-    """The list of open dead letters."""
+class DeadLetterAdmin(_Pages):
+    """The open dead letters, and the bulk moves."""
 
-    def get_urls(self) -> list[URLPattern]:
-        return [self.page("", admin_lists.dead_letters, "changelist")]
+
+@admin.register(models.Provider)
+class ProviderAdmin(_Pages):
+    """The providers."""

@@ -32,8 +32,16 @@ class Run(_Page):
         permissions = (
             ("cancel_run", "Can cancel run"),
             ("recover_run", "Can make recovery moves on run"),
+            ("view_values", "Can view the input, items and results of run"),
         )
 
 
 class DeadLetter(_Page):
     """The name of the admin's list of dead letters."""
+
+
+class Provider(_Page):
+    """The name of the admin's list of providers, and of the permission to pause and resume them."""
+
+    class Meta(_Page.Meta):
+        permissions = (("pause_provider", "Can pause and resume provider"),)

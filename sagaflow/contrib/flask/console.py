@@ -12,11 +12,13 @@ from sagaflow.console import create_app
 from sagaflow.contrib.flask.bound import BoundSagaflow
 from sagaflow.core.errors import ConfigurationError
 
-_USER = "sagaflow.flask_user"
+_USER, _VALUES = "sagaflow.flask_user", "sagaflow.flask_values"
 
 
 def console_blueprint(
-    sagas: Callable[[], BoundSagaflow], authorize: Callable[[], str | None]
+    sagas: Callable[[], BoundSagaflow],
+    authorize: Callable[[], str | None],
+    values: bool | Callable[[], bool],
 ) -> Blueprint:
     if not callable(authorize):
         raise ConfigurationError(
@@ -33,8 +35,14 @@ def console_blueprint(
             abort(403)
         bound = sagas()
         if bound.console is None:
-            bound.console = create_app(bound, authorize=lambda environ: environ[_USER])
-        return Response.from_app(bound.console, {**_environ_for(page), _USER: user}, buffered=True)
+            bound.console = create_app(
+                bound,
+                authorize=lambda environ: environ[_USER],
+                values=lambda user: request.environ[_VALUES],
+            )
+        shown = current_app.ensure_sync(values)() if callable(values) else values
+        environ = {**_environ_for(page), _USER: user, _VALUES: shown}
+        return Response.from_app(bound.console, environ, buffered=True)
 
     return blueprint
 

@@ -48,12 +48,15 @@ class Sagaflow(base.Sagaflow):
         app.extensions["sagaflow"] = bound
         app.cli.add_command(_commands(app, bound))
 
-    def console(self, authorize: Callable[[], str | None]) -> Blueprint:
+    def console(
+        self, authorize: Callable[[], str | None], *, values: bool | Callable[[], bool] = False
+    ) -> Blueprint:
         """The console, to register under a `url_prefix`.
 
         `authorize()` runs in each of its requests. It returns the user's name, or None to refuse.
+        `values` shows runs' inputs, items and results. It may be a function that runs there too.
         """
-        return console_blueprint(self._bound, authorize)
+        return console_blueprint(self._bound, authorize, values)
 
     def collector(self) -> "MetricsCollector":
         """One that is made in an app context stays with that app, since a scrape may have none."""

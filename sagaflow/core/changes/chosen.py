@@ -13,6 +13,7 @@ from sagaflow.core.move import Move
 from sagaflow.core.rules import moves as rules
 from sagaflow.core.rules.evidence import Evidence
 from sagaflow.core.rules.moves import Objection
+from sagaflow.core.text.printing import literal
 from sagaflow.core.views.advice import advise
 
 _MOVED_ON, _ONLY_CLOSED = "answered since it was chosen", "only for close"
@@ -116,4 +117,4 @@ class Chosen(NamedTuple):
             )
         else:
             words = advice.reason
-        return f"Refused: {move} of run {log.id!r}. {words}"
+        return f"Refused: {move} of run {literal(log.id)}. {words}"

@@ -1,6 +1,7 @@
 """Records a person's move if the move rules allow it, and says beforehand where each leads."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,28 +10,45 @@ from sagaflow.core.changes.draft import Draft, resolve_letter
 from sagaflow.core.errors import CannotCancel, InvalidValue, Refused
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.log import DeadLetterRow, Entry, Log
-from sagaflow.core.log.states import LATE_NEWS, Cause, EntryType, Reason, Role, RunState
+from sagaflow.core.log.states import FINAL, LATE_NEWS, Cause, EntryType, Reason, Role, RunState
 from sagaflow.core.move import RECOVERY, Advice, Move
 from sagaflow.core.rules import moves as rules
 from sagaflow.core.rules import parts
 from sagaflow.core.rules.decide import decide
 from sagaflow.core.rules.decision import Situation, rollback, rollback_after
 from sagaflow.core.rules.moves import Objection, objection_to, renews_key
-from sagaflow.core.text.printing import brief, command
+from sagaflow.core.text.printing import brief, command, literal
+from sagaflow.core.text.times import clock_time
 from sagaflow.core.values import tagged
+from sagaflow.core.values.json_input import Typed, TypedFields, fields_to_type, type_name
 from sagaflow.core.views.advice import advise
 
-_ENTRIES = {
-    Move.VERIFY: EntryType.VERIFY,
-    Move.RETRY: EntryType.RETRY,
-    Move.APPLIED: EntryType.RESOLVE_APPLIED,
-    Move.NOT_APPLIED: EntryType.RESOLVE_NOT_APPLIED,
-    Move.SKIP: EntryType.SKIP,
-}
 _FORWARD = (Move.RETRY, Move.APPLIED, Move.NOT_APPLIED, Move.SKIP)
 _ONLY_CLOSED = (*LATE_NEWS, Reason.CALLBACK_FAILED)  # No other move answers these.
 MAX_NOTE_LENGTH = 2000
 LETTERS_SHOWN = 10
+_DONE = {
+    Move.VERIFY: "sent to be verified",
+    Move.RETRY: "retried",
+    Move.APPLIED: "resolved as applied",
+    Move.NOT_APPLIED: "resolved as not applied",
+    Move.SKIP: "skipped",
+    Move.COMPENSATE: "told to roll back",
+    Move.CLOSE: "closed",
+    Move.CANCEL: "cancelled",
+}
+
+
+class AlreadyMade(Refused):
+    """The same move was made a moment before, by a second click or by someone else."""
+
+
+class AlreadyCancelled(AlreadyMade, CannotCancel):
+    """A second cancel by a person."""
+
+
+class UnfitResult(InvalidValue):
+    """The result that was given is not one that the step could have returned."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +78,35 @@ class Request:
 
     def record(self, draft: Draft) -> None:
         """Raises `Refused`, with the reason and the safe alternatives."""
-        self._answer(draft, self.letter(draft.log))
+        try:
+            self._answer(draft, self.letter(draft.log))
+        except Refused as refusal:
+            raise self.as_repeat(draft) or refusal from None
+
+    def as_repeat(self, run: Situation) -> AlreadyMade | None:
+        """Says who has made this very move, if someone has."""
+        log = run.log
+        entry = rules.made_already(log, self.move, self.action, self.seen)
+        if entry is None or not self._says_the_same(run, entry):
+            return None
+        by = f" by {entry.data['by']}" if "by" in entry.data else ""
+        now = f"is {log.state}"
+        if self.move is Move.CANCEL:
+            now = f"is already {log.state if log.state in FINAL else 'rolling back'}"
+        elif any(letter.seq > entry.seq for letter in log.open_letters()):
+            now = "has moved on since you read it, and has another dead letter now"
+        kind = AlreadyCancelled if self.move is Move.CANCEL else AlreadyMade
+        return kind(
+            f"Already {_DONE[self.move]}{by} at {clock_time(entry.at)}, so nothing more was "
+            f"recorded. Run {literal(log.id)} {now}."
+        )
+
+    def _says_the_same(self, run: Situation, entry: Entry) -> bool:
+        if self.move is Move.APPLIED and entry.address:
+            with suppress(InvalidValue):
+                return bool(entry.data["result"] == _stored_result(run, entry.address, self.result))
+            return False
+        return not self.new_key or "new_key" in entry.data
 
     def letter(self, log: Log) -> DeadLetterRow | None:
         """The one that the move is about."""
@@ -140,7 +186,7 @@ class Request:
 
     def _refused(self, log: Log, why: str, safe: Sequence[Advice] = ()) -> Refused:
         kind = CannotCancel if self.move is Move.CANCEL else Refused
-        return kind(f"Refused: {self.move} of run {log.id!r}. {why}", safe)
+        return kind(f"Refused: {self.move} of run {literal(log.id)}. {why}", safe)
 
 
 @dataclass(frozen=True)
@@ -249,7 +295,7 @@ def make(
         alike = rules.stopped_alike(draft, letter) if move is Move.RETRY else []
         for each in (address, *alike):
             renewal = {"new_key": True} if renews_key(move, draft.evidence(each)) else {}
-            draft.add(Entry(_ENTRIES[move], each, data | renewal))
+            draft.add(Entry(rules.ENTRIES[move][0], each, data | renewal))
             if move is not Move.SKIP and not parts.is_rolling_back(log, each):
                 for undone in parts.undone_around(log, each):
                     draft.add(Entry(EntryType.PART_RESUMED, undone))
@@ -275,11 +321,15 @@ def _close(draft: Draft, letter: DeadLetterRow | None, data: dict[str, Any], alo
 
 def _stored_result(run: Situation, address: Address, result: object) -> str:
     step = run.catalog.step(address.name) if address.role is Role.STEP else None
-    if step is None:
-        return tagged.dump(result, "result")
+    annotation = step.codec.annotation if step else Any
     try:
-        return step.codec.encode(result)
+        value = result.read(annotation) if isinstance(result, Typed | TypedFields) else result
+        return step.codec.encode(value) if step else tagged.dump(value, "result")
     except InvalidValue as error:
-        raise InvalidValue(
-            f"Give the result that {step.name} would have returned (--result JSON): {error}"
+        if step is None:
+            raise
+        fields = ", ".join(fields_to_type(annotation))
+        kind = type_name(annotation) + (f", with the fields {fields}" if fields else "")
+        raise UnfitResult(
+            f"Give the result that {step.name} would have returned ({kind}): {error}"
         ) from None

@@ -3,8 +3,8 @@
 from enum import Enum, auto
 
 from sagaflow.core.log.address import Address
-from sagaflow.core.log.log import DeadLetterRow, Log
-from sagaflow.core.log.states import FINAL, EntryType, Reason, Role, RunState
+from sagaflow.core.log.log import DeadLetterRow, Entry, Log
+from sagaflow.core.log.states import FINAL, Cause, EntryType, Reason, Role, RunState
 from sagaflow.core.move import Move
 from sagaflow.core.rules import parts
 from sagaflow.core.rules.backward import obstacle_to_rollback
@@ -12,6 +12,18 @@ from sagaflow.core.rules.decision import Situation
 from sagaflow.core.rules.evidence import Evidence
 from sagaflow.core.rules.forward import Forward
 from sagaflow.core.rules.verdict import Verdict, judge
+
+# The log entries that a move leaves. A cancel leaves a rollback.
+ENTRIES = {
+    Move.VERIFY: (EntryType.VERIFY,),
+    Move.RETRY: (EntryType.RETRY,),
+    Move.APPLIED: (EntryType.RESOLVE_APPLIED,),
+    Move.NOT_APPLIED: (EntryType.RESOLVE_NOT_APPLIED,),
+    Move.SKIP: (EntryType.SKIP,),
+    Move.COMPENSATE: (EntryType.COMPENSATE, EntryType.COMPENSATE_PART),
+    Move.CLOSE: (EntryType.CLOSE,),
+}
+_ROUNDING = 2e-6  # The store keeps a time to the microsecond.
 
 
 class Objection(Enum):
@@ -165,6 +177,31 @@ def letters_version(log: Log) -> int:
 def own_version(log: Log, letter: DeadLetterRow) -> int:
     """The same for one dead letter, whatever becomes of the others."""
     return 2 * sum(seq <= letter.seq for seq in log.dead_letters) - 1
+
+
+def made_already(log: Log, move: Move, action: str | None, seen: int | None) -> Entry | None:
+    """The entry of this same move, if it is what answered the dead letter that a person saw."""
+    if move is Move.CANCEL:
+        entry = log.first(EntryType.ROLLBACK)
+        return entry if entry and entry.data["cause"] == Cause.CANCELLED else None
+    letters = [d for d in log.dead_letters.values() if action is None or d.action == action.strip()]
+    about = {d.address for d in letters}
+    if move is Move.COMPENSATE:
+        about |= {part for each in about for part in log.plan.parts_around(each)[-1:]}
+    made = [
+        e for e in log.entries if e.type in ENTRIES[move] and (not action or e.address in about)
+    ]
+    before = [letter for letter in letters if made and letter.seq < made[-1].seq]
+    if not before:
+        return None
+    entry = made[-1]
+    is_last_word = letters == before and all(d.resolved_at is not None for d in letters)
+    if is_last_word and (seen is None or (not action and seen == letters_version(log))):
+        return entry
+    if action:
+        return entry if seen == own_version(log, before[-1]) else None
+    resolved = sum((d.resolved_at or entry.at) < entry.at - _ROUNDING for d in before)
+    return entry if seen == len(before) + resolved else None
 
 
 def stopped_alike(run: Situation, letter: DeadLetterRow) -> list[Address]:

@@ -2,10 +2,15 @@
 
 import re
 import shlex
+import unicodedata
 from typing import NamedTuple
 
 MAX_ERROR_LENGTH = 2000
 _URL_PASSWORD = re.compile(r"(://[^\s/:]*:)[^\s/]+@")
+# Python calls these unprintable, but Persian, Indic scripts and emoji are spelled with them.
+_JOINERS = "\u200c\u200d"
+_QUOTED = re.compile(r"""(b?)('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
+_ESCAPE = re.compile(r"\\(?:\\|x(..)|u(....))")
 
 
 class ErrorInfo(NamedTuple):
@@ -19,10 +24,26 @@ class ErrorInfo(NamedTuple):
 
 
 def printable(text: str) -> str:
-    """One line with control characters, NUL and lone surrogates spelled out as escapes."""
+    """One line, with escapes for controls, direction marks, lone surrogates and what is unseen."""
     if text.isprintable():
         return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return "".join(char if _is_harmless(char) else ascii(char)[1:-1] for char in text)
+
+
+def literal(value: object) -> str:
+    """Its `repr`, but with no escape where `printable` would have none."""
+
+    def restore(escape: re.Match[str]) -> str:
+        char = chr(int(escape[1] or escape[2] or "0", 16))
+        return char if _is_harmless(char) else escape[0]
+
+    return _QUOTED.sub(
+        lambda text: text[0] if text[1] else _ESCAPE.sub(restore, text[0]), repr(value)
+    )
+
+
+def _is_harmless(char: str) -> bool:
+    return char.isprintable() or char in _JOINERS or unicodedata.category(char) == "Zs"
 
 
 def brief(text: str, limit: int = MAX_ERROR_LENGTH) -> str:
@@ -40,7 +61,7 @@ def describe(error: BaseException) -> ErrorInfo:
 
 def quote(text: str) -> str:
     """One harmless shell argument, on one line, whatever the text holds."""
-    if text.isprintable():
+    if printable(text) == text:
         return shlex.quote(text)
     return "$'" + "".join(_shell_escape(byte) for byte in text.encode()) + "'"
 

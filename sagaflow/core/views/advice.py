@@ -14,8 +14,9 @@ from sagaflow.core.rules.backward import obstacle_to_rollback
 from sagaflow.core.rules.decision import Situation
 from sagaflow.core.rules.evidence import Evidence
 from sagaflow.core.rules.moves import Objection, objection_to
-from sagaflow.core.text.printing import command, quote
+from sagaflow.core.text.printing import command, literal, quote
 from sagaflow.core.text.times import clock_time, span
+from sagaflow.core.values.json_input import PLACEHOLDER
 from sagaflow.core.views.snapshot import Standing, condensed, standing
 
 
@@ -85,7 +86,7 @@ def _command(move: Move, run: Situation, letter: DeadLetterRow | None) -> str:
     if move is Move.APPLIED and letter and letter.address.role is Role.STEP:
         step = run.catalog.step(letter.address.name)
         if step and run.evidence(letter.address).has_effect and not step.codec.accepts(None):
-            words += " --result JSON"
+            words += f" --result {PLACEHOLDER}"
     if move is Move.NOT_APPLIED and letter and _needs_new_key(run.evidence(letter.address)):
         words += f" {NEW_KEY}"
     if action:
@@ -153,6 +154,9 @@ def _what_it_does(move: Move, action: Evidence, then: str | None) -> str:
     undoing = parts.is_rolling_back(log, action.address) and action.address.name in log.plan.nodes
     whose = "the" if log.first(EntryType.ROLLBACK) else "its part's"
     goes_on = f"{whose} rollback goes on" if undoing else "the run goes on"
+    # What becomes of a step that turns out to be applied, where the run is going back.
+    turns_back = is_step and action.has_effect and (undoing or then)
+    fate = f" {_fate_in_rollback(action)}" if turns_back else ""
     match move:
         case Move.VERIFY:
             return f"Asks the provider whether {name} was applied, and goes on from there."
@@ -189,11 +193,11 @@ def _what_it_does(move: Move, action: Evidence, then: str | None) -> str:
         case Move.RETRY:
             return f"Waits for signal {name} again, with a new timeout."
         case Move.APPLIED if action.success():
-            return f"Supplies the result of {name}, and {then or goes_on}."
+            return f"Supplies the result of {name}, and {then or goes_on}.{fate}"
         case Move.APPLIED:
             key = action.calls[-1].key
             seen = f"the provider shows key {key} applied" if in_doubt else "you did it by hand"
-            return f"If {seen}: counts {name} as applied, and {then or goes_on}."
+            return f"If {seen}: counts {name} as applied, and {then or goes_on}.{fate}"
         case Move.NOT_APPLIED:
             if is_step and undoing:
                 then = goes_on
@@ -224,6 +228,14 @@ def _what_it_does(move: Move, action: Evidence, then: str | None) -> str:
         ):
             name = action.address.label(node.pause)
     return f"Goes on without {name}. Later steps will find no result for it."
+
+
+def _fate_in_rollback(step: Evidence) -> str:
+    if undo := step.contract.compensation:
+        return f"{step.name} will be undone by {step.address.label(undo)}."
+    if step.contract.irreversible:
+        return f"{step.name} cannot be undone, so it will stand."
+    return f"{step.name} has no compensation, so it will stand."
 
 
 def _afresh(move: Move, action: Evidence) -> str:
@@ -287,7 +299,7 @@ def _about_close(run: Situation) -> str:
 
 
 def _about_cancel(run: Situation, objection: Objection | None) -> str:
-    subject, state = f"Run {run.log.id!r}", run.log.state
+    subject, state = f"Run {literal(run.log.id)}", run.log.state
     match objection:
         case Objection.ENDED:
             return f"{subject} is already {state}, so it cannot be cancelled."

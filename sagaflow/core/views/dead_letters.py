@@ -18,6 +18,11 @@ class ListedDeadLetter(DeadLetter):
     match: str | None
     cursor: str  # Its place in the list, which holds even once it is resolved and pruned.
 
+    @property
+    def seq(self) -> int:
+        """Its place in its run's log."""
+        return int(self.cursor.split("-")[1])
+
 
 @dataclass(frozen=True)
 class DeadLetterCause:
@@ -38,8 +43,16 @@ class Selection:
 
     seqs: Mapping[str, Sequence[int]]  # By run, the oldest first.
     at: float  # That moment, on the database's clock.
-    oldest: datetime | None
-    newest: datetime | None
+    oldest: datetime | None = None
+    newest: datetime | None = None
+
+    @staticmethod
+    def of(letters: Sequence[ListedDeadLetter], at: float) -> "Selection":
+        """Those of one page, which was read after `at`."""
+        seqs: dict[str, list[int]] = {}
+        for letter in letters:
+            seqs.setdefault(letter.run_id, []).append(letter.seq)
+        return Selection(seqs, at)
 
     def __len__(self) -> int:
         return sum(map(len, self.seqs.values()))

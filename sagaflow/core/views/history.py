@@ -11,6 +11,7 @@ from sagaflow.core.log.log import Attempt, Entry, Log
 from sagaflow.core.log.plan import Loop, WhenNode
 from sagaflow.core.log.states import FINAL, NO_ANSWER, EntryType, Kind, Outcome, Role
 from sagaflow.core.rules.evidence import Evidence
+from sagaflow.core.text.printing import literal
 from sagaflow.core.text.times import clock_time, moment, span
 from sagaflow.core.views.snapshot import failure_in
 
@@ -171,7 +172,7 @@ def _follows_acceptance(log: Log, ask: Attempt) -> bool:
 
 
 def _with_match(match: str | None) -> str:
-    return f", with match {match!r}" if match else ""
+    return f", with match {literal(match)}" if match else ""
 
 
 def _answer(log: Log, attempt: Attempt) -> str:

@@ -13,7 +13,7 @@ from sagaflow.core.log.log import Entry, Log
 from sagaflow.core.log.plan import EachNode
 from sagaflow.core.log.states import Cause, EntryType
 from sagaflow.core.rules import parts
-from sagaflow.core.text.printing import brief
+from sagaflow.core.text.printing import brief, literal
 from sagaflow.core.values import tagged
 
 _LONGEST_TEXT = 100
@@ -47,9 +47,15 @@ def plain_item(log: Log, address: Address) -> Any:
 
 
 def item_text(log: Log, address: Address) -> str:
-    """For a terminal. Empty if the address is in no `each`."""
+    """Cut short, for a person. Empty if the address is in no `each`."""
     within = place_of_item(log, address)
-    return brief(repr(plain_item(log, address)), _LONGEST_TEXT) if within else ""
+    return brief(literal(plain_item(log, address)), _LONGEST_TEXT) if within else ""
+
+
+def item_number(log: Log, address: Address) -> str:
+    """Such as "item 37 of 200". Empty if the address is in no `each`."""
+    place = place_of_item(log, address)
+    return f"item {place[1]} of {len(log.attempts.items(place[0]) or ()):,}" if place else ""
 
 
 def absorbed(log: Log) -> Iterator[tuple[Entry, Address]]:

@@ -21,6 +21,7 @@ from sagaflow.core.log.plan import (
 from sagaflow.core.log.states import FINAL, EntryType, Role, StepState
 from sagaflow.core.rules import parts
 from sagaflow.core.rules.evidence import Evidence
+from sagaflow.core.text.printing import literal
 from sagaflow.core.text.times import clock_time
 from sagaflow.core.views.statuses import StepStatus
 
@@ -58,19 +59,15 @@ class Line(NamedTuple):
 def outline(log: Log, steps: Mapping[str, StepStatus], *, whole: bool = False) -> Iterator[Line]:
     """Each step, then its items or rounds. Of many, those that need a look and the last rounds."""
     places = {name: ", ".join(words) for name, words in _places(log.plan.root, (), ())}
-    held = {
-        whole.name: f"{'its compensation is ' * (whole.role is Role.COMPENSATION)}held"
-        for whole in log.waiting_holds()
-    }
     for name, group in groupby(steps.values(), key=lambda step: Address.parse(step.name).name):
         step, *inner = group
         items, loops = _innermost(inner), log.plan.loops_around.get(name, ())
         rounds = bool(loops) and isinstance(loops[-1], RepeatNode)
-        remarks = [places.get(name), _purpose(log, step), held.get(name), _tally(items, rounds)]
+        remarks = [places.get(name), remark_on(log, step), tally(items, rounds)]
         yield Line(step, "; ".join(filter(None, remarks)))
         if len(items) > ITEMS_SHOWN and not whole:
             items = _worth_a_look(log, items, rounds and len(loops) == 1)
-        yield from (Line(item, _purpose(log, item) or "", is_item=True) for item in items)
+        yield from (Line(item, remark_on(log, item), is_item=True) for item in items)
 
 
 def _worth_a_look(log: Log, items: list[StepStatus], ends_count: bool) -> list[StepStatus]:
@@ -101,10 +98,20 @@ def _innermost(items: list[StepStatus]) -> list[StepStatus]:
     return leaves + items[-1:]
 
 
-def _tally(items: list[StepStatus], rounds: bool) -> str:
+def tally(items: list[StepStatus], rounds: bool) -> str:
     states = Counter(item.state.replace("_", " ") for item in items)
     counts = ", ".join(f"{count:,} {state}" for state, count in states.most_common())
     return counts and f"{'rounds' if rounds else 'items'}: {counts}"
+
+
+def remark_on(log: Log, step: StepStatus) -> str:
+    """What it is for, or what it waits for."""
+    held = (
+        f"{'its compensation is ' * (whole.role is Role.COMPENSATION)}held"
+        for whole in log.waiting_holds()
+        if whole.name == step.name
+    )
+    return "; ".join(filter(None, (_purpose(log, step), *held)))
 
 
 def _purpose(log: Log, step: StepStatus) -> str | None:
@@ -113,7 +120,7 @@ def _purpose(log: Log, step: StepStatus) -> str | None:
         return "on rollback" if step.name in plan.on_rollback else "once compensated"
     address = Address.parse(step.name)
     pause = plan.pauses.get(address.name)
-    match = f", match {step.match!r}" if step.match else ""
+    match = f", match {literal(step.match)}" if step.match else ""
     if pause is None and step.answer_by and log.state not in FINAL:
         whose = "its compensation is " * bool(step.compensation_attempts)
         due = "due" if step.state in _AWAITED else "was due"

@@ -16,6 +16,7 @@ from sagaflow.core.log.plan import EachNode, FirstOfNode, Loop, WhenNode
 from sagaflow.core.log.states import EntryType, Role, StepState
 from sagaflow.core.rules import parts
 from sagaflow.core.rules.evidence import Evidence
+from sagaflow.core.text.printing import literal
 from sagaflow.core.values.codec import Codec
 from sagaflow.core.values.copies import Decode
 from sagaflow.core.views.items import item_of, part_failures
@@ -64,7 +65,9 @@ class Reader:
             raise TypeError(f"until= takes a step, a wait or a flow with one, not {flow!r}.")
         known = [name for name in names if name in log.plan.nodes or name in log.plan.hooks]
         if not known and log.pruned_at is None:
-            raise InvalidValue(f"Run {log.id!r} of saga {log.saga!r} has no step {names[0]!r}.")
+            raise InvalidValue(
+                f"Run {literal(log.id)} of saga {log.saga!r} has no step {names[0]!r}."
+            )
         if log.first(EntryType.ROLLBACK):
             known = [name for name in known if name in log.plan.hooks]
         fates = (parts.fates(log, Address(name), this_round=True) for name in known)
@@ -154,7 +157,7 @@ class Reader:
         raise self._no_result(address, why)
 
     def _no_result(self, step: Address | str, why: str) -> NoResult:
-        return NoResult(f"Step {str(step)!r} has no result in run {self.log.id!r}: {why}.")
+        return NoResult(f"Step {str(step)!r} has no result in run {literal(self.log.id)}: {why}.")
 
     def _succeeded(self, flow: Flow[Any], indexes: Indexes) -> object:
         """A flow has succeeded if something in it was done, and the rest done or left out."""

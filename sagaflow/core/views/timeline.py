@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from sagaflow.core.log.log import Attempt, Log
 from sagaflow.core.log.states import FINAL, NO_ANSWER, EntryType, Kind, Outcome, Role
 from sagaflow.core.rules import parts
 from sagaflow.core.text.times import span
-from sagaflow.core.views.outline import Line
+from sagaflow.core.views.tree import Branch
 
 _SUCCESSES = {Role.STEP: "applied", Role.COMPENSATION: "undone"}
 _THINNEST = 0.8
@@ -29,13 +29,9 @@ class Bar(NamedTuple):
 
 
 class Row(NamedTuple):
-    """A step, an item or a compensation, with its bars."""
+    """A row of the tree, with its bars."""
 
-    kind: str
-    name: str
-    state: str | None
-    key: str | None
-    remark: str
+    branch: Branch
     bars: list[Bar]
 
 
@@ -83,7 +79,7 @@ class _Stretch(NamedTuple):
     title: str
 
 
-def timeline_of(log: Log, lines: Iterable[Line], now: float) -> Timeline:
+def timeline_of(log: Log, tree: Iterable[Branch], now: float) -> Timeline:
     end = log.updated_at if log.state in FINAL else now
     stretches = [*_attempts(log, now), *_pauses(log, end), *_holds(log, end)]
     stretches += _pendings(log, end)
@@ -96,24 +92,11 @@ def timeline_of(log: Log, lines: Iterable[Line], now: float) -> Timeline:
         step, node = address, log.plan.nodes.get(address.name)
         if node:
             step = Address(log.plan.steps_below(node.id)[0], address.indexes)
-        for name in {str(step), step.name}:
+        for depth in range(len(step.indexes) + 1):
+            name = str(Address(step.name, step.indexes[:depth]))
             bars[name, address.role is Role.COMPENSATION].append(scale.bar(*stretch))
-    rows = [row for line in lines for row in _rows(line, bars)]
+    rows = [Row(each, _merged(bars[each.step, each.kind == "compensation"])) for each in tree]
     return Timeline(rows, [scale.bar(*each) for each in parkings], scale.ticks())
-
-
-def _rows(line: Line, bars: Mapping[tuple[str, bool], list[Bar]]) -> Iterator[Row]:
-    step, kind = line.step, "item" if line.is_item else "step"
-    remark = "; ".join(filter(None, (line.remark, _tries(step.key, step.attempts))))
-    yield Row(kind, step.name, step.state, step.key, remark, _merged(bars[step.name, False]))
-    if name := line.compensation:
-        key = step.compensation_key
-        remark = _tries(key, step.compensation_attempts)
-        yield Row(f"{kind} compensation", name, None, key, remark, _merged(bars[step.name, True]))
-
-
-def _tries(key: str | None, attempts: int) -> str:
-    return f"{attempts} attempts" if key and attempts > 1 else ""
 
 
 def _merged(bars: list[Bar]) -> list[Bar]:
