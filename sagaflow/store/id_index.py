@@ -57,6 +57,8 @@ SELECT CAST(coalesce(json_agg(run_id), '[]') AS text) FROM sagaflow.unindexed WH
 
 
 class _Entry(NamedTuple):
+    """A run in a block. The time is as PostgreSQL writes it."""
+
     created_at: str
     id: str
 

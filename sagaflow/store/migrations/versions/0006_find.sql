@@ -201,7 +201,7 @@ BEGIN
         CONTINUE WHEN strpos(_block.folded, _part) = 0;
         SELECT _times || array_agg(t), _ids || array_agg(i) INTO _times, _ids FROM (
             SELECT unnest(_block.times) t, unnest(_block.ids) i,
-                unnest(string_to_array(btrim(_block.folded, 'X'), 'X')) f
+                unnest((string_to_array(_block.folded, 'X'))[2:]) f
         ) line
         WHERE CASE WHEN _whole IS NULL THEN strpos(f, _part) > 0 ELSE f = _whole END
         AND t BETWEEN _since AND _until AND (t, i) < (_at, _after) AND (NOT _mixed OR t IN (
