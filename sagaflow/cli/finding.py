@@ -4,7 +4,6 @@ from typing import Any
 
 import click
 
-from sagaflow.app.finding import tag_hints
 from sagaflow.cli import render
 from sagaflow.cli.parameters import click_type, duration, json_option, name
 from sagaflow.cli.root import main, operator
@@ -63,7 +62,7 @@ def list_runs(as_json: bool, limit: int, **filters: Any) -> None:
         rows = ((r.id, r.saga, _state(r.state, r.pruned), r.created_at) for r in page)
         render.console().print(render.table(("Run", "Saga", "State", "Started (UTC)"), rows))
     if not page:
-        for hint in tag_hints(operator().sagas._engine, filters["search"], filters["tags"]):  # noqa: SLF001
+        for hint in operator().tag_hints(filters["search"], filters["tags"]):
             click.echo(hint, err=True)
     if more:
         click.echo(f"There are more: add --after={quote(page[-1].id)}", err=True)

@@ -127,7 +127,6 @@ class RunFilters(TypedDict, total=False):
     correlation: str | None
     tags: Mapping[str, str] | None  # It has each of them, exactly.
     search: str | None  # A part of its id, a key or `name=value`. Only this finds pruned runs.
-    prefix: str | None
     after: str | None  # The last id of the page before.
 
 
@@ -135,7 +134,7 @@ def list_runs(
     executor: Executor, limit: int = 50, **filters: Unpack[RunFilters]
 ) -> list[RunSummary]:
     """Newest first, except that a run whose whole id is searched for comes before the rest."""
-    search = read_search(filters.get("search") or filters.get("prefix") or "")
+    search = read_search(filters.get("search") or "")
     query = _Query.of(executor, filters, with_pruned=search is not None)
     return _search(query, search, limit) if search else _filtered(query, limit)
 
@@ -212,8 +211,8 @@ class _Query:
             if len(places) < batch:
                 break
             query, seen = query.below(places[-1]), seen + batch
-            # Half as many again as would fill the list at the rate so far.
-            likely = 3 * (limit - len(found)) * seen // (2 * len(found) + 1)
+            # A fifth more than would fill the list at the rate so far.
+            likely = int(1.2 * (limit - len(found)) * seen / (len(found) + 1))
             batch = min(max(likely, limit), 8 * seen, _MOST_CANDIDATES)
         return _newest_first(found)[:limit]
 
