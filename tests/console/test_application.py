@@ -16,7 +16,8 @@ from werkzeug.middleware.dispatcher import DispatcherMiddleware
 from werkzeug.test import Client
 
 from sagaflow import ConfigurationError, Sagaflow
-from sagaflow.console import create_app, pages
+from sagaflow.console import create_app
+from sagaflow.console.pages import dead_letters, runs
 from sagaflow.testing.processes import Process, wait_until
 from tests.support.on_call import command_line, park
 from tests.support.provider import APPLY, APPLY_THEN_500, FAIL_WITH_500, PATIENCE, REFUSE
@@ -81,6 +82,39 @@ def test_a_session_holds_in_every_process_until_the_token_changes(shop):
         assert client.get("/").status_code == status
 
 
+def test_signing_out_holds_after_a_restart_and_spares_other_sessions(shop):
+    ana, bo = (Client(create_app(shop.app.sagas, token=TOKEN)) for _ in range(2))
+    sign_in(bo, name="bo")
+    first = sign_in(ana).headers["Set-Cookie"]
+    second = sign_in(ana, name="ana again").headers["Set-Cookie"]
+
+    ana.post("/sign-out", data={"csrf": field(ana.get("/"), "csrf")})
+
+    restarted = Client(create_app(shop.app.sagas, token=TOKEN), use_cookies=False)
+    for cookie in (first, second):
+        assert restarted.get("/", headers={"Cookie": cookie.partition(";")[0]}).status_code == 401
+    assert bo.get("/").status_code == 200
+
+
+@pytest.mark.parametrize("next", ["//elsewhere.invalid/", "https://elsewhere.invalid", "/\\x"])
+def test_signing_in_leads_only_to_a_page_of_the_console(shop, next):
+    client = Client(create_app(shop.app.sagas, token=TOKEN))
+
+    assert sign_in(client, query_string={"next": next}).location == "/"
+
+
+def test_values_go_by_the_user_only_where_the_host_vouches_for_names(shop):
+    _, run = park(shop, "invoicing", "send_invoice", REFUSE, input="a private input")
+    sagas, only_ana = shop.app.sagas, "ana".__eq__
+    client = Client(create_app(sagas, authorize=lambda e: e["HTTP_WHO"], values=only_ana))
+
+    for who, shown in (("ana", True), ("bo", False)):
+        assert ("private" in client.get(f"/run?id={run.id}", headers={"Who": who}).text) is shown
+    for wrong in (only_ana, "false"):
+        with pytest.raises(ConfigurationError, match="values must be"):
+            create_app(sagas, token=TOKEN, values=wrong)
+
+
 def test_a_host_decides_who_enters_and_keeps_its_own_session(shop):
     ledger, run = park(shop, "payout", "pay_out", FAIL_WITH_500)
     host = flask.Flask("host")
@@ -110,7 +144,8 @@ def test_a_host_decides_who_enters_and_keeps_its_own_session(shop):
     moved = submit(client, url, move="resolve --not-applied", stated="on", new_key="on")
 
     assert re.match(r"sagaflow_csrf=.*Path=/sagas;", cookie)
-    assert (moved.location, moved.headers.get("Set-Cookie")) == (url, None)
+    assert moved.location == url
+    assert re.match(r"sagaflow_news=.*Path=/sagas;", *moved.headers.getlist("Set-Cookie"))
     assert any("by ana (console)" in entry.text for entry in shop.wait(ledger).history)
     assert len({call.key for call in ledger.calls("pay_out")}) == 2
 
@@ -134,10 +169,10 @@ def test_a_wrong_form_changes_nothing(shop):
         (400, {"seen": None}),
         (400, {"stated": None}),
         (400, {"move": "force"}),
-        (400, {"move": "cancel"}),
+        (409, {"move": "cancel"}),
         (400, {"new_key": "on"}),
         (400, {"note": "x" * 2001}),
-        (400, {"move": "resolve --applied", "result": "12"}),
+        (400, {"move": "resolve --applied", "result": "[12]"}),
         (409, {"seen": "0"}),
         (409, {"move": "retry"}),
     ]:
@@ -156,9 +191,10 @@ def test_a_wrong_form_changes_nothing(shop):
         ("/run?id=%00", 404, "no such run"),
         ("/run?id=<b>", 404, "no run &#39;&lt;b&gt;"),
         ("/runs?state=done", 400, "Use one of: running"),
-        ("/runs?q=a%00", 400, "cannot hold"),
+        ("/runs?saga=a%00", 400, "cannot hold"),
         ("/runs?after=nobody", 404, "no run"),
-        ("/dead-letters?page=0", 400, "number from 1"),
+        ("/dead-letters?after=0", 400, "no place in the list"),
+        ("/dead-letters/move?move=close", 400, "one of: retry"),
         ("/dead-letters?reason=x", 400, "not a reason"),
     ],
 )
@@ -180,7 +216,8 @@ def test_a_database_that_is_away_is_explained_without_its_password(postgres):
 
 
 def test_lists_count_search_and_page(deploy, monkeypatch):
-    monkeypatch.setattr(pages, "PAGE_SIZE", 2)
+    for module in (runs, dead_letters):
+        monkeypatch.setattr(module, "PAGE_SIZE", 2)
     shop = deploy(celery={"task_always_eager": True})
     parked = ["a_1", "a_2", "a_3&x", "ab"]
     for id in parked:
@@ -197,7 +234,7 @@ def test_lists_count_search_and_page(deploy, monkeypatch):
 
     assert listed("/runs") == ["a_4", "b", *reversed(parked)]
     assert listed("/runs", saga="invoicing") == parked[::-1]
-    assert listed("/runs", q="a_", state="parked") == parked[:3]
+    assert listed("/runs", q="a_", state="parked") == parked[2::-1]
     assert listed("/runs", q="%") == []
     assert client.get("/runs?q=+a_2+").location == "/run?id=a_2"
     assert listed("/dead-letters") == [*parked, "b"]
@@ -206,6 +243,27 @@ def test_lists_count_search_and_page(deploy, monkeypatch):
     assert "5 open dead letters" in overview
     assert 'saga=invoicing&state=parked">4<' in overview
     assert 'saga=parcel&state=completed">1<' in overview
+
+
+def test_a_bulk_move_goes_a_page_at_a_time_and_refuses_a_broken_form(deploy, monkeypatch):
+    monkeypatch.setattr(dead_letters, "BULK_SIZE", 2)
+    shop = deploy(celery={"task_always_eager": True})
+    ledgers = [park(shop, "invoicing", "send_invoice", REFUSE)[0] for _ in range(3)]
+    client, url = trusting(shop), "/dead-letters/move?move=retry&action=send_invoice"
+    assert "2 of the oldest 2" in client.get("/dead-letters").text
+
+    def confirm(url, **changes):
+        hidden = re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', client.get(url).text)
+        return client.post(url, data={name: html.unescape(text) for name, text in hidden} | changes)
+
+    assert "sagaflow dlq retry --action=send_invoice --dry-run" in client.get(url).text
+    for broken in ("", "[1, 2]", '[NaN, {"a": [1]}]', '[1, {"a": []}]', '[1, {"a": [1, 2, 3]}]'):
+        assert confirm(url, selection=broken).status_code == 400, broken
+    assert "Not readable here" in confirm(url, selection='[1, {"gone": [1]}]').text
+    done = confirm(url).text
+    assert [shop.wait(each).state for each in ledgers] == ["completed", "completed", "parked"]
+    confirm(html.unescape(re.search(r'rel="next" href="([^"]*)"', done)[1]))
+    assert shop.wait(ledgers[2]).state == "completed"
 
 
 def test_many_items_fold_down_to_the_one_that_needs_a_look(shop):
@@ -220,7 +278,7 @@ def test_many_items_fold_down_to_the_one_that_needs_a_look(shop):
     first, *_, last = (call.key for call in ledger.calls("hold_line"))
 
     for text in (client.get(url).text, command_line(shop, "show", run.id).stdout):
-        assert "branch 2; items: 100 completed, 2 pending, 1 indeterminate" in text
+        assert "items: 100 completed, 2 pending, 1 indeterminate" in text
         assert "hold_line (100 items), possibly hold_line[100]" in text
         assert (first in text, last in text, "bulk_order started" in text) == (False, True, False)
     assert client.get(url).text.count('class="bar ') < 100

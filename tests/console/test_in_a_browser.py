@@ -1,5 +1,7 @@
 """The console under a prefix, in Chromium, against real workers."""
 
+import re
+import sys
 from urllib.parse import urlencode
 
 import pytest
@@ -9,10 +11,13 @@ from werkzeug.middleware.dispatcher import DispatcherMiddleware
 
 from sagaflow.console import create_app
 from sagaflow.core.text.printing import printable
+from sagaflow.testing.processes import Process, wait_until
 from tests.support.browser import serving
 from tests.support.database import unique_name
 from tests.support.on_call import HOSTILE_ERROR, HOSTILE_IDS, let_pass, park
 from tests.support.provider import APPLY_THEN_500, FAIL_WITH_500, PATIENCE, REFUSE
+from tests.support.tls import TlsProxy
+from tests.support.worker import ROOT
 
 TOKEN = "a token for the tests"
 
@@ -57,17 +62,15 @@ def test_the_74_minute_incident_from_the_dead_letter_to_the_end(shop, page, cons
     let_pass(shop, ledger, minutes=74)
     sign_in(page, console)
     page.get_by_role("link", name="Dead letters", exact=True).click()
-    page.locator(".groups").get_by_role("link", name="post_parcel").click()
+    page.locator(".causes").get_by_role("link", name="post_parcel").click()
     page.get_by_role("link", name=run.id).click()
 
     retry = page.get_by_role("button", name="Retry")
     expect(retry).to_be_disabled()
     expect(page.locator(".refused", has=retry)).to_contain_text("could apply it twice")
-    expect(page.locator(".summary")).to_contain_text("charge, possibly post_parcel")
+    expect(page.locator("#summary")).to_contain_text("charge, possibly post_parcel")
     expect(page.locator(".timeline")).to_contain_text(ledger.effect("post_parcel").key)
-    press(page, "It was applied", Result="L1", Note="the carrier has it")
-    expect(page.get_by_role("alert")).to_contain_text("not JSON")
-    press(page, "It was applied", Result='"L1"')
+    press(page, "It was applied", Result='"L1"', Note="the carrier has it")
 
     expect(page.locator("h1 .badge")).to_have_text("completed")
     expect(page.locator(".history")).to_contain_text("by ana (console): the carrier has it")
@@ -94,7 +97,8 @@ def test_a_page_about_one_parking_cannot_act_on_the_next(shop, page, console):
 
     press(page, "It was not applied")
 
-    expect(page.get_by_role("alert")).to_contain_text("another dead letter")
+    expect(page.get_by_role("status")).to_contain_text("Already resolved as not applied by bo")
+    expect(page.get_by_role("status")).to_contain_text("another dead letter")
     assert shop.wait(ledger).state == "parked"
     assert len(ledger.calls("pay_out")) == 2
 
@@ -128,13 +132,13 @@ def test_hostile_ids_and_errors_stay_text_in_pages_and_links(shop, page, console
     for prefix, id in (("", ".."), (unique_name("web"), "".join(HOSTILE_IDS))):
         ledger = shop.provider.ledger(prefix + id)
         shop.finish("parking.outburst", ledger, HOSTILE_ERROR)
-        page.get_by_label("Find a run by id").fill(prefix or ".")
+        page.get_by_label("Find a run").fill(prefix or ".")
         page.keyboard.press("Enter")
-        expect(page.locator("h1")).to_contain_text("in the order of their ids")
+        expect(page.locator("h1")).to_contain_text("newest first")
         page.locator("td a.id").first.click()
 
         expect(page.locator(".summary")).to_contain_text("<img src=x onerror=alert(1)>")
-        assert page.locator("img, script").count() == 0
+        assert page.locator("img, main script").count() == 0
         assert page.locator("h1 .id").text_content() == printable(ledger.run_id)
         press(page, "Close")
         assert shop.wait(ledger).state == "closed"
@@ -146,9 +150,11 @@ def test_a_form_on_another_port_cannot_make_a_move(shop, page, console):
     # Even an exact copy, CSRF field included. The browser does send the cookies to another port.
     form = page.get_by_role("form", name="Retry").evaluate("form => form.outerHTML")
 
+    page_url = page.url
+
     def elsewhere(environ, start_response):
         start_response("200 OK", [("Content-Type", "text/html")])
-        return [form.replace("/ops/sagas", console).encode()]
+        return [form.replace("<form", f'<form action="{page_url}"').encode()]
 
     with serving(elsewhere) as address:
         other = page.context.new_page()
@@ -159,9 +165,27 @@ def test_a_form_on_another_port_cannot_make_a_move(shop, page, console):
     assert shop.wait(ledger).state == "parked"
 
 
-def test_signing_out_ends_the_session(page, console):
-    sign_in(page, console)
+def test_the_command_behind_a_tls_proxy(shop, browser, tmp_path):
+    ledger, run = park(shop, "invoicing", "send_invoice", REFUSE, input="a private input")
+    argv = [sys.executable, "-m", "sagaflow.cli", "-A", shop.module, "console", "--port=0"]
+    argv += ["--behind-https", "--prefix=/sagas", "--values"]
+    env = {**shop.env, "SAGAFLOW_CONSOLE_TOKEN": TOKEN}
+    with Process(argv, env=env, cwd=ROOT, log=tmp_path / "log") as server:
+        plain = wait_until(lambda: re.search(r"http://[\d.:]+", server.output()), PATIENCE, "a URL")
+        with TlsProxy(plain[0]) as proxy, browser.new_context(ignore_https_errors=True) as context:
+            page, requests = context.new_page(), []
+            page.on("request", lambda request: requests.append(request.url))
+            open_run(page, f"{proxy.url}/sagas", run.id)
+            expect(page.locator(".values")).to_contain_text("a private input")
 
-    page.get_by_role("button", name="Sign out").click()
+            press(page, "Retry")
 
-    expect(page.get_by_role("heading")).to_have_text("Sign in")
+            expect(page.get_by_role("status")).to_contain_text("Recorded: retry")
+            assert shop.wait(ledger).state == "completed"
+            cookies = {
+                (c["name"], c["secure"], c["httpOnly"], c["path"]) for c in context.cookies()
+            }
+            assert cookies == {(f"sagaflow_{n}", True, True, "/sagas") for n in ("csrf", "session")}
+            page.get_by_role("button", name="Sign out").click()
+            expect(page.get_by_role("heading")).to_have_text("Sign in")
+            assert [url for url in requests if not url.startswith(f"{proxy.url}/sagas/")] == []

@@ -289,7 +289,7 @@ def test_a_result_is_typed_as_text_or_field_by_field(site, desk):
 
 
 def test_wide_spaces_and_joiners_are_as_written_and_overrides_are_not(site, desk):
-    id, name = unique_name("سفارش\u200cها"), "山田\u3000太郎"
+    id, name = unique_name("پیش\u200cفرض"), "山田\u3000太郎"
     ledger = site.park("booking", id=id, book=[REFUSE])
     page, signer = desk.page, name if desk.name == "console" else "ana"  # Django folds usernames.
     desk.sign_in(signer)
@@ -360,7 +360,8 @@ def test_every_page_fits_a_phone(site, desk):
     page = desk.page
     page.set_viewport_size({"width": 390, "height": 844})
     outside = """[...document.querySelectorAll(".sagaflow :is(td, dd, a, button, input, .badge)")]
-        .filter(each => each.getBoundingClientRect().right > innerWidth).map(each => each.outerHTML)"""
+        .filter(each => each.getBoundingClientRect().right > innerWidth)
+        .map(each => each.outerHTML)"""
 
     for name, query in [
         *((name, {}) for name in ("overview", "runs", "letters", "providers")),
@@ -455,7 +456,7 @@ def test_a_silent_broker_gets_a_banner_and_holds_up_no_page(site, desk, second_s
 
 def test_a_run_that_cannot_be_read_stops_no_page_and_no_bulk_move(site, desk):
     newer, other = (site.park("booking", book=[REFUSE]) for _ in range(2))
-    site.query("UPDATE sagaflow.run SET format = 999 WHERE id = %s", newer.run_id)
+    site.query("UPDATE sagaflow.run SET format = format + 100 WHERE id = %s", newer.run_id)
     try:
         desk.open(newer)
         desk.says("status", "newer release")
@@ -465,4 +466,4 @@ def test_a_run_that_cannot_be_read_stops_no_page_and_no_bulk_move(site, desk):
         desk.press("Confirm")
         assert site.wait(other).state == "completed"
     finally:
-        site.query("UPDATE sagaflow.run SET format = 5 WHERE id = %s", newer.run_id)
+        site.query("UPDATE sagaflow.run SET format = format - 100 WHERE id = %s", newer.run_id)

@@ -1,4 +1,4 @@
-"""The admin in a browser. Its permissions and lists are tested in project/cases.py."""
+"""The admin in a browser. See also project/cases.py, and tests/console/test_incidents.py."""
 
 from playwright.sync_api import expect
 
@@ -13,12 +13,11 @@ def test_an_operator_recovers_a_parked_run(site, page):
 
     sign_in(site, page, "olga")
     page.get_by_role("link", name="Dead letters").click()
-    page.get_by_role("link", name="indeterminate", exact=True).click()
     page.get_by_label("A whole run id").fill(ledger.run_id)
     page.get_by_role("button", name="Search").click()
     page.wait_for_url(lambda url: "q=" in url)
     page.get_by_role("link", name=ledger.run_id).click()
-    expect(page.get_by_role("heading", level=1)).to_have_text(ledger.run_id)
+    expect(page.locator("h1 .id")).to_have_text(ledger.run_id)
     expect(page.get_by_role("button", name="Retry")).to_be_disabled()
     expect(page.locator("#steps")).to_contain_text(ledger.calls("charge")[0].key)
 
@@ -29,37 +28,32 @@ def test_an_operator_recovers_a_parked_run(site, page):
     expect(other.get_by_text("Recorded")).to_be_visible()
     assert (site.wait(ledger).state, ledger.effects) == ("parked", ["charge"])
     make_move(page, "It was not applied")
-    expect(page.get_by_role("alert")).to_contain_text("moved on")
+    expect(page.get_by_role("status")).to_contain_text("moved on")
 
-    make_move(page, "It was applied", Result="charge-1")
+    make_move(page, "It was applied", Result='"charge-1')
     expect(page.get_by_role("alert")).to_contain_text("not JSON")
     make_move(page, "It was applied", Result='"charge-1"', Note="<i>on the statement</i>")
-    expect(page.locator("#timeline")).to_contain_text("by olga (admin): <i>on the statement</i>")
+    expect(page.locator("#history")).to_contain_text("by olga (admin): <i>on the statement</i>")
     assert (site.wait(ledger).state, ledger.effects) == ("completed", ["charge"])
 
     page.locator(".breadcrumbs").get_by_role("link", name="Runs").click()
-    page.get_by_role("link", name="completed", exact=True).click()
+    page.get_by_label("State").select_option("completed")
+    page.get_by_role("button", name="Search").click()
     expect(page.get_by_role("link", name=ledger.run_id)).to_be_visible()
 
 
-def test_a_cancel_from_before_a_parking_and_its_recovery_is_refused(site, ledger, page):
-    site.get("start", ledger, saga="reviewed")
-    sign_in(site, page, "ivan")
-    page.goto(f"{site.server.url}/admin/sagaflow/run/show/?id={ledger.run_id}")
-    site.get("signal", ledger)
-    assert site.wait(ledger).state == "parked"
-    site.manage("sagaflow", "skip", ledger.run_id)
-
-    make_move(page, "Cancel the run")
-    expect(page.get_by_role("alert")).to_contain_text("moved on")
-    assert site.sagas.get(ledger.run_id).state == "running"
-
-    make_move(page, "Cancel the run", Note="out of stock")
-    expect(page.locator("#timeline")).to_contain_text("by ivan (admin): out of stock")
-    assert (site.wait(ledger).state, site.journal(ledger)) == (
-        "compensated",
-        ["reserved", "released"],
-    )
+def test_it_needs_nothing_of_the_console_extra(site):
+    script = """
+import sys
+from django.contrib.auth.models import User
+from django.test import Client
+client = Client(SERVER_NAME="127.0.0.1")
+client.force_login(User.objects.create(username="ida", is_staff=True, is_superuser=True))
+paths = ("run/", "run/overview/", "run/pages.css", "deadletter/", "provider/")
+print({client.get(f"/admin/sagaflow/{path}").status_code for path in paths})
+print("loaded:", {"flask", "werkzeug", "waitress"} & set(sys.modules))
+"""
+    assert "{200}\nloaded: set()" in site.manage("shell", "-c", script)
 
 
 def sign_in(site, page, name):

@@ -16,7 +16,9 @@ def app(make_app):
         g.user = session.get("user")
         request.form.get("token")  # Reads the body, as a CSRF check does.
 
-    app.register_blueprint(sagas.console(lambda: g.user), url_prefix="/ops/sagas")
+    app.register_blueprint(
+        sagas.console(lambda: g.user, values=lambda: g.user == "val"), url_prefix="/ops/sagas"
+    )
     with app.app_context():
         approval.start(id="order-7")
     return app
@@ -27,6 +29,14 @@ def test_the_console_refuses_whom_the_app_does_not_name(app):
     for page in ("", "runs", "run?id=order-7"):
         assert client.get(f"/ops/sagas/{page}").status_code == 403
     assert client.post("/ops/sagas/run?id=order-7").status_code == 403
+
+
+def test_values_are_for_whom_the_app_says(app):
+    client = app.test_client()
+    for user, shown in (("val", True), ("ada", False)):
+        with client.session_transaction() as cookie:
+            cookie["user"] = user
+        assert ('id="values"' in client.get("/ops/sagas/run?id=order-7").text) is shown
 
 
 def test_a_move_under_the_prefix_is_recorded_with_the_apps_user(app, database_url):

@@ -69,13 +69,13 @@ def test_a_dead_letter_in_the_console_leads_to_its_own_moves(eager, many_in_doub
     with serving(create_app(eager.app.sagas, authorize=lambda environ: "ana")) as address:
         page.goto(f"{address}/dead-letters")
         page.get_by_role("row").filter(has_text="transfer[12]").get_by_role("link").last.click()
-        expect(page.locator(".summary")).to_contain_text("transfer[12] may have been applied")
+        expect(page.locator("#summary")).to_contain_text("transfer[12] may have been applied")
         expect(page.locator(".summary")).to_contain_text("transfer[0] rejected")
         expect(page.locator("form.move")).to_have_count(2)
 
-        press(page, "It was applied: transfer[12]", Result="T12")
+        press(page, "It was applied: transfer[12]", Result='"T12')
         expect(page.get_by_role("alert")).to_contain_text("not JSON")
-        expect(page.get_by_label("Result")).to_have_value("T12")
+        expect(page.get_by_label("Result")).to_have_value('"T12')
         press(page, "It was applied: transfer[12]", Result='"T12"')
 
         expect(page.get_by_role("link", name="its moves")).to_have_count(10)

@@ -207,7 +207,8 @@ def test_of_two_people_who_pass_the_rules_together_one_is_refused(shop, monkeypa
     with ThreadPoolExecutor() as pool:
         moves = [pool.submit(run.resolve, applied=False, new_key=True, by=by) for by in "ab"]
 
-    assert {type(move.exception()) for move in moves} == {Refused, type(None)}
+    [refusal] = filter(None, (move.exception() for move in moves))
+    assert isinstance(refusal, Refused)
     run = shop.wait(ledger)
     assert [entry.event for entry in run.history].count("resolve_not_applied") == 1
     assert ledger.effects == ["charge", "pay_out", "pack"]

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from sagaflow import Refused
 from tests.support.database import unique_name
 from tests.support.on_call import (
     HOSTILE_ERROR,
@@ -132,6 +133,36 @@ def test_show_suggests_a_cancel_that_holds_for_a_run_that_was_recovered(shop):
     assert shop.wait(ledger).state == "compensated"
 
 
+def test_a_repeated_move_says_who_made_it(shop):
+    ledger, run = park(shop, "invoicing", "send_invoice", REFUSE)
+    gate = ledger.hold("pack")
+    run.retry(by="ana")
+    gate.wait()
+
+    with pytest.raises(Refused, match="Already retried by ana"):
+        run.retry(by="bo")
+    for options in ((), ("--action", "send_invoice")):
+        again = command_line(shop, "retry", run.id, *options)
+        assert (again.exit_code, "Already retried by ana" in again.stderr) == (1, True)
+    assert "Already" not in command_line(shop, "skip", run.id).stderr
+    run.cancel(by="cy")
+    again = command_line(shop, "cancel", run.id, "--note", "second")
+    gate.release()
+
+    assert (again.exit_code, again.stdout.startswith("Already cancelled by cy")) == (0, True)
+    assert "nothing more was recorded" in again.stdout
+    assert (shop.wait(ledger).state, len(ledger.calls("send_invoice"))) == ("compensated", 2)
+
+
+@pytest.mark.parametrize("typed", ["LBL-123", "123"])
+def test_a_text_result_needs_no_quotes(shop, typed):
+    ledger, run = park(shop, "payout", "pay_out", APPLY_THEN_500)
+
+    command_line(shop, "resolve", run.id, "--applied", "--result", f" {typed}\r\n")
+
+    assert shop.wait(ledger).result(shop.app.parking.pay_out) == typed
+
+
 def test_verify_waits_and_shows_the_outcome(shop):
     ledger, _ = park_while_search_is_down(shop)
 
@@ -147,8 +178,8 @@ def test_mistyped_commands_say_what_to_type(shop):
     for arguments, complaint in [
         (["resolve", run.id], "either --applied or --not-applied"),
         (["resolve", run.id, "--applied", "--not-applied"], "either --applied or --not-applied"),
-        (["resolve", run.id, "--applied"], "--result JSON"),
-        (["resolve", run.id, "--applied", "--result", "JSON"], "not JSON"),
+        (["resolve", run.id, "--applied"], "Give it with --result"),
+        (["resolve", run.id, "--applied", "--result", "JSON"], "only marks the place"),
         (["retry", run.id, "--force"], "No such option"),
         (["retry", "nobody"], "There is no run 'nobody'"),
         (["show", "\udcff"], "no such run"),

@@ -95,6 +95,8 @@ class Request:
             now = f"is already {log.state if log.state in FINAL else 'rolling back'}"
         elif any(letter.seq > entry.seq for letter in log.open_letters()):
             now = "has moved on since you read it, and has another dead letter now"
+        elif log.open_letters():
+            now += ", and has another dead letter"
         kind = AlreadyCancelled if self.move is Move.CANCEL else AlreadyMade
         return kind(
             f"Already {_DONE[self.move]}{by} at {clock_time(entry.at)}, so nothing more was "

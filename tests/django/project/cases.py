@@ -194,8 +194,14 @@ class Admin(TestCase):
         self.client.force_login(user)
 
     def ids(self, query=""):
-        response = self.client.get(f"/admin/sagaflow/run/{query}")
-        return [row.id for row in response.context["rows"]], response.context["next"]
+        return self.listed(f"/admin/sagaflow/run/{query}")
+
+    def listed(self, url):
+        """The runs that the page names, and the query of the next page."""
+        page = self.client.get(url, follow=True).text
+        more = re.search(r'rel="next" href="[^?]*([^"]*)"', page)
+        ids = re.findall(r'class="id"[^>]*>([^<]*)', page)
+        return list(map(html.unescape, ids)), more and html.unescape(more[1])
 
     @eager
     def test_permissions(self):
@@ -225,7 +231,7 @@ class Admin(TestCase):
         with self.captureOnCommitCallbacks(execute=True):
             run = SAGAS["checkout"].start()
         page = self.client.get(f"/admin/sagaflow/run/show/?id={run.id}")
-        self.assertContains(page, "<th>Held</th><td>charge was paused by")
+        self.assertContains(page, "<dt>Held</dt><dd><b>charge was paused by")
         self.assertContains(page, "(&lt;new keys&gt;)")
         assert "charge was paused by" in command("sagaflow", "providers")
 
@@ -239,13 +245,13 @@ class Admin(TestCase):
             run = sagas.saga("debiting", debit).start()
         self.sign_in("view_run")
         url, key = f"/admin/sagaflow/run/show/?id={run.id}", sagas.get(run.id).steps["debit"].key
-        self.assertContains(self.client.get(url), "accepted with match &#x27;&lt;pi_1&gt;&#x27;")
+        self.assertContains(self.client.get(url), "accepted with match &#39;&lt;pi_1&gt;&#39;")
         self.assertContains(self.client.get(url), f"<code>sagaflow answer --key {key} --applied<")
         assert "Taken" in command("sagaflow", "answer", "--key", key, "--applied")
-        self.assertNotContains(self.client.get(url), "<th>Pending</th>")
+        self.assertNotContains(self.client.get(url), "<dt>Pending</dt>")
 
     def seen_at(self, url):
-        return self.client.get(url).context["moves"][0]["seen"]
+        return re.search(r'name="seen" value="(\d+)"', self.client.get(url).text)[1]
 
     def open_to_cancel(self, run):
         """Reads the run's page, and returns what presses its Cancel button later."""
@@ -268,11 +274,14 @@ class Admin(TestCase):
         with self.captureOnCommitCallbacks(execute=True):
             run = sagas.saga("sending", send | wait_for("arrived", timeout=600)).start()
         self.sign_in("view_run", "cancel_run")
-        why = "step &#x27;send&#x27; is irreversible"
+        why = "step &#39;send&#39; is irreversible"
         page = self.client.get(f"/admin/sagaflow/run/show/?id={run.id}")
-        self.assertContains(page, 'value="Cancel the run" disabled')
+        assert re.search("<button disabled[^>]*>Cancel the run", page.text)
         self.assertContains(page, why)
-        self.assertContains(self.open_to_cancel(run)(), why, status_code=409)
+        forced = self.client.post(
+            page.wsgi_request.get_full_path(), {"move": "cancel", "seen": 0, "stated": 1}
+        )
+        self.assertContains(forced, why, status_code=409)
         assert sagas.get(run.id).state == "running"
 
     def test_a_second_cancel_is_told_that_the_run_is_rolling_back(self):
@@ -282,8 +291,8 @@ class Admin(TestCase):
         cancel = self.open_to_cancel(run)
         self.assertContains(self.client.get(cancel(note="first").url), "Recorded")
         again = cancel(note="second")
-        self.assertContains(again, "is already rolling back", status_code=409)
-        self.assertNotContains(again, "Recorded", status_code=409)
+        self.assertContains(again, "is already rolling back")
+        self.assertNotContains(again, "Recorded")
         [told] = [line.text for line in sagas.get(run.id).history if line.event == "rollback"]
         assert told.endswith("(admin): first")
 
@@ -293,8 +302,7 @@ class Admin(TestCase):
             SAGAS["reviewed"].start(id=id).signal("approved").wait(30)
         self.sign_in("view_deadletter")
         for query, ids in (("q=+a", ["a"]), ("q=a&reason=indeterminate", []), ("q=gone", [])):
-            rows = self.client.get(f"/admin/sagaflow/deadletter/?{query}").context["rows"]
-            assert [row.run_id for row in rows] == ids
+            assert self.listed(f"/admin/sagaflow/deadletter/?{query}")[0] == ids
 
     @eager
     def test_one_of_several_dead_letters_is_answered_from_the_list(self):
@@ -306,24 +314,30 @@ class Admin(TestCase):
         run = paying.start([f"secret-{number}" for number in range(13)]).wait(30)
         self.sign_in("view_run", "view_deadletter", "recover_run")
         whole = self.client.get(f"/admin/sagaflow/run/show/?id={run.id}")
-        self.assertContains(whole, "Its moves", count=10)
-        self.assertContains(whole, "Other dead letters: 2")
-        self.assertContains(whole, "<td>&lt;b&gt;pay &amp; co[0] rejected: &lt;i&gt;no&lt;/i&gt;")
-        for text in ("secret", "<b>pay", "<i>"):
+        self.assertContains(whole, "its moves", count=10)
+        self.assertContains(whole, ">2 more<")
+        self.assertContains(whole, "&lt;b&gt;pay &amp; co[0] rejected: &lt;i&gt;no&lt;/i&gt;")
+        for text in ("secret", "<b>pay", "<i>no"):
             self.assertNotContains(whole, text)
 
         listing = self.client.get("/admin/sagaflow/deadletter/").content.decode()
         url = html.unescape(re.findall(r'href="([^"]*action=[^"]*)"', listing)[-1])
-        moves = self.client.get(url).context["moves"]
-        assert {offer["action"] for offer in moves if offer["safe"]} == {"<b>pay & co[12]"}
-        form = {name: moves[0][name] for name in ("move", "seen", "action")} | {"stated": "on"}
+        actions = re.findall(r'name="action" value="([^"]*)"', self.client.get(url).text)
+        [action] = set(map(html.unescape, actions))
+        form = {
+            "move": "resolve --applied",
+            "seen": self.seen_at(url),
+            "action": action,
+            "stated": 1,
+        }
         mistyped = self.client.post(url, {**form, "result": "seven"})
         self.assertContains(mistyped, 'value="seven"', count=1, status_code=400)
         self.assertContains(self.client.post(url, {**form, "result": "7"}, follow=True), "Recorded")
         assert [d.action for d in sagas.get(run.id).dead_letters if d.resolved_at] == [
             "<b>pay & co[12]"
         ]
-        assert self.client.post(url, {**form, "result": "7"}).status_code == 409
+        self.assertContains(self.client.post(url, {**form, "result": "7"}), "Already resolved")
+        assert self.client.post(url, {**form, "result": "8"}).status_code == 409
 
     def test_pages_filters_and_search(self):
         self.sign_in("view_run")
@@ -352,15 +366,17 @@ class Admin(TestCase):
         url = f"/admin/sagaflow/run/show/?id={run.id}"
         form = {"move": "resolve --applied", "stated": "on", "result": '{"number": 7, "x": 1}'}
         page = self.client.post(url, {**form, "seen": self.seen_at(url)})
-        self.assertContains(page, "has no field &#x27;x&#x27;", status_code=400)
+        self.assertContains(page, "has no field &#39;x&#39;", status_code=400)
         assert sagas.get(run.id).state == "parked"
 
     def test_bad_addresses(self):
         self.sign_in("view_run", "view_deadletter")
         for url in ("run/?state=x", "run/?q=%00", "deadletter/?after=-1", "deadletter/?reason=x"):
-            self.assertContains(self.client.get(f"/admin/sagaflow/{url}"), "so ignored")
+            page = self.client.get(f"/admin/sagaflow/{url}")
+            self.assertContains(page, 'role="alert"', status_code=400)
         for url in ("run/?saga=gone", "deadletter/?saga=gone"):
-            self.assertContains(self.client.get(f"/admin/sagaflow/{url}"), "There is no saga")
+            page = self.client.get(f"/admin/sagaflow/{url}")
+            self.assertContains(page, "There is no saga", status_code=400)
         assert self.ids("?after=gone")[0] == []
         for id in ("", "gone", "%00"):
             assert self.client.get(f"/admin/sagaflow/run/show/?id={id}").status_code == 404
