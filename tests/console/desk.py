@@ -1,5 +1,7 @@
 """The console and the admin as a person on call has them, in a browser."""
 
+import html
+import re
 from urllib.parse import urlencode
 
 from playwright.sync_api import expect
@@ -70,12 +72,17 @@ class Desk:
         self.go("run", id=ledger.run_id)
 
     def another_tab(self):
-        return type(self)(self.page.context.new_page(), self.server)
+        return type(self)(self.page.context.pages[1], self.server)
 
     def sign_in(self, name="ana"):
+        """Through the form, but without drawing it."""
         self.page.context.clear_cookies()
-        self.go("runs", q="nothing")
-        self.give_credentials(name)
+        client = self.page.request
+        page = client.get(self.url("runs", q="nothing"))
+        hidden = dict(re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', page.text()))
+        action = html.unescape(re.search(r'<form [^>]*action="([^"]*)"', page.text())[1])
+        form = {**hidden, "name": name, "username": name, "token": TOKEN, "password": TOKEN}
+        assert client.post(self.server + action, form=form, max_redirects=0).status in (302, 303)
         return self
 
     def fill(self, label, **fields):

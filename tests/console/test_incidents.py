@@ -50,13 +50,30 @@ def second_server(project, silent_broker):
         project.env = own
 
 
+@pytest.fixture(scope="module")
+def tabs(browser):
+    """One window for all the tests, since opening one costs more than most of them."""
+    with browser.new_context() as context:
+        context.set_default_timeout(PATIENCE * 1000)
+        yield context.new_page(), context.new_page()
+
+
+@pytest.fixture
+def page(tabs):
+    errors = []
+    tabs[0].set_viewport_size({"width": 1280, "height": 800})
+    tabs[0].on("pageerror", note := lambda error: errors.append(error))
+    yield tabs[0]
+    tabs[0].remove_listener("pageerror", note)
+    if tabs[1].url != "about:blank":
+        tabs[1].goto("about:blank")
+    assert errors == []
+
+
 @pytest.fixture(params=[Console, Admin], ids=["console", "admin"])
 def desk(request, site, page):
     """Signed in as ana, who may do everything but read values."""
-    errors = []
-    page.on("pageerror", lambda error: errors.append(error))
-    yield request.param(page, site.server.url).sign_in()
-    assert errors == []
+    return request.param(page, site.server.url).sign_in()
 
 
 @pytest.fixture
@@ -292,7 +309,7 @@ def test_wide_spaces_and_joiners_are_as_written_and_overrides_are_not(site, desk
     id, name = unique_name("پیش\u200cفرض"), "山田\u3000太郎"
     ledger = site.park("booking", id=id, book=[REFUSE])
     page, signer = desk.page, name if desk.name == "console" else "ana"  # Django folds usernames.
-    desk.sign_in(signer)
+    desk.sign_in(signer).go("overview")
 
     page.get_by_label("Find a run").fill(id[2:].upper())
     page.keyboard.press("Enter")
@@ -444,6 +461,7 @@ def test_reading_the_admin_allows_no_pause_and_no_bulk_move(site, admin):
 
 
 def test_a_silent_broker_gets_a_banner_and_holds_up_no_page(site, desk, second_server):
+    desk.go("runs")
     expect(desk.page.locator("#page")).to_have_attribute("data-refresh", "")
     assert desk.page.get_by_role("region", name="Faults").count() == 0
     desk.server = second_server
