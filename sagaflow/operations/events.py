@@ -14,7 +14,7 @@ from sagaflow.runtime.events import repair
 from sagaflow.runtime.events.relay import open_transport
 from sagaflow.runtime.events.subscriptions import queues_of, subscribers
 from sagaflow.runtime.sweeper.periodic import BATCH
-from sagaflow.store import feeds, inbox, outbox
+from sagaflow.store import feeds, inbox, outbox, pruning
 
 REASONS = get_args(repair.Reason)
 
@@ -46,9 +46,10 @@ class Events:
 
     def prune(self, older_than: timedelta) -> int:
         count = 0
-        while pruned := outbox.prune_batch(self._database, older_than, BATCH):
+        while pruned := outbox.prune_batch(self._database, self._engine.keys, older_than, BATCH):
             count += pruned
         inbox.prune_bad(self._database)
+        pruning.forget_tags(self._database, BATCH)
         return count
 
     def subscribed(self, saga: str | None, event: str | None) -> list[Subscription]:

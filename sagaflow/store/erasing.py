@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sagaflow.core.declare.carrying import digests_of
 from sagaflow.core.errors import MissingKey, RunNotFound
@@ -33,7 +33,7 @@ class Erasable(NamedTuple):
     input: str
     carried: str | None
     received: str | None  # The digest of the event that started it.
-    events: dict[str, str]  # Their digests, by id.
+    events: list[list[Any]]  # The arguments of `_event_stub`.
 
 
 def with_copies(executor: Executor, id: str) -> list[Erasable]:
@@ -52,21 +52,31 @@ def erase(executor: Executor, keys: Keys, runs: Sequence[Erasable], by: str) -> 
 
 def _stub(keys: Keys, run: Erasable, by: str) -> dict[str, object]:
     """What cannot be decrypted is erased all the same, and then nothing counts as its repeat."""
-    id, input, carried = run.id, "", None
+    id, input = run.id, ""
     with suppress(MissingKey):
-        carried = keys.decrypt(run.carried, "carried", id)
-        carried = digests_of(carried, pruned=run.is_pruned, digits=_DIGITS)
         text = keys.decrypt(run.input, "input", id)
         input = _shortened(text if run.is_pruned else tagged.digest(text))
     return {
         "id": id,
         "version": run.version,
         "input": keys.encrypt(input, "input", id),
-        "carried": keys.encrypt(carried, "carried", id),
+        "carried": _carried(keys, id, run.carried, run.is_pruned),
         "received": run.received and _event_digest(keys, run.received, id),
-        "events": {event: _event_digest(keys, each, event) for event, each in run.events.items()},
+        "events": [_event_stub(keys, *each) for each in run.events],
         "entry": to_json(encrypted.entry_data(keys.encrypt, {"by": by}, id, run.version + 1)),
     }
+
+
+def _event_stub(keys: Keys, id: str, digest: str, carried: str | None, pruned: bool) -> object:
+    return id, _event_digest(keys, digest, id), _carried(keys, id, carried, pruned)
+
+
+def _carried(keys: Keys, id: str, stored: str | None, pruned: bool) -> str | None:
+    try:
+        digests = digests_of(keys.decrypt(stored, "carried", id), pruned=pruned, digits=_DIGITS)
+    except MissingKey:
+        return None
+    return keys.encrypt(digests, "carried", id)
 
 
 def _event_digest(keys: Keys, stored: str, id: str) -> str:

@@ -126,7 +126,7 @@ class RunFilters(TypedDict, total=False):
     newer_than: timedelta | None
     correlation: str | None
     tags: Mapping[str, str] | None  # It has each of them, exactly.
-    search: str | None  # A part of its id, a key or `name=value`. Only this finds pruned runs.
+    search: str | None  # A part of its id, a key or `name=value`. This and `tags` find pruned runs.
     after: str | None  # The last id of the page before.
 
 
@@ -135,7 +135,7 @@ def list_runs(
 ) -> list[RunSummary]:
     """Newest first, except that a run whose whole id is searched for comes before the rest."""
     search = read_search(filters.get("search") or "")
-    query = _Query.of(executor, filters, with_pruned=search is not None)
+    query = _Query.of(executor, filters, with_pruned=bool(search or filters.get("tags")))
     return _search(query, search, limit) if search else _filtered(query, limit)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from sagaflow.core.declare.carrying import digests_of
 from sagaflow.core.values.encryption import Keys
 from sagaflow.core.values.envelope import Envelope, Link, with_link
 from sagaflow.core.values.sameness import Digested
@@ -116,14 +117,24 @@ SELECT sagaflow.fan_out(id, event, envelope, %s, coalesce(%s::json->>event, '{}'
 ) in_order
 """
 
-_PRUNE = """
-UPDATE sagaflow.outbox SET envelope = NULL WHERE id = ANY (ARRAY(
-    SELECT id FROM sagaflow.outbox o
-    WHERE envelope IS NOT NULL AND published_at < (SELECT sagaflow.now() - %s)
-    AND NOT EXISTS (SELECT FROM sagaflow.unrelayed WHERE id = o.id)
-    ORDER BY published_at LIMIT %s FOR UPDATE SKIP LOCKED
+_PRUNABLE = """
+envelope IS NOT NULL AND NOT EXISTS (SELECT FROM sagaflow.unrelayed WHERE id = outbox.id)
+"""
+_OLD = f"""
+SELECT id, carried FROM sagaflow.outbox
+WHERE {_PRUNABLE} AND published_at < (SELECT sagaflow.now() - %s) ORDER BY published_at LIMIT %s
+"""
+_PRUNE = f"""
+UPDATE sagaflow.outbox SET envelope = NULL, carried = stub.digests
+FROM unnest(%(ids)s::text[], %(digests)s::text[]) stub (event_id, digests)
+WHERE id = stub.event_id AND id = ANY (ARRAY(
+    SELECT id FROM sagaflow.outbox WHERE id = ANY (%(ids)s) AND {_PRUNABLE} FOR UPDATE SKIP LOCKED
 ))
 RETURNING 1
+"""
+_CARRIED = """
+SELECT CAST(json_build_array(carried, envelope IS NULL) AS text) FROM sagaflow.outbox
+WHERE id = %s AND source = %s
 """
 
 
@@ -183,13 +194,10 @@ def insert(
     return "repeat" if sent.repeats(earlier) else answer
 
 
-def carried_by(executor: Executor, keys: Keys, event: Envelope) -> str | None:
-    """None for an event that was published in another database, and empty once it is erased."""
-    stored: str | None = executor.scalar(
-        "SELECT carried FROM sagaflow.outbox WHERE id = %s AND source = %s",
-        (event.id, event.source),
-    )
-    return keys.decrypt(stored, "carried", event.id)
+def carried_by(executor: Executor, keys: Keys, event: Envelope) -> tuple[str | None, bool]:
+    """None if it was published elsewhere. And whether it is pruned, so that these are digests."""
+    stored, pruned = json.loads(executor.scalar(_CARRIED, (event.id, event.source)) or "[null, 0]")
+    return keys.decrypt(stored, "carried", event.id), bool(pruned)
 
 
 def note_transport(database: Database, source: str) -> None:
@@ -296,5 +304,9 @@ def replay(
     database.rows(_REPLAY, (relay, json.dumps(known), ids))
 
 
-def prune_batch(database: Database, age: timedelta, limit: int) -> int:
-    return len(database.rows(_PRUNE, (age, limit)))
+def prune_batch(database: Database, keys: Keys, age: timedelta, limit: int) -> int:
+    stubs = {}
+    for id, stored in database.rows(_OLD, (age, limit)):
+        digests = digests_of(keys.decrypt(stored, "carried", id), pruned=False)
+        stubs[id] = keys.encrypt(digests, "carried", id)
+    return len(database.rows(_PRUNE, {"ids": list(stubs), "digests": list(stubs.values())}))

@@ -18,6 +18,13 @@ WHERE bytes_before < {_MAX_INPUT_BYTES}
 """
 _PRUNE = "SELECT sagaflow.prune(%s::text[], %s::integer[], %s::text[], %s::text[])"
 
+_FORGET_TAGS = """
+SELECT max(run_id), sagaflow.forget_tags(array_agg(run_id) FILTER (
+    WHERE (SELECT state = 'pruned' FROM sagaflow.run WHERE id = run_id)
+))
+FROM (SELECT DISTINCT run_id FROM sagaflow.tag WHERE run_id > %s ORDER BY run_id LIMIT %s) page
+"""
+
 # These alerts belong to no run. An outage's two go together, once every sink in use has taken them.
 _PRUNE_OUTAGES = """
 WITH over AS (
@@ -55,6 +62,13 @@ def _digests(keys: Keys, id: str, input: str, carried: str | None) -> tuple[str,
     digest = tagged.digest(keys.decrypt(input, "input", id))
     carried = digests_of(keys.decrypt(carried, "carried", id), pruned=False)
     return keys.encrypt(digest, "input", id), keys.encrypt(carried, "carried", id)
+
+
+def forget_tags(database: Database, limit: int) -> None:
+    """Of the pruned runs that had kept them for the sake of events which are now pruned too."""
+    after: str | None = ""
+    while after is not None:
+        [(after, _)] = database.rows(_FORGET_TAGS, (after, limit))
 
 
 def count_prunable(database: Database, age: float) -> int:

@@ -101,6 +101,56 @@ def test_no_digest_is_left_that_would_confirm_a_guess(clinic):
     assert shop.query("SELECT FROM sagaflow.outbox WHERE envelope IS NOT NULL") == []
 
 
+def test_a_pruned_run_keeps_its_tags_for_as_long_as_its_events(clinic):
+    shop = clinic()
+    for patient in ("ada", "bob"):
+        visit(shop.app, patient)
+    assert sum(Operator(shop.app.sagas).data.prune(timedelta(0))) > 6
+    assert (
+        cli(
+            shop, "guard", "prune", "--database-url", shop.database_url, "--older-than", "0s"
+        ).exit_code
+        == 0
+    )
+    assert markers_in(shop.database_url, "ada") == {
+        "event",
+        "published",
+        "command",
+        "reply",
+        "carried",
+    }
+
+    assert cli(shop, "erase", "--tag", "patient=ada", "--yes").exit_code == 0
+
+    assert markers_in(shop.database_url, "ada") == set()
+    assert shop.app.sagas.get("visit-bob").tags == {"patient": "bob"}
+    assert cli(shop, "events", "prune", "--older-than", "0s").exit_code == 0
+    assert (shop.query("TABLE sagaflow.tag"), markers_in(shop.database_url, "bob")) == ([], set())
+
+
+@pytest.mark.parametrize("how", ["pruned", "erased"])
+def test_an_event_that_is_gone_still_guards_its_id_against_another_tenant(clinic, how):
+    shop = clinic(OLD)
+
+    def publish(ward):
+        with shop.app.in_ward(ward):
+            return shop.app.sagas.publish("admitted", {"patient": "ada"}, id="event")
+
+    publish("north")
+    gone = ("events", "prune", "--older-than", "0s")
+    assert (
+        cli(
+            shop, *(gone if how == "pruned" else ("erase", "--tag", "patient=ada", "--yes"))
+        ).exit_code
+        == 0
+    )
+
+    assert shop.query("SELECT envelope FROM sagaflow.outbox") == [(None,)]
+    assert publish("north") == "event"
+    with pytest.raises(EventConflict, match="another ward"):
+        publish("south")
+
+
 def test_an_erased_event_or_call_that_comes_again_is_not_repeated(clinic):
     shop = clinic(OLD)
     app, engine, noting = shop.app, shop.app.sagas._engine, Subscription("noting", "admitted")
@@ -111,7 +161,8 @@ def test_an_erased_event_or_call_that_comes_again_is_not_repeated(clinic):
     for each in (run, noted):
         each.erase()
 
-    app.sagas.publish("admitted", payload, id=event.id)
+    with app.in_ward("secret-ada-carried"):
+        app.sagas.publish("admitted", payload, id=event.id)
     again = cloud_event(event.id, payload, source=event.source, type="admitted")
     inbox.add(engine.database, engine.keys, noting, "celery", [again])
     app.sagas.publish("nothing")

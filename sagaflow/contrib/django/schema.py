@@ -13,7 +13,7 @@ from sagaflow.contrib.django.project import project
 from sagaflow.core.errors import SagaflowError
 from sagaflow.store.db import schema
 from sagaflow.store.db.database import Database
-from sagaflow.store.pruning import erase_runs
+from sagaflow.store.pruning import empty_tables
 
 
 def upgrade(using: str, verbosity: int, stdout: TextIO = sys.stdout, **_: object) -> None:
@@ -48,7 +48,7 @@ def erase_between_tests(using: str, **details: object) -> None:
     early, which is why this must never act outside a test run.
     """
     if _in_a_test_run() and "plan" not in details and _holds_the_log(using):
-        erase_runs(JoinedConnection(using, in_process=False))
+        empty_tables(JoinedConnection(using, in_process=False))
 
 
 def _in_a_test_run() -> bool:

@@ -147,9 +147,9 @@ def _new_run(engine: Engine, saga: SagaDefinition, event: Envelope) -> NewRun:
     if event.type != (wanted := engine.catalog.subscriptions[saga.name]):
         raise InvalidValue(f"{subject} came as {wanted}, but has another type")
     carriers = engine.catalog.carriers
-    stored = outbox.carried_by(engine.database, engine.keys, event) if carriers else None
-    if stored == "":
-        raise InvalidValue(f"{subject} has been erased, with the values that it carried")
+    stored, gone = outbox.carried_by(engine.database, engine.keys, event) if carriers else (None, 0)
+    if stored and gone:
+        raise InvalidValue(f"{subject} has been pruned or erased, with the values that it carried")
     carried = carriers.known(stored)
     try:
         # For validators, `lock=` and `tags=`.

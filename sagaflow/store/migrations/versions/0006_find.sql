@@ -22,16 +22,6 @@ SET jit = off SET enable_sort = off SET enable_seqscan = off SET enable_bitmapsc
     ORDER BY created_at DESC, run_id DESC LIMIT _limit
 $$;
 
--- The triggers here run as their owner, since a role with rights to the older tables may fire them.
-CREATE FUNCTION sagaflow.forget_tags() RETURNS trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog SET enable_seqscan = off AS $$
-BEGIN
-    DELETE FROM sagaflow.tag WHERE run_id = NEW.id;
-    RETURN NULL;
-END $$;
-CREATE TRIGGER forget_tags AFTER UPDATE OF pruned_at ON sagaflow.run
-FOR EACH ROW WHEN (NEW.pruned_at IS NOT NULL) EXECUTE FUNCTION sagaflow.forget_tags();
-
 DROP FUNCTION sagaflow.start;
 
 -- The caller is to send the wake-up unless _backlog of them wait already (NULL: whatever waits).
@@ -113,7 +103,8 @@ CREATE INDEX id_block_with_room ON sagaflow.id_block (saga) WHERE has_room;
 CREATE FUNCTION sagaflow.is_ascii(_text text) RETURNS boolean LANGUAGE sql STABLE
 AS $$ SELECT octet_length(_text) = length(convert_to(_text, 'UTF8'), 'UTF8') $$;
 
--- A trigger, so that it also sees a start that was waiting for this migration to commit.
+-- A trigger, so that it also sees a start that was waiting for this migration to commit. It runs
+-- as its owner, since a role with rights to the older tables alone may fire it.
 CREATE FUNCTION sagaflow.index_later() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog AS $$
 BEGIN

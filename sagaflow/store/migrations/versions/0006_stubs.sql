@@ -6,6 +6,29 @@ DROP FUNCTION sagaflow.forget_carried, sagaflow.prune;
 
 CREATE INDEX guard_key_by_key ON sagaflow.guard_key (key);
 
+-- The events that a run has published, and the one that started it if that was published here.
+CREATE FUNCTION sagaflow.events_of(_id text) RETURNS SETOF sagaflow.outbox LANGUAGE sql STABLE AS $$
+    SELECT * FROM sagaflow.outbox WHERE run_id = _id
+    UNION ALL
+    SELECT o.* FROM sagaflow.received r JOIN sagaflow.outbox o ON o.id = r.event::json->>0
+    WHERE r.run_id = _id AND o.event = r.event::json->>2
+    AND coalesce(o.source = r.event::json->>1, true)
+$$;
+
+-- Of runs that are pruned. One keeps them, for an erasure to find it by, while it or a run with
+-- copies of its values still has something stored.
+CREATE FUNCTION sagaflow.forget_tags(_ids text[]) RETURNS void LANGUAGE sql SET jit = off AS $$
+    DELETE FROM sagaflow.tag t WHERE run_id = ANY (_ids) AND NOT EXISTS (
+        SELECT FROM sagaflow.run r WHERE id = ANY (t.run_id || ARRAY(
+            SELECT run_id FROM sagaflow.tag WHERE name = 'sagaflow.copy_of' AND value = t.run_id
+        )) AND (state <> 'pruned' OR EXISTS (
+            SELECT FROM sagaflow.events_of(r.id) WHERE envelope IS NOT NULL
+            UNION ALL
+            SELECT FROM sagaflow.bad_event WHERE run_id = r.id AND body IS NOT NULL
+        ))
+    )
+$$;
+
 -- Cuts runs down to stubs, unless they have changed since they were chosen, and returns their ids.
 -- The caller has locked the tallies, and then the runs. What a run never took stays kept.
 CREATE FUNCTION sagaflow.cut_down(_chosen text[], _versions integer[], _inputs text[], _carried text[])
@@ -53,18 +76,9 @@ BEGIN
     SELECT sagaflow.cut_down(array_agg(id), array_agg(version), array_agg(input), array_agg(carried))
     INTO _ids FROM unnest(_chosen, _versions, _digests, _carried) c (id, version, input, carried)
     WHERE id IN (SELECT unnest(_ids));
-    PERFORM sagaflow.delete_alerts(_ids);
+    PERFORM sagaflow.delete_alerts(_ids), sagaflow.forget_tags(_ids);
     RETURN coalesce(cardinality(_ids), 0);
 END $$;
-
--- The events that a run has published, and the one that started it if that was published here.
-CREATE FUNCTION sagaflow.events_of(_id text) RETURNS SETOF sagaflow.outbox LANGUAGE sql STABLE AS $$
-    SELECT * FROM sagaflow.outbox WHERE run_id = _id
-    UNION ALL
-    SELECT o.* FROM sagaflow.received r JOIN sagaflow.outbox o ON o.id = r.event::json->>0
-    WHERE r.run_id = _id AND o.event = r.event::json->>2
-    AND coalesce(o.source = r.event::json->>1, true)
-$$;
 
 -- Why a run cannot be erased now, or NULL. store/erasing.py has the words for each.
 CREATE FUNCTION sagaflow.erase_obstacle(r sagaflow.run) RETURNS text LANGUAGE sql STABLE AS $$
@@ -104,7 +118,8 @@ BEGIN
             date_part('epoch', sagaflow.now() - r.updated_at), r.state = 'pruned',
             r.state = 'pruned' AND EXISTS (SELECT FROM sagaflow.event WHERE run_id = r.id),
             r.input, r.carried, (SELECT digest FROM sagaflow.received WHERE run_id = r.id),
-            (SELECT coalesce(json_object_agg(id, digest), '{}') FROM sagaflow.events_of(r.id))
+            (SELECT coalesce(json_agg(json_build_array(id, digest, carried, envelope IS NULL)), '[]')
+             FROM sagaflow.events_of(r.id))
         ) ORDER BY r.id <> _id, r.id)::text
         FROM sagaflow.run r WHERE r.id = ANY (_id || ARRAY(
             SELECT run_id FROM sagaflow.tag WHERE name = 'sagaflow.copy_of' AND value = ANY (
@@ -120,10 +135,11 @@ LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     _matches text[] := ARRAY(SELECT value FROM sagaflow.match WHERE run_id = _id);
 BEGIN
-    UPDATE sagaflow.outbox SET envelope = NULL, digest = e.value, carried = left(carried, 0)
-    FROM json_each_text(_events) e WHERE id = e.key;
+    UPDATE sagaflow.outbox SET envelope = NULL, digest = e->>1, carried = e->>2
+    FROM json_array_elements(_events) e WHERE id = e->>0;
     UPDATE sagaflow.received SET digest = _received WHERE run_id = _id AND _received IS NOT NULL;
     UPDATE sagaflow.bad_event SET body = NULL WHERE run_id = _id;
+    DELETE FROM sagaflow.tag WHERE run_id = _id;
     -- A receiver may have been sent a key in quotes, or with more after it.
     UPDATE sagaflow.guard_key g SET outcome = NULL, fingerprint = ''
     FROM (
