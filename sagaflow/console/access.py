@@ -104,7 +104,7 @@ def _ask_for_token(app: Flask, operator: Operator, token: str) -> None:
         session.update(name=name, id=session["id"] if is_signed_in() else secrets.token_hex(16))
         path, _, query = request.args.get("next", "").partition("?")
         page = next((name for name, each in PAGES.items() if each.path == path), "overview")
-        return redirect(url_of(page, **dict(parse_qsl(query))), 303)
+        return redirect(url_of(page, **dict(parse_qsl(query, keep_blank_values=True))), 303)
 
     @app.post("/sign-out")
     def sign_out() -> ResponseReturnValue:

@@ -12,7 +12,7 @@ from sagaflow.app.operator import Operator
 from sagaflow.app.sagaflow import Sagaflow
 from sagaflow.console import access, csrf
 from sagaflow.console.frame import framed
-from sagaflow.console.pages import PAGES, Redirect, Right, Visit, serve
+from sagaflow.console.pages import PAGES, RENEW, Redirect, Right, Visit, serve
 from sagaflow.core.errors import ConfigurationError, SagaflowError
 
 Values = bool | Callable[[str], bool]
@@ -64,7 +64,7 @@ def _page(name: str, operator: Operator, values: Values) -> Response:
         query=request.args.to_dict(),
         form=request.form.to_dict() if request.method == "POST" else None,
         csrf=("csrf", csrf.csrf_token()),
-        news=unquote(request.cookies.get(_NEWS, "")),
+        news="" if RENEW in request.args else unquote(request.cookies.get(_NEWS, "")),
     )
     answer, path = serve(name, visit), request.script_root or "/"
     if isinstance(answer, Redirect):

@@ -66,6 +66,7 @@ class Desk:
         return f"{self.server}{self.paths[name]}?{urlencode(query)}".rstrip("?")
 
     def go(self, name, **query):
+        self.page.bring_to_front()
         self.page.goto(self.url(name, **query))
 
     def open(self, ledger):
@@ -86,6 +87,7 @@ class Desk:
         return self
 
     def fill(self, label, **fields):
+        self.page.bring_to_front()  # A tab behind another is drawn only now and then.
         form = self.page.get_by_role("form", name=label, exact=True)
         for box in form.locator("[name=stated]").all():
             box.check()

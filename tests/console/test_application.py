@@ -1,5 +1,6 @@
 """Access, bad requests and lists, through WSGI, and the command that serves them."""
 
+import base64
 import html
 import re
 import socket
@@ -264,6 +265,22 @@ def test_a_bulk_move_goes_a_page_at_a_time_and_refuses_a_broken_form(deploy, mon
     assert [shop.wait(each).state for each in ledgers] == ["completed", "completed", "parked"]
     confirm(html.unescape(re.search(r'rel="next" href="([^"]*)"', done)[1]))
     assert shop.wait(ledgers[2]).state == "completed"
+
+
+def test_without_its_key_a_run_is_listed_and_explained_and_left_by_a_bulk_move(deploy):
+    key = base64.b64encode(bytes(range(32))).decode()
+    eager = {"task_always_eager": True}
+    _, run = park(deploy(celery=eager, encryption_keys=key), "invoicing", "send_invoice", REFUSE)
+    keyless = deploy(celery=eager)
+    park(keyless, "invoicing", "send_invoice", REFUSE)
+    client = trusting(keyless)
+
+    for path in ("/", "/runs", "/providers", "/dead-letters", f"/run?id={run.id}"):
+        page = client.get(path)
+        assert (page.status_code, 'role="alert"' in page.text) == (200, False), path
+    assert "This process cannot read it" in page.text
+    preview = client.get("/dead-letters/move?move=retry").text
+    assert ("for 1 of the 2 " in preview, "Not readable here" in preview) == (True, True)
 
 
 def test_many_items_fold_down_to_the_one_that_needs_a_look(shop):

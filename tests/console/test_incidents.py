@@ -462,8 +462,8 @@ def test_reading_the_admin_allows_no_pause_and_no_bulk_move(site, admin):
 
 def test_a_silent_broker_gets_a_banner_and_holds_up_no_page(site, desk, second_server):
     desk.go("runs")
-    expect(desk.page.locator("#page")).to_have_attribute("data-refresh", "")
-    assert desk.page.get_by_role("region", name="Faults").count() == 0
+    expect(desk.page.locator("#page:not([data-checking])")).to_be_visible()
+    expect(desk.page.get_by_role("region", name="Faults")).to_have_count(0)
     desk.server = second_server
 
     first = desk.page.goto(desk.url("runs"))

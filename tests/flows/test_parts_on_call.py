@@ -79,6 +79,7 @@ def test_a_dead_letter_in_the_console_leads_to_its_own_moves(eager, many_in_doub
         press(page, "It was applied: transfer[12]", Result='"T12"')
 
         expect(page.get_by_role("link", name="its moves")).to_have_count(10)
+        assert page.locator(".timeline tbody tr").first.locator("rect.parking").count() == 1
         assert [word for word in ("payee", "<img") if word in page.content()] == []
     letters = eager.app.sagas.get(many_in_doubt.id).dead_letters
     assert [each.action for each in letters if each.resolved_at] == ["transfer[12]"]

@@ -11,7 +11,8 @@ from sagaflow.console.pages.rendering import render
 from sagaflow.console.pages.visit import Forbidden, Page, Redirect, Right, Said, Visit
 from sagaflow.core.errors import InvalidValue, RunNotFound, SagaflowError, Unreadable
 
-_WHILE_CHECKING = 2
+# pages.js adds this parameter, as "page" or "banner". Such a request takes no news.
+RENEW = "renew"
 
 
 class Route(NamedTuple):
@@ -48,13 +49,13 @@ def serve(name: str, visit: Visit) -> Shown | Redirect:
     """Raises `Forbidden`."""
     visit.require(PAGES[name].right)
     try:
-        page = PAGES[name].view(visit)
+        only_banner = visit.query.get(RENEW) == "banner"
+        page = Page("layout.html", "") if only_banner else PAGES[name].view(visit)
     except SagaflowError as error:
         page = _explain(error)
     if isinstance(page, Redirect):
         return page
     health = visit.operator.health() if page.status < 500 else None
-    refresh = _WHILE_CHECKING if health and health.checking else page.refresh
     links = [(each, route.label) for each, route in PAGES.items() if route.label]
     menu = [link for link in links if visit.may(PAGES[link[0]].right)]
     common = {"visit": visit, "page": page, "Right": Right}
@@ -62,7 +63,7 @@ def serve(name: str, visit: Visit) -> Shown | Redirect:
         page.title,
         page.status,
         render("menu.html", **common, menu=menu, current=name),
-        render(page.template, **common, **page.context, health=health, refresh=refresh),
+        render(page.template, **common, **page.context, health=health),
     )
 
 
@@ -77,4 +78,4 @@ def _explain(error: SagaflowError) -> Page:
     return Page("layout.html", "Unavailable", status=503, said=Said(str(error)))
 
 
-__all__ = ["PAGES", "Forbidden", "Redirect", "Right", "Shown", "Visit", "serve"]
+__all__ = ["PAGES", "RENEW", "Forbidden", "Redirect", "Right", "Shown", "Visit", "serve"]

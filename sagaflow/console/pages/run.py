@@ -12,6 +12,7 @@ from sagaflow.core.move import NEW_KEY, Advice, Move
 from sagaflow.core.values.json_input import Typed, TypedFields, fields_to_type, type_name
 
 _FIELD = "result."  # Before the name of a model's field.
+_ENTRIES_PER_SECOND = 1000  # Of rest between renewals, since a long log takes long to read.
 
 
 class Button(NamedTuple):
@@ -73,6 +74,7 @@ def show(visit: Visit) -> Page | Redirect:
     offers = [_offer(visit, view, each, typed) for each in (*view.moves, view.cancel()) if each]
     # A parked run stays as it was read, since what a person finds out is about that parking.
     pause = 2 if (view.now - run.updated_at).total_seconds() < 60 else 30
+    pause += len(run.history) // _ENTRIES_PER_SECOND
     context = {"view": view, "run": run, "now": view.now, "offers": offers}
     return Page("run.html", run.id, context, status, said, pause if run.state in MOVING else None)
 

@@ -18,32 +18,41 @@ function isInUse(part) {
 // Django writes its CSRF token differently on each page.
 const markup = (part) => part.innerHTML.replace(/name="csrf\w*" value="\w*"/g, "");
 
-async function refresh() {
-  try {
-    if (!document.hidden) {
-      const response = await fetch(location.href, { redirect: "error" });
-      const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
-      if (!response.ok) throw new Error(response.statusText);
-      page.dataset.refresh = fresh.getElementById("page").dataset.refresh;
-      // A page that came with no live content is read again only for its banner.
-      const parts = page.querySelectorAll("follows" in page.dataset ? "[data-live]" : "#health");
-      for (const part of parts) {
-        const next = fresh.getElementById(part.id);
-        if (next && !isInUse(part) && markup(next) !== markup(part)) part.replaceWith(next);
-      }
-      if (!("follows" in fresh.getElementById("page").dataset)) delete page.dataset.follows;
-      document.getElementById("behind")?.remove();
-    }
-  } catch {
-    if ("follows" in page.dataset && !document.getElementById("behind")) {
-      say("This page may be out of date: the session has ended, or the server is away.").id = "behind";
-    }
+async function renew(what, parts) {
+  const url = new URL(location);
+  url.searchParams.set("renew", what);
+  const response = await fetch(url, { redirect: "error" });
+  if (!response.ok) throw new Error(response.statusText);
+  const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
+  for (const part of page.querySelectorAll(parts)) {
+    const next = fresh.getElementById(part.id);
+    if (next && !isInUse(part) && markup(next) !== markup(part)) part.replaceWith(next);
   }
-  schedule();
+  return fresh.getElementById("page").dataset;
 }
 
-function schedule() {
-  if (page.dataset.refresh) setTimeout(refresh, page.dataset.refresh * 1000);
+const sleep = (seconds) => new Promise((wake) => setTimeout(wake, seconds * 1000));
+
+async function followPage() {
+  let behind;
+  while (page.dataset.refresh) {
+    await sleep(page.dataset.refresh);
+    if (document.hidden) continue;
+    try {
+      page.dataset.refresh = (await renew("page", "[data-live]")).refresh;
+      behind = behind?.remove();
+    } catch {
+      behind ??= say("This page may be out of date: the session has ended, or the server is away.");
+    }
+  }
+}
+
+async function followBanner() {
+  for (;;) {
+    await sleep("checking" in page.dataset ? 1 : 30);
+    const fresh = document.hidden ? {} : await renew("banner", "#health").catch(() => ({}));
+    page.toggleAttribute("data-checking", "checking" in fresh);
+  }
 }
 
 function say(words) {
@@ -54,7 +63,7 @@ function say(words) {
 
 const typedIn = (form) => [...form.querySelectorAll("input:not([type=hidden], [name=stated])")];
 const nameOf = (form) => [form.ariaLabel, form.elements.seen?.value].join();
-const place = () => location.pathname + location.search;
+const place = () => `${location.pathname}?${new URLSearchParams(location.search)}`;
 
 // A sign-in or an error may answer the form. The draft then waits in this tab for the page.
 function keepDraft({ target: form }) {
@@ -91,6 +100,7 @@ function touch(element) {
 if (page) {
   page.addEventListener("input", (event) => touch(event.target));
   page.addEventListener("submit", keepDraft);
-  schedule();
+  followPage();
+  followBanner();
   restoreDraft();
 }

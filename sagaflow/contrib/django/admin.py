@@ -15,7 +15,7 @@ from django.urls import URLPattern, path, reverse
 
 from sagaflow.app.operator import Operator
 from sagaflow.console import require_extra
-from sagaflow.console.pages import PAGES, Forbidden, Redirect, Right, Visit, serve
+from sagaflow.console.pages import PAGES, RENEW, Forbidden, Redirect, Right, Visit, serve
 from sagaflow.console.pages.rendering import SESSION_ENDED, STATIC
 from sagaflow.contrib.django import conf, models, sagas
 from sagaflow.core.errors import ConfigurationError
@@ -82,7 +82,7 @@ class _Pages(admin.ModelAdmin):  # type: ignore[type-arg]
             query=request.GET.dict(),
             form=request.POST.dict() if request.method == "POST" else None,
             csrf=("csrfmiddlewaretoken", get_token(request)),
-            news=request.session.pop(_NEWS, ""),
+            news="" if RENEW in request.GET else request.session.pop(_NEWS, ""),
         )
         try:
             answer = serve(page, visit)

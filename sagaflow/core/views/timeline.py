@@ -96,7 +96,9 @@ def timeline_of(log: Log, tree: Iterable[Branch], now: float) -> Timeline:
             name = str(Address(step.name, step.indexes[:depth]))
             bars[name, address.role is Role.COMPENSATION].append(scale.bar(*stretch))
     rows = [Row(each, _merged(bars[each.step, each.kind == "compensation"])) for each in tree]
-    return Timeline(rows, [scale.bar(*each) for each in parkings], scale.ticks())
+    # Merged, since each row draws them all, and a run may have thousands of both.
+    bands = _merged([scale.bar(*each, "waiting") for each in parkings])
+    return Timeline(rows, bands, scale.ticks())
 
 
 def _merged(bars: list[Bar]) -> list[Bar]:
