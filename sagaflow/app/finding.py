@@ -75,6 +75,8 @@ def _saga(engine: Engine, saga: object) -> str:
 def _tags(engine: Engine, tags: object) -> dict[str, str]:
     """A name that no run has is no mistake, unless runs have it in another case."""
     texts, known = tags_to_match(tags), finding.tag_names(_reader(engine))
+    if not texts:
+        raise InvalidValue("tags= is empty. Give a tag to look for, or None for any run.")
     for name in texts:
         if name not in known and in_another_case(name, known):
             raise InvalidValue(_no_such_tag(name, known))

@@ -27,6 +27,7 @@ from sagaflow.operations.data import Progress
 )
 @click.option("--saga", type=name, metavar="NAME", help="With --tag: only runs of this saga.")
 @click.option("--dry-run", is_flag=True, help="Only say what would be erased or refused.")
+@click.option("--key-is-lost", is_flag=True, help="Also erase runs that cannot be decrypted.")
 @click.option("--yes", is_flag=True, help="Do not ask.")
 @json_option
 def erase(
@@ -35,6 +36,7 @@ def erase(
     typed_tags: tuple[str, ...],
     saga: str | None,
     dry_run: bool,
+    key_is_lost: bool,
     yes: bool,
     as_json: bool,
 ) -> None:
@@ -53,7 +55,7 @@ def erase(
             )
         click.confirm(f"Erase {len(ids):,} run(s)? This cannot be undone.", abort=True, err=True)
     erased, already, refused = list[str](), list[str](), dict[str, str]()
-    for id, outcome in operator().data.erase(ids, dry_run=dry_run):
+    for id, outcome in operator().data.erase(ids, dry_run=dry_run, key_is_lost=key_is_lost):
         if isinstance(outcome, str):
             refused[id] = outcome
             click.echo(printable(outcome), err=True)
@@ -68,6 +70,7 @@ def erase(
 
 
 def _tagged(tags: dict[str, str], saga: str | None) -> list[str]:
+    operator().sagas.find(tags=tags)  # Refuses a name that runs have only in another case.
     ids: list[str] = []
     more = True
     while more:

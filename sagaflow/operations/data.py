@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
+from functools import partial
 
-from sagaflow.core.errors import Refused, RunNotFound
+from sagaflow.core.errors import MissingKey, Refused, RunNotFound
+from sagaflow.core.text.printing import literal
 from sagaflow.runtime.engine import erasure
 from sagaflow.runtime.engine.engine import Engine
 from sagaflow.runtime.sweeper.periodic import BATCH
@@ -31,12 +33,16 @@ class Data:
             yield pruned
 
     def erase(
-        self, ids: Iterable[str], *, dry_run: bool = False
+        self, ids: Iterable[str], *, dry_run: bool = False, key_is_lost: bool = False
     ) -> Iterator[tuple[str, bool | str]]:
         """Yields each id with why it is refused, or else with whether it was still to be erased."""
+        erase = partial(erasure.erase, self._engine)
         for id in ids:
             try:
-                yield id, erasure.erase(self._engine, id, self._by, dry_run=dry_run)
+                yield id, erase(id, self._by, dry_run=dry_run, key_is_lost=key_is_lost)
+            except MissingKey as error:
+                why = f"{error} If it is lost, add --key-is-lost."
+                yield id, f"Run {literal(id)} cannot be erased. {why}"
             except (Refused, RunNotFound) as error:
                 yield id, str(error)
 

@@ -11,6 +11,7 @@ from sagaflow.core.declare.outcomes import Applied, Rejected
 from sagaflow.core.log.states import EntryType, Reason, RunState
 from sagaflow.core.text.ids import check_key, check_match
 from sagaflow.core.values import tagged
+from sagaflow.core.values.encryption import UNREADABLE
 from sagaflow.runtime.engine import matching
 from sagaflow.runtime.engine.engine import Engine
 from sagaflow.store import matches
@@ -86,11 +87,16 @@ def _under(signal: str | None, match: str | None, key: str | None) -> Match:
 
 def _item(kept: matches.Kept) -> KeptItem:
     (name, value), since = kept.match, kept.since.astimezone(UTC)
+    if kept.stored is None:
+        outcomes, values = ["unknown"] * kept.count_kept, [json.dumps(UNREADABLE)] * kept.count_kept
+    elif kept.match.is_for_signal:
+        values = list(map(_plain, kept.stored))
+    else:
+        said = [json.loads(each) for each in kept.stored]
+        outcomes = ["rejected" if "rejected" in each else "applied" for each in said]
+        values = [_plain(each.get("result") or json.dumps(each["rejected"])) for each in said]
     if kept.match.is_for_signal:
-        return KeptItem(name, value, None, since, [], list(map(_plain, kept.stored)))
-    said = [json.loads(each) for each in kept.stored]
-    outcomes = ["rejected" if "rejected" in each else "applied" for each in said]
-    values = [_plain(each.get("result") or json.dumps(each["rejected"])) for each in said]
+        return KeptItem(name, value, None, since, [], values)
     match, key = (None, value) if name == BY_KEY else (value, None)
     return KeptItem(None, match, key, since, outcomes, values)
 
@@ -112,7 +118,7 @@ class _Before:
     def _kept_now(self) -> list[str]:
         name, value = self._match
         found = matches.kept(self._database, self._keys, 1, [name], value)
-        return [text for each in found for text in each.stored]
+        return [text for each in found for text in each.stored or ()]
 
     def receipt(self, run: Loaded | None) -> Receipt:
         if run is None:

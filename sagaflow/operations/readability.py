@@ -40,7 +40,7 @@ def unreadable_signals(engine: Engine) -> Iterator[tuple[str, int, str]]:
         unread = [
             each.match.value
             for each in matches.kept(engine.database, engine.keys, None, [name])
-            if not any(_reads(codec, each.stored[0]) for codec in codecs)
+            if not any(each.stored and _reads(codec, each.stored[0]) for codec in codecs)
         ]
         if unread:
             yield name, len(unread), unread[0]

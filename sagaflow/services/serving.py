@@ -60,7 +60,7 @@ class _Server:
             handle,
             input=Request,
             on=event,
-            tags=lambda request: {COPY_OF: self._run_id(request)},
+            tags=lambda request: {COPY_OF: request.step_key},
         )
         self._undoing = Undoing(sagas, f"{event}.undo", saga._definition, self._step)
 
@@ -82,13 +82,9 @@ class _Server:
             step.condition.runs_with = step.runs_with
         return step
 
-    def _run_id(self, request: Request) -> str:
-        """Of the run that does the work."""
-        return f"{self._event}:{request.step_key}"
-
     def _handle(self, ctx: Context[Request]) -> None:
         request = ctx.input
-        id = self._run_id(request)
+        id = f"{self._event}:{request.step_key}"
         if ctx.run_id == id:
             return  # It is there only to take the id.
         problem = None if self._exists(id) else self._begin(id, request)

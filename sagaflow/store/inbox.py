@@ -65,9 +65,9 @@ WITH front AS MATERIALIZED (
     WHERE saga = %(saga)s AND event = %(event)s AND sha256 = ANY (ARRAY(
         SELECT sha256 FROM chosen WHERE (SELECT max(held_until) < sagaflow.now() FROM chosen)
     ))
-    RETURNING sha256, takes, body, place
+    RETURNING sha256, takes, body, event_id, place
 )
-SELECT sha256, takes, body FROM taken ORDER BY place
+SELECT sha256, takes, body, event_id FROM taken ORDER BY place
 """
 
 _SUBSCRIBE = """
@@ -102,6 +102,7 @@ class Incoming(NamedTuple):
     sha256: bytes
     takes: int
     body: bytes
+    event_id: str | None  # If it was published in this database.
 
     def decrypted(self, keys: Keys) -> "Incoming":
         return self._replace(body=keys.decrypt_bytes(self.body, EVENT))
@@ -311,9 +312,9 @@ def correlation_of(executor: Executor, run_id: str) -> str:
     return str(found or run_id)
 
 
-def keep_bad(database: Database, keys: Keys, run_id: str, body: bytes) -> None:
-    sql = "INSERT INTO sagaflow.bad_event VALUES (%s, %b) ON CONFLICT DO NOTHING"
-    database.rows(sql, (run_id, keys.encrypt_bytes(body, "body", run_id)))
+def keep_bad(database: Database, keys: Keys, run_id: str, event: Incoming) -> None:
+    sql = "INSERT INTO sagaflow.bad_event VALUES (%s, %b, %s) ON CONFLICT DO NOTHING"
+    database.rows(sql, (run_id, keys.encrypt_bytes(event.body, "body", run_id), event.event_id))
 
 
 def bad_body(database: Database, keys: Keys, run_id: str) -> bytes | None:

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from sagaflow.core.changes.matches import BY_KEY, Found, Holder, Match
+from sagaflow.core.errors import MissingKey
 from sagaflow.core.log.address import Address
 from sagaflow.core.values.encryption import Keys
 from sagaflow.store.db.database import Database, Executor
@@ -77,7 +78,8 @@ class Kept(NamedTuple):
     """A signal, or the answers for one key or match, that no run has taken."""
 
     match: Match
-    stored: list[str]
+    stored: list[str] | None  # None if this process lacks their key.
+    count_kept: int
     since: datetime
 
 
@@ -140,10 +142,14 @@ def kept(
 ) -> list[Kept]:
     """The oldest first."""
     rows = database.rows(_KEPT, {"limit": limit, "names": names, "value": value, "age": age})
-    return [
-        Kept(Match(name, value), [keys.decrypt(each, "kept", name, value) for each in kept], since)
-        for name, value, kept, since in rows
-    ]
+    found = []
+    for name, value, stored, since in rows:
+        try:
+            texts = [keys.decrypt(each, "kept", name, value) for each in stored]
+        except MissingKey:
+            texts = None
+        found.append(Kept(Match(name, value), texts, len(stored), since))
+    return found
 
 
 def kept_counts(database: Database) -> list[KeptCount]:

@@ -39,7 +39,6 @@ class _Table(NamedTuple):
     name: str
     key: Mapping[str, str]  # The type of each column of its primary key.
     columns: tuple[_Column, ...]
-    also_read: tuple[str, ...] = ()
     is_free: str = "true"
 
 

@@ -7,11 +7,12 @@ from datetime import timedelta
 import pytest
 from sqlalchemy.orm import Session
 
-from sagaflow import Applied, EventConflict, Refused, RunConflict, SagaflowError
+from sagaflow import Applied, EventConflict, InvalidValue, Refused, RunConflict, SagaflowError
 from sagaflow.app.operator import Operator
 from sagaflow.core.values.envelope import Subscription
 from sagaflow.guard import KeyPruned
 from sagaflow.runtime.engine import erasure
+from sagaflow.services import command, serve
 from sagaflow.store import inbox, matches
 from tests.data.support import (
     CLINIC,
@@ -67,6 +68,10 @@ def test_it_records_who_did_it_and_the_id_stays_taken(clinic, keys):
     app = clinic(*keys).app
     before = visit(app, "ada")
 
+    with pytest.raises(InvalidValue, match="by= takes a name"):
+        before.erase(by=7)
+    with pytest.raises(InvalidValue, match="tags= is empty"):
+        app.sagas.find(tags={})
     run = before.erase(by="dpo")
 
     assert (run.state, run.erased_by, run.tags, run.dead_letters) == ("completed", "dpo", {}, ())
@@ -219,7 +224,8 @@ def test_a_slip_erases_nothing(clinic, arguments, says):
     shop.app.payment.start(id="paid")
     shop.app.sagas.publish("admitted", {"patient": "ada"})
 
-    assert says in cli(shop, "erase", *arguments).stderr
+    said = cli(shop, "erase", *arguments)
+    assert (says in said.stderr, said.exit_code > 0) == (True, True)
     assert shop.query("SELECT FROM sagaflow.run WHERE pruned_at IS NOT NULL") == []
 
 
@@ -229,13 +235,76 @@ def test_it_waits_for_an_event_that_a_subscriber_has_yet_to_get(clinic):
     inbox.subscribe(shop.app.sagas._engine.database, {absent: "elsewhere"})
     visit(shop.app, "ada")
     shop = clinic(NEW, OLD)
-    assert cli(shop, "reencrypt").exit_code == 0
+    assert next(Operator(shop.app.sagas).data.reencrypt()).converted  # Only the outbox.
     run = shop.app.sagas.get("visit-ada")
 
     with pytest.raises(Refused, match="has an event that is not yet delivered"):
         run.erase()
     assert cli(shop, "events", "unsubscribe", *absent, "--yes").exit_code == 0
     assert run.erase().erased_at
+
+
+def test_it_waits_for_a_subscriber_whose_copy_is_a_dead_letter_and_then_erases_that(clinic):
+    shop = clinic()
+    broken = shop.app.sagas.step(name="file", atomic=True, harmless=True)(lambda ctx: None)
+    shop.app.sagas.saga("filing", broken, on="examined", input=int)
+    run = visit(shop.app, "ada")
+    [holder] = shop.app.sagas.find(state="parked")
+
+    with pytest.raises(Refused, match="which has copies of its values, is parked"):
+        run.erase()
+    holder.close()
+    run.erase()
+
+    assert "published" not in markers_in(shop.database_url, "ada")
+
+
+def test_a_run_that_serves_a_command_stays_while_its_sender_may_want_it_undone(clinic):
+    shop = clinic()
+    start_visit(shop.app, "ada")
+    [served] = shop.app.sagas.find(saga="scanning", state="completed")
+
+    with pytest.raises(Refused, match="whose sender has not ended"):
+        served.erase()
+    end_visit(shop.app, "ada")
+    assert served.erase().erased_at
+
+
+def test_a_command_that_was_turned_away_goes_with_its_sender(clinic):
+    shop = clinic()
+    sagas, says = shop.app.sagas, "secret-ada-command"
+    ask = command(sagas, "count", within=60, name="ask")(lambda ctx: says)
+    count = sagas.step(name="add", atomic=True, harmless=True)(lambda ctx: None)
+    serve(sagas, "count", sagas.saga("counting", count, input=int))
+    run = sagas.saga("asking", ask).start().wait(PATIENCE)
+    assert (run.state, markers_in(shop.database_url, "ada")) == ("compensated", {"command"})
+
+    run.erase()
+
+    assert markers_in(shop.database_url, "ada") == set()
+
+
+@pytest.mark.parametrize(
+    ("terms", "lost", "refused"),
+    [("", "1 hour", True), ("", "25 hours", False), (',"window":900', "1 hour", False)],
+)
+def test_it_waits_a_day_for_a_lost_worker_whose_call_could_do_harm(clinic, terms, lost, refused):
+    shop = clinic()
+    shop.app.payment.start(id="paid")
+    shop.query(
+        """
+        INSERT INTO sagaflow.attempt (run_id, seq, id, step, side, kind, action, number, key, terms,
+            queue, worker, started_at, lease_until, lost_at, outcome)
+        SELECT run_id, 0, gen_random_uuid(), step, side, kind, action, 0, key, %s,
+            queue, worker, at, at, at, 'lost'
+        FROM sagaflow.attempt, LATERAL (SELECT now() - %s::interval) t (at) WHERE step = 'pay'
+        """,
+        *(f'{{"timeout":1,"settle":1,"attempts":9{terms}}}', lost),
+    )
+
+    said = cli(shop, "erase", "paid", "--yes")
+
+    assert (said.exit_code, "may yet report an effect" in said.stderr) == (refused, refused)
 
 
 def test_the_dead_letter_of_its_event_goes_with_it(clinic):
@@ -299,7 +368,10 @@ def test_a_run_whose_key_is_lost_can_be_erased(clinic):
     visit(clinic(OLD).app, "ada")
     shop = clinic(NEW)
 
-    assert cli(shop, "erase", "--tag", "patient=ada", "--yes").exit_code == 0
+    refused = cli(shop, "erase", "--tag", "patient=ada", "--yes")
+    assert (refused.exit_code, refused.stdout) == (1, "Erased 0 run(s). Refused 3.\n")
+    assert "If it is lost, add --key-is-lost" in refused.stderr
+    assert cli(shop, "erase", "--tag", "patient=ada", "--yes", "--key-is-lost").exit_code == 0
 
     assert shop.app.sagas.get("visit-ada").erased_at
     assert cli(shop, "reencrypt").exit_code == 0

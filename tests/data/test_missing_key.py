@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from sagaflow import DatabaseUnavailable, MissingKey
+from sagaflow import Applied, DatabaseUnavailable, MissingKey
 from sagaflow.testing.processes import wait_until
 from tests.data.support import CLINIC, NEW, OLD, markers_in, start_visit, visit
 from tests.events.support import OnKombu
@@ -129,6 +129,23 @@ def test_people_are_told_which_key_and_lists_still_open(clinic):
     assert "visit-ada" in cli(shop, "list").stdout
     assert "a key that this process lacks" in cli(shop, "dlq", "list", "--json").stdout
     assert "Left 1" in cli(shop, "dlq", "retry").stdout
+    clinic(OLD).app.sagas.answer(Applied("yes"), match="nobody")
+    assert "nobody" in cli(shop, "kept", "list", "--payloads").stdout
+    assert "Discarded 1" in cli(shop, "kept", "discard", "--match", "nobody", "--yes").stdout
+
+
+def test_an_atomic_action_that_cannot_read_another_run_has_not_started(clinic):
+    clinic(NEW).app.payment.start(id="other")
+    shop = clinic(OLD)
+    sagas, ledger = shop.app.sagas, shop.ledger()
+    look = sagas.step(name="look", atomic=True, harmless=True, attempts=1)(
+        lambda ctx: sagas.get("other").id
+    )
+
+    run = sagas.saga("looking", look).start(id=ledger.run_id)
+
+    assert (sagas.get(run.id).state, shop.outcomes(ledger, "look")) == ("running", ["not_started"])
+    assert "look of run" in missing_key_alerts(shop)[0]
 
 
 @pytest.mark.parametrize(

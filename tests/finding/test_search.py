@@ -22,7 +22,7 @@ from tests.support.provider import PATIENCE
 
 PERSIAN, JAPANESE = "سفارش\u200cها-۱۲", "山田\u3000太郎"
 IDS = ["Order-7X", "50%_off", "a\\b", "two\nlines", 'it\'s {"q",}', "NULL", PERSIAN, JAPANESE]
-IDS += ["ЗАКАЗ-9", "Straße", "ΟΔΟΣ", "İzmir", "🙂"]
+IDS += ["ЗАКАЗ-9", "Straße", "ΟΔΟΣ", "İzmir", "🙂", "caf\u00e9"]
 FINDS = {
     "ORDER-7x": ["Order-7X"],
     " der-7\r\n": ["Order-7X"],
@@ -47,6 +47,8 @@ FINDS = {
     "izm": ["İzmir"],
     "İzmir".lower(): ["İzmir"],
     "🙂": ["🙂"],
+    "CAFE\u0301": ["caf\u00e9"],
+    '\u200b"Order-7X"': ["Order-7X"],
 }
 _INSERT = """
 WITH given AS (

@@ -35,7 +35,7 @@ class Reported(NamedTuple):
     def record(self, draft: Draft) -> None:
         log, attempt = draft.log, draft.log.attempts.find(self.attempt)
         if log.pruned_at is not None:
-            raise RunNotFound(f"Run {log.id!r} was pruned before this report came.")
+            raise RunNotFound(f"Run {log.id!r} was pruned or erased before this report came.")
         if self.uncommitted and self.is_late(log):
             raise LeaseLost("the attempt's lease lapsed before it could commit")
         if attempt and attempt.end_seq is not None:

@@ -97,7 +97,7 @@ class Carriers:
 
 
 def digests_of(stored: str | None, *, pruned: bool, digits: int | None = None) -> str | None:
-    """What a pruned or erased run or event keeps, to go on guarding its id against another tenant."""
+    """What is left after pruning or erasing, to go on guarding an id against another tenant."""
     texts = _texts(stored).items()
     return _stored({name: (text if pruned else _digest(text))[:digits] for name, text in texts})
 

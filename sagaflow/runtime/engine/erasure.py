@@ -2,7 +2,7 @@
 
 from time import monotonic, sleep
 
-from sagaflow.core.errors import Refused
+from sagaflow.core.errors import InvalidValue, Refused
 from sagaflow.core.text.printing import brief, command, literal
 from sagaflow.runtime.engine.engine import Engine
 from sagaflow.store import erasing, runs
@@ -19,6 +19,8 @@ _OBSTACLES = {
     "parked": "is parked, with an open dead letter. Recover or close it first: {show}",
     "letter": "has an open dead letter. Settle and close that first: {show}",
     "busy": "has ended, but a worker has yet to finish with it. Try again soon",
+    "silent": "lost a worker in mid-call, which may yet report an effect. Wait a day from then",
+    "sender": "serves a command whose sender has not ended, and may want it undone. End that first",
     "kept": "has a signal or an answer that it never took. Settle that first: sagaflow kept list",
     "events": "has an event that is not yet delivered. Try again, or see: sagaflow check events",
 }
@@ -31,8 +33,11 @@ def erase(
     joined: CallerTransaction | None = None,
     *,
     dry_run: bool = False,
+    key_is_lost: bool = False,
 ) -> bool:
-    """False if it was erased already. Raises `Refused`."""
+    """False if it was erased already. Raises `Refused` or `MissingKey`."""
+    if not isinstance(by, str):
+        raise InvalidValue(f"by= takes a name, as a str, not {type(by).__name__}.")
     engine.store.require_schema(joined)
     executor, gives_up_at = joined or engine.database, monotonic() + _PATIENCE
     while True:
@@ -42,10 +47,12 @@ def erase(
             raise Refused(_refusal(id, blocked))
         if blocked:
             sleep(0.05)
-        elif not found:
+            continue
+        if not found:
             runs.confirm(executor)
             return False
-        elif dry_run or erasing.erase(executor, engine.keys, found, brief(by, 200)):
+        stubs = erasing.stubs_of(engine.keys, found, brief(by, 200), key_is_lost=key_is_lost)
+        if dry_run or erasing.erase(executor, stubs):
             if joined:
                 joined.note_write()
             return True

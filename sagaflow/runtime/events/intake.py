@@ -124,7 +124,7 @@ def _deliver_one(engine: Engine, saga: SagaDefinition, incoming: inbox.Incoming)
             holder.tags = {COPY_OF: envelope.run_id(saga.name, event.source, event.id)}
             if incoming.takes <= _MAX_TAKES and _accept(engine, saga, event, unless=holder.id):
                 return
-    inbox.keep_bad(engine.database, engine.keys, holder.id, incoming.body)
+    inbox.keep_bad(engine.database, engine.keys, holder.id, incoming)
     starting.start(engine, engine.catalog.sagas[_holder(saga)], holder, None)
 
 

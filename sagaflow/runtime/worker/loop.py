@@ -20,6 +20,7 @@ from sagaflow.core.changes.matches import StillKept
 from sagaflow.core.changes.past_rounds import needs_past_rounds
 from sagaflow.core.changes.reports import Reported
 from sagaflow.core.changes.wakeups import COORDINATE, Message
+from sagaflow.core.declare.outcomes import TryAgain
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.log import Attempt, Log, Report
 from sagaflow.core.log.states import NO_ANSWER, TAKEN, Kind, Outcome
@@ -121,6 +122,7 @@ class Coordinator:
                 stop = error if isinstance(error, _STOPS) else None
                 goes_on = stop is None and report is not TOO_LATE
                 if report.error:
+                    report = self._heed_missing_key(attempt, report, error)
                     report = report._replace(error_summary=summary_of(report, error))
                 if not committed:
                     self._commit(attempt, report, goes_on=goes_on)
@@ -132,6 +134,16 @@ class Coordinator:
         if stop:
             raise _without_text(stop) from None
         return told
+
+    def _heed_missing_key(self, attempt: Attempt, report: Report, error: object) -> Report:
+        """For an action that could not read another run, as those of a command do."""
+        unread = error.__cause__ if isinstance(error, TryAgain) else error
+        if not isinstance(unread, errors.MissingKey):
+            return report
+        what = f"{attempt.action} of run {literal(self._id)} cannot read what it needs"
+        alert_missing_key(self._engine.database, unread, what)
+        did_nothing = unread is not error or not attempt.contract.leaves_doubt
+        return report._replace(outcome=Outcome.NOT_STARTED) if did_nothing else report
 
     def _commit(self, attempt: Attempt, report: Report, *, goes_on: bool = True) -> None:
         """Records the attempt and claims the next."""

@@ -2,10 +2,13 @@
 
 -- The run that published it, if one did.
 ALTER TABLE sagaflow.outbox ADD run_id text COLLATE "C";
+-- The row of the outbox that it is a copy of, if it was published here.
+ALTER TABLE sagaflow.inbox ADD event_id text COLLATE "C";
+ALTER TABLE sagaflow.bad_event ADD event_id text COLLATE "C";
 
 -- An envelope begins with its attributes, each as Python writes it in JSON.
 CREATE TEMPORARY TABLE published ON COMMIT DROP AS
-SELECT id, event, published_at, (head[2]::json #>> '{}') AS source,
+SELECT id, event, published_at, sha256(convert_to(envelope, 'UTF8')), (head[2]::json #>> '{}') AS source,
        (head[4]::json #>> '{}') COLLATE "C" AS correlation, head[3] AS time,
        left(encode(sha256(convert_to(format('[%s, %s]', head[2], head[1]), 'UTF8')), 'hex'), 32)
        AS ends_run_id
@@ -15,13 +18,29 @@ FROM sagaflow.outbox, regexp_match(left(envelope, 8000),
 ) head
 WHERE head IS NOT NULL;
 
--- An earlier event is the run's whose correlation it has, and in whose attempt it was published.
-UPDATE sagaflow.outbox o SET run_id = a.run_id
-FROM published p, LATERAL (
-    SELECT p.correlation UNION SELECT run_id FROM sagaflow.received WHERE correlation = p.correlation
-) related (run_id), sagaflow.attempt a
-WHERE o.id = p.id AND a.run_id = related.run_id
-AND p.published_at BETWEEN a.started_at AND a.ended_at + interval '50 ms';
+-- An earlier event belongs to the run, among those of its correlation, that last began an atomic
+-- action before it.
+WITH related AS (
+    SELECT correlation, correlation AS run_id FROM published
+    UNION
+    SELECT correlation, run_id FROM sagaflow.received
+    WHERE correlation IN (SELECT correlation FROM published)
+), line AS (
+    SELECT correlation, started_at AS at, run_id, NULL AS id
+    FROM related JOIN sagaflow.attempt USING (run_id)
+    WHERE outcome = 'applied' AND terms::jsonb ? 'atomic'
+    UNION ALL
+    SELECT correlation, published_at, NULL, id FROM published
+), turns AS (
+    SELECT *, count(run_id) OVER (PARTITION BY correlation ORDER BY at) AS turn FROM line
+), owned AS (
+    SELECT id, max(run_id) OVER (PARTITION BY correlation, turn) AS run_id FROM turns
+)
+UPDATE sagaflow.outbox o SET run_id = owned.run_id FROM owned
+WHERE o.id = owned.id AND owned.run_id IS NOT NULL;
+
+UPDATE sagaflow.inbox i SET event_id = p.id FROM published p WHERE i.sha256 = p.sha256;
+UPDATE sagaflow.bad_event b SET event_id = p.id FROM published p WHERE sha256(b.body) = p.sha256;
 
 UPDATE sagaflow.received r SET event = json_build_array(p.id, p.source, p.event, p.time)::text
 FROM published p
@@ -29,6 +48,28 @@ WHERE r.event IS NULL AND right(r.run_id, 32) = p.ends_run_id
 AND EXISTS (SELECT FROM sagaflow.run WHERE id = r.run_id);
 
 CREATE INDEX outbox_by_run ON sagaflow.outbox (run_id) WHERE run_id IS NOT NULL;
+CREATE INDEX inbox_by_event ON sagaflow.inbox (event_id) WHERE event_id IS NOT NULL;
+CREATE INDEX bad_event_by_event ON sagaflow.bad_event (event_id);
+
+CREATE OR REPLACE FUNCTION sagaflow.fan_out(
+    _id text, _event text, _envelope text, _relay boolean, _known text
+) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    _now timestamptz := sagaflow.now();
+    _body bytea := convert_to(_envelope, 'UTF8');
+BEGIN
+    INSERT INTO sagaflow.inbox (sha256, saga, event, queue, arrived_at, body, event_id)
+    SELECT sha256(_body), saga, _event, queue, _now, _body, _id FROM (
+        SELECT saga, queue FROM sagaflow.subscription WHERE event = _event
+        UNION SELECT * FROM json_each_text(_known::json)
+    ) subscribers
+    ON CONFLICT DO NOTHING;
+    IF _relay OR EXISTS (SELECT FROM sagaflow.transport) THEN
+        -- On a replay, the count makes a relay that is under way leave the row.
+        INSERT INTO sagaflow.unrelayed AS u (id, since, due_at) VALUES (_id, _now, _now)
+        ON CONFLICT (id) DO UPDATE SET due_at = _now, attempts = u.attempts + 1, again = false;
+    END IF;
+END $$;
 
 DROP FUNCTION sagaflow.publish;
 

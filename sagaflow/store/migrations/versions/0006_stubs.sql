@@ -15,18 +15,55 @@ CREATE FUNCTION sagaflow.events_of(_id text) RETURNS SETOF sagaflow.outbox LANGU
     AND coalesce(o.source = r.event::json->>1, true)
 $$;
 
+-- The key at the end of a run's id, which is that of the command that the run serves.
+CREATE FUNCTION sagaflow.key_in(_id text) RETURNS text LANGUAGE sql IMMUTABLE
+AS $$ SELECT substring(_id FROM ':([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})$') $$;
+
+-- A run, and the runs of sagaflow's own that hold copies of its values: those that are tagged with
+-- its id or one of its keys, and the dead letters of its events.
+CREATE FUNCTION sagaflow.with_copies(_id text) RETURNS text[] LANGUAGE plpgsql STABLE
+SET jit = off SET enable_seqscan = off AS $$
+DECLARE
+    _ids text[] := _id || ARRAY(
+        SELECT run_id FROM sagaflow.tag WHERE name = 'sagaflow.copy_of' AND value = ANY (
+            ARRAY[_id, sagaflow.key_in(_id)]
+            || ARRAY(SELECT DISTINCT key::text FROM sagaflow.attempt WHERE run_id = _id)
+        )
+    );
+BEGIN
+    RETURN _ids || ARRAY(
+        SELECT b.run_id FROM unnest(_ids) each, sagaflow.events_of(each) e, LATERAL (
+            SELECT run_id FROM sagaflow.bad_event WHERE event_id = e.id OFFSET 0
+        ) b
+    );
+END $$;
+
+-- Whether the run serves a command whose sender is here, and may still want it undone.
+CREATE FUNCTION sagaflow.has_live_sender(_id text) RETURNS boolean LANGUAGE sql STABLE AS $$
+    WITH RECURSIVE chain (id) AS (
+        SELECT _id COLLATE "C"
+        UNION
+        SELECT run_id FROM chain, sagaflow.attempt
+        WHERE key = sagaflow.key_in(chain.id)::uuid AND kind = 'call' AND outcome IS NOT NULL
+    )
+    SELECT EXISTS (
+        SELECT FROM sagaflow.run WHERE id = ANY (ARRAY(TABLE chain)) AND id <> _id
+        AND state IN ('running', 'compensating', 'parked')
+    )
+$$;
+
 -- Of runs that are pruned. One keeps them, for an erasure to find it by, while it or a run with
 -- copies of its values still has something stored.
 CREATE FUNCTION sagaflow.forget_tags(_ids text[]) RETURNS void LANGUAGE sql SET jit = off AS $$
-    DELETE FROM sagaflow.tag t WHERE run_id = ANY (_ids) AND NOT EXISTS (
-        SELECT FROM sagaflow.run r WHERE id = ANY (t.run_id || ARRAY(
-            SELECT run_id FROM sagaflow.tag WHERE name = 'sagaflow.copy_of' AND value = t.run_id
-        )) AND (state <> 'pruned' OR EXISTS (
-            SELECT FROM sagaflow.events_of(r.id) WHERE envelope IS NOT NULL
-            UNION ALL
-            SELECT FROM sagaflow.bad_event WHERE run_id = r.id AND body IS NOT NULL
-        ))
-    )
+    WITH tagged AS MATERIALIZED (SELECT DISTINCT run_id FROM sagaflow.tag WHERE run_id = ANY (_ids))
+    DELETE FROM sagaflow.tag WHERE run_id = ANY (ARRAY(
+        SELECT run_id FROM tagged WHERE NOT EXISTS (
+            SELECT FROM unnest(sagaflow.with_copies(run_id)) each
+            WHERE (SELECT state <> 'pruned' FROM sagaflow.run WHERE id = each)
+            OR EXISTS (SELECT FROM sagaflow.events_of(each) WHERE envelope IS NOT NULL)
+            OR (SELECT body IS NOT NULL FROM sagaflow.bad_event b WHERE b.run_id = each)
+        )
+    ))
 $$;
 
 -- Cuts runs down to stubs, unless they have changed since they were chosen, and returns their ids.
@@ -80,7 +117,7 @@ BEGIN
     RETURN coalesce(cardinality(_ids), 0);
 END $$;
 
--- Why a run cannot be erased now, or NULL. store/erasing.py has the words for each.
+-- Why a run cannot be erased now, or NULL. runtime/engine/erasure.py has the words for each.
 CREATE FUNCTION sagaflow.erase_obstacle(r sagaflow.run) RETURNS text LANGUAGE sql STABLE AS $$
     SELECT CASE
     WHEN r.state IN ('running', 'compensating', 'parked') THEN r.state
@@ -93,23 +130,29 @@ CREATE FUNCTION sagaflow.erase_obstacle(r sagaflow.run) RETURNS text LANGUAGE sq
         UNION ALL
         SELECT FROM sagaflow.lock WHERE run_id = r.id
         UNION ALL
-        SELECT FROM sagaflow.attempt WHERE run_id = r.id AND end_seq IS NULL
-        AND (outcome IS NULL OR lease_until > sagaflow.now())
+        SELECT FROM sagaflow.attempt WHERE run_id = r.id AND outcome IS NULL
     ) THEN 'busy'
+    -- A frozen worker may yet report an effect, unless its provider will drop that call as a repeat.
+    WHEN EXISTS (
+        SELECT FROM sagaflow.attempt a WHERE run_id = r.id AND end_seq IS NULL
+        AND (lease_until > sagaflow.now() OR lost_at > sagaflow.now() - interval '1 day'
+            AND NOT terms::jsonb ?| '{atomic,read_only}' AND kind = 'call'
+            AND NOT (terms::jsonb ? 'window' AND EXISTS (
+                SELECT FROM sagaflow.attempt WHERE key = a.key AND kind = 'call' AND outcome = 'applied'
+            ))
+        )
+    ) THEN 'silent'
+    WHEN sagaflow.has_live_sender(r.id) THEN 'sender'
     WHEN EXISTS (SELECT FROM sagaflow.match WHERE run_id = r.id AND kept_at IS NOT NULL) THEN 'kept'
     WHEN EXISTS (
         SELECT FROM sagaflow.events_of(r.id) e
         WHERE EXISTS (SELECT FROM sagaflow.unrelayed WHERE id = e.id)
-        OR EXISTS ( -- `reencrypt` changes both bodies, one after the other, but not the sha256.
-            SELECT FROM sagaflow.inbox i, convert_to(e.envelope, 'UTF8') published
-            WHERE i.event = e.event AND (body = published OR sha256 = sha256(published))
-        )
+        OR EXISTS (SELECT FROM sagaflow.inbox WHERE event_id = e.id)
     ) THEN 'events'
     END
 $$;
 
--- A run, and then the runs of sagaflow's own that hold copies of its values: those that are tagged
--- with its id or one of its keys. The rows are positional; store/erasing.py names the fields.
+-- A run, and then its copies. The rows are positional; store/erasing.py names the fields.
 CREATE FUNCTION sagaflow.erasable(_id text) RETURNS text LANGUAGE plpgsql STABLE SET jit = off AS $$
 BEGIN
     RETURN (
@@ -121,11 +164,7 @@ BEGIN
             (SELECT coalesce(json_agg(json_build_array(id, digest, carried, envelope IS NULL)), '[]')
              FROM sagaflow.events_of(r.id))
         ) ORDER BY r.id <> _id, r.id)::text
-        FROM sagaflow.run r WHERE r.id = ANY (_id || ARRAY(
-            SELECT run_id FROM sagaflow.tag WHERE name = 'sagaflow.copy_of' AND value = ANY (
-                _id || ARRAY(SELECT DISTINCT key::text FROM sagaflow.attempt WHERE run_id = _id)
-            )
-        ))
+        FROM sagaflow.run r WHERE r.id = ANY (sagaflow.with_copies(_id))
     );
 END $$;
 
