@@ -5,18 +5,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from sagaflow.core.changes.chosen import Chosen, Left, SomeLeft
+from sagaflow.core.changes.chosen import MOVED_ON, Chosen, Left, SomeLeft
 from sagaflow.core.changes.draft import Draft
 from sagaflow.core.changes.moves import Request
 from sagaflow.core.errors import InvalidValue, RunNotFound, RunTooNew, SagaflowError, Unreadable
 from sagaflow.core.move import Move
-from sagaflow.core.views.dead_letters import Selection
+from sagaflow.core.views.dead_letters import ListedDeadLetter, Selection
 from sagaflow.runtime.engine.engine import Engine
 from sagaflow.runtime.engine.writer import Write
+from sagaflow.store import runs
 
 MOVES = (Move.RETRY, Move.VERIFY, Move.NOT_APPLIED)
-# Not of runs, so that many long logs are never in memory together. A run is never split.
-_DEAD_LETTERS_PER_COMMIT = 50
+# A run is never split, and many long logs are never in memory together.
+_DEAD_LETTERS_PER_COMMIT, _VERSIONS_PER_COMMIT = 50, 30_000
+UNREADABLE = ("of a newer release", "not readable here")
 
 
 class Outcome(NamedTuple):
@@ -36,6 +38,14 @@ class Tally:
         self.left: Counter[str] = Counter()
         self.examples: dict[str, str] = {}
 
+    @property
+    def unjudged(self) -> int:
+        return sum(self.left[why] for why in UNREADABLE)
+
+    @property
+    def was_a_repeat(self) -> bool:
+        return not self.moved and set(self.left) == {MOVED_ON}
+
     def add(self, outcome: Outcome) -> int:
         """Returns how many dead letters it is about."""
         self.moved += outcome.moved
@@ -52,7 +62,8 @@ def move_all(
 ) -> Iterator[Outcome]:
     if request.move not in MOVES:
         raise InvalidValue(f"{request.move} takes one run at a time.")
-    for batch in _batches(selection):
+    sizes = runs.sizes_of(engine.database, list(selection.seqs))
+    for batch in _batches(selection, sizes):
         writes, loaded = [], {}
         with suppress(Unreadable):  # Then each is loaded alone, so that one cannot stop the rest.
             loaded = engine.load_many(list(batch))
@@ -71,13 +82,27 @@ def move_all(
             yield _outcome(id, batch[id], refusal)
 
 
-def _batches(selection: Selection) -> Iterator[Mapping[str, Sequence[int]]]:
-    batch, size = {}, 0
+def first_within(
+    engine: Engine, letters: Sequence[ListedDeadLetter], versions: int
+) -> tuple[Sequence[ListedDeadLetter], int]:
+    """Those at the front whose runs' logs together are no longer than that, and how long."""
+    sizes, used = runs.sizes_of(engine.database, [each.run_id for each in letters]), 0
+    for count, letter in enumerate(letters):
+        if used + (size := sizes.pop(letter.run_id, 0)) > versions:
+            return letters[:count], used
+        used += size
+    return letters, used
+
+
+def _batches(
+    selection: Selection, sizes: Mapping[str, int]
+) -> Iterator[Mapping[str, Sequence[int]]]:
+    batch, letters, versions = {}, 0, 0
     for id, seqs in selection.seqs.items():
-        batch[id], size = seqs, size + len(seqs)
-        if size >= _DEAD_LETTERS_PER_COMMIT:
+        batch[id], letters, versions = seqs, letters + len(seqs), versions + sizes.get(id, 0)
+        if letters >= _DEAD_LETTERS_PER_COMMIT or versions >= _VERSIONS_PER_COMMIT:
             yield batch
-            batch, size = {}, 0
+            batch, letters, versions = {}, 0, 0
     if batch:
         yield batch
 
@@ -87,9 +112,9 @@ def _outcome(id: str, seqs: Sequence[int], error: SagaflowError | None) -> Outco
     if isinstance(error, SomeLeft):
         left = error.left
     elif isinstance(error, RunTooNew):
-        left = [Left("of a newer release", len(seqs), str(error))]
+        left = [Left(UNREADABLE[0], len(seqs), str(error))]
     elif isinstance(error, Unreadable | RunNotFound):
-        left = [Left("not readable here", len(seqs), str(error))]
+        left = [Left(UNREADABLE[1], len(seqs), str(error))]
     elif error:
         raise error
     return Outcome(id, len(seqs) - sum(each.dead_letters for each in left), left)

@@ -145,6 +145,12 @@ class Operator:
             request.letter(run._log)
         return run._move(request)
 
+    def first_within(
+        self, letters: Sequence[ListedDeadLetter], versions: int
+    ) -> tuple[Sequence[ListedDeadLetter], int]:
+        """As many as can be judged by reading so much of their runs' logs, and how much it is."""
+        return bulk.first_within(self._engine, letters, versions)
+
     def move_all(
         self, selection: Selection, request: Request, *, dry_run: bool = False
     ) -> Iterator[bulk.Outcome]:

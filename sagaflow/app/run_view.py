@@ -1,7 +1,7 @@
 """One run as a terminal or a web page shows it."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
@@ -60,6 +60,7 @@ class RunView:
         self.failures, self.failure_count = failures[:most], len(failures)
         self.held = list(dict.fromkeys(each.detail for each in run.held))
         own = chosen.address.indexes if chosen and not whole else ()
+        self._own = own
         self.pending = list(islice(_pending(run, own), most))
         self.lines = _lines(run, own, whole)
         self.abridged = not whole and len(self.lines) < len(run.steps)
@@ -85,11 +86,18 @@ class RunView:
         return self._addresses[letter.action]
 
     def values(self) -> Iterator[tuple[str, str]]:
-        """The input, the first items and the listed steps' results, as JSON. They are private."""
+        """The input, the items and the listed steps' results, as JSON. They are private."""
         log, most = self.run._log, None if self.whole else ITEMS_SHOWN
         named = [("input", values.input_of(log))]
-        for step, items in islice(values.items_of(log), most):
-            named += [(f"item of {step}[{n}]", item) for n, item in enumerate(items[:most])]
+        lists = (
+            e for e in values.items_of(log) if not _is_elsewhere(Address.parse(e[0]), self._own)
+        )
+        for step, items in islice(lists, most):
+            outer = Address.parse(step).indexes
+            numbers: Iterable[int] = range(len(items))[:most]
+            if len(self._own) > len(outer):  # It is about one item.
+                numbers = [n for n in self._own[len(outer) :][:1] if n < len(items)]
+            named += [(f"item of {step}[{n}]", items[n]) for n in numbers]
         results = values.results_of(log, (line.step.name for line in self.lines))
         named += [(f"result of {step}", result) for step, result in results]
         for name, value in named:

@@ -9,7 +9,7 @@ from rich.console import Console
 from sagaflow.cli import render
 from sagaflow.cli.parameters import is_attended, json_option, name
 from sagaflow.cli.root import main, operator
-from sagaflow.cli.services import _url_option, guard
+from sagaflow.cli.services import database_url_option, guard
 from sagaflow.core.text.printing import printable
 from sagaflow.core.text.tags import read_tags
 from sagaflow.guard import key_table
@@ -92,7 +92,7 @@ def reencrypt(as_json: bool) -> None:
 
 
 @guard.command("reencrypt")
-@_url_option
+@database_url_option
 @json_option
 def reencrypt_guard(database_url: str, as_json: bool) -> None:
     """Move every stored value to the first key in SAGAFLOW_ENCRYPTION_KEYS."""

@@ -24,7 +24,7 @@ _TOKEN = "SAGAFLOW_CONSOLE_TOKEN"
 _LOG_FORMAT = "[%(asctime)s: %(levelname)s] %(message)s"
 _MIGRATED = {True: "The schema is now up to date.", False: "The schema was already up to date."}
 
-_url_option = click.option(
+database_url_option = click.option(
     "--database-url",
     envvar="SAGAFLOW_DATABASE_URL",
     show_envvar=True,
@@ -122,14 +122,14 @@ def guard() -> None:
 
 
 @guard.command("migrate")
-@_url_option
+@database_url_option
 def migrate_guard(database_url: str) -> None:
     """Create or upgrade the sagaflow schema."""
     click.echo(_MIGRATED[key_table.migrate(database_url)])
 
 
 @guard.command()
-@_url_option
+@database_url_option
 @click.option("--older-than", type=duration, required=True, help="Used longer ago than this: 90d.")
 @click.option("--forget", is_flag=True, help="Free the keys too, so that a repeat would run again.")
 @json_option

@@ -128,7 +128,10 @@ class _Inspector:
                 f"Runs in flight need what this code lacks: {gaps}. "
                 "Keep it declared until they have ended, and give a reshaped saga a new name."
             )
-        if unreadable := _listed(unreadable_runs(self.engine)):
+        found = list(unreadable_runs(self.engine))
+        if keyless := _listed(each[1:] for each in found if each[0]):
+            faults.append(f"This process cannot decrypt runs in flight: {keyless}.")
+        if unreadable := _listed(each[1:] for each in found if not each[0]):
             faults.append(
                 f"Runs in flight would wait for other code: {unreadable}. "
                 "Keep reading what they stored until they have ended: give a new field a default."

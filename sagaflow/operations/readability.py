@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from functools import partial
+from typing import NamedTuple
 
 from sagaflow.core.declare.catalog import Catalog
 from sagaflow.core.declare.queries import Over
@@ -22,14 +23,21 @@ _PAGE = 200
 _UNREAD = (*UNKNOWN_FORMAT, MissingKey)
 
 
-def unreadable_runs(engine: Engine) -> Iterator[tuple[str, int, str]]:
-    """Each cause, with how many runs have it and one of them. It reads every live run."""
-    found: dict[str, list[str]] = {}
+class _Cause(NamedTuple):
+    """Why a run cannot be read."""
+
+    words: str
+    lacks_key: bool = False
+
+
+def unreadable_runs(engine: Engine) -> Iterator[tuple[bool, str, int, str]]:
+    """For each cause: whether it is a key, its words, how many live runs have it, and one."""
+    found: dict[_Cause, list[str]] = {}
     ids = health.live_runs(engine.database)
     for start in range(0, len(ids), _PAGE):
         for id, cause in _causes(engine, _suspects(engine, ids[start : start + _PAGE])):
             found.setdefault(cause, []).append(id)
-    return ((cause, len(ids), ids[0]) for cause, ids in found.items())
+    return ((cause.lacks_key, cause.words, len(ids), ids[0]) for cause, ids in found.items())
 
 
 def unreadable_signals(engine: Engine) -> Iterator[tuple[str, int, str]]:
@@ -86,13 +94,14 @@ def _suspects(engine: Engine, ids: list[str]) -> list[str]:
     return sorted(suspects)
 
 
-def _causes(engine: Engine, ids: list[str]) -> Iterator[tuple[str, str]]:
+def _causes(engine: Engine, ids: list[str]) -> Iterator[tuple[str, _Cause]]:
     try:
         page = runs.load_many(engine.database, engine.keys, ids) if ids else {}
     except Unreadable as error:
         if len(ids) == 1:
-            newer = "a newer release of sagaflow has written to it"
-            yield ids[0], str(error).rstrip(".") if isinstance(error, MissingKey) else newer
+            keyless = _Cause(str(error).rstrip("."), lacks_key=True)
+            newer = _Cause("a newer release of sagaflow has written to it")
+            yield ids[0], keyless if isinstance(error, MissingKey) else newer
             return
         for id in ids:
             yield from _causes(engine, [id])
@@ -100,7 +109,7 @@ def _causes(engine: Engine, ids: list[str]) -> Iterator[tuple[str, str]]:
     for id, loaded in page.items():
         log = loaded.log
         if lack := engine.try_reading(log, partial(_lack, loaded, engine.catalog)):
-            yield id, f"saga {log.saga!r}: {lack.what}"
+            yield id, _Cause(f"saga {log.saga!r}: {lack.what}")
 
 
 def _lack(run: Loaded, catalog: Catalog) -> Lack | None:

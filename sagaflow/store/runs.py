@@ -228,6 +228,12 @@ def standing_of(executor: Executor, id: str) -> tuple[RunState, int]:
     return RunState(state), int(version)
 
 
+def sizes_of(executor: Executor, ids: Sequence[str]) -> dict[str, int]:
+    """Their versions, with which the time and the memory to load them grow."""
+    sql = "SELECT CAST(json_object_agg(id, version) AS text) FROM sagaflow.run WHERE id = ANY (%s)"
+    return dict(json.loads(executor.scalar(sql, (list(ids),)) or "{}"))
+
+
 def saga_of(executor: Executor, id: str) -> str | None:
     saga: str | None = executor.scalar("SELECT saga FROM sagaflow.run WHERE id = %s", (id,))
     return saga

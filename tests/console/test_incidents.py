@@ -137,7 +137,37 @@ def test_the_permission_to_cancel_does_not_roll_back_a_parked_run(site, admin):
     assert admin.page.locator("form.move").count() == 0
     current = admin.page.request.post(admin.page.url, form={**form, "seen": "1"})
 
-    assert (current.status, site.wait(ledger).state) == (403, "parked")
+    named = admin.page.request.post(admin.page.url, form={**form, "action": "book"})
+
+    assert (current.status, named.status, site.wait(ledger).state) == (403, 400, "parked")
+
+
+def test_a_page_that_renews_itself_keeps_its_moves_tied_to_what_was_read(site, desk):
+    ledger = site.start("approval", book=[REFUSE])
+    site.reach(ledger, "approved")
+    desk.open(ledger)
+    site.sagas.get(ledger.run_id).signal("approved").wait(PATIENCE).retry()
+
+    expect(desk.page.locator("#moves")).to_contain_text("has changed since these moves")
+    desk.press("Cancel the run")
+
+    desk.says("alert", "moved on since you read it")
+    site.reach(ledger, "sent")
+    assert ledger.effects == ["reserve", "book"]
+
+
+def test_long_logs_are_not_read_for_a_list_and_are_moved_a_few_at_a_time(site, admin):
+    ledgers = [site.park("booking", book=[REFUSE]) for _ in range(3)]
+    ids = [ledger.run_id for ledger in ledgers]
+    site.query("UPDATE sagaflow.run SET version = 90000 WHERE id = ANY (%s)", ids)
+    admin.sign_in().go("letters")
+
+    expect(admin.page.locator(".safe")).to_have_text("not counted")
+    admin.page.locator(".causes").get_by_role("link", name="Retry…").click()
+    admin.press("Confirm")
+
+    admin.says("status", "Retried: 2.")
+    assert [site.wait(each).state for each in ledgers] == ["completed", "completed", "parked"]
 
 
 def test_cancel_is_disabled_after_an_irreversible_step(site, desk):
@@ -220,7 +250,7 @@ def test_not_applied_in_bulk_lists_the_keys_and_needs_the_statement(site, desk):
     again = page.request.post(page.url, form={**unticked, "stated": "on"})
 
     desk.says("status", "Resolved as not applied: 1.")
-    assert "Answered since it was chosen" in again.text()
+    assert "These were already answered" in again.text()
     assert (site.wait(ledger).state, len(ledger.calls("ship"))) == ("completed", 2)
 
 
@@ -478,6 +508,7 @@ def test_a_run_that_cannot_be_read_stops_no_page_and_no_bulk_move(site, desk):
     try:
         desk.open(newer)
         desk.says("status", "newer release")
+        expect(desk.page.locator("h1").last).to_contain_text(newer.run_id)
         desk.go("letters")
         desk.page.locator(".causes").get_by_role("link", name="Retry…").click()
         expect(desk.page.locator(".left")).to_contain_text("Of a newer release")

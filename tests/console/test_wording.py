@@ -117,6 +117,28 @@ def test_show_begins_with_what_the_run_waits_for(show, saga_kit):
         assert (words in first, "UTC (in 10 min)" in first) == (True, True), first
 
 
+def test_awkward_values_and_the_chosen_item_are_shown_whole(show):
+    @show.sagas.step(**HARMLESS, if_fails="park")
+    def pay(ctx) -> None:
+        if ctx.item == "n15":
+            raise Rejected("closed")
+
+    payouts = show.sagas.saga("payouts", each(pay, over=lambda ctx: [f"n{n}" for n in range(20)]))
+    run = payouts.start({"cut": "ab\ud83d", "keys": {1: 2, "1": 3}}).wait()
+    console = Client(create_app(show.sagas, authorize=lambda environ: "ana", values=True))
+
+    shown = show(run, "--values", "--action", "pay[15]")
+
+    assert [line for line in shown.splitlines() if "item of" in line] == [
+        '  item of pay[15]: "n15"'
+    ]
+    assert json.loads(show(run, "--values", "--json"))["values"]["input"] == {
+        "cut": "ab\ud83d",
+        "keys": [[1, 2], ["1", 3]],
+    }
+    assert "ab\\ud83d" in console.get(f"/run?id={run.id}").text
+
+
 def test_show_gives_values_only_when_asked(show):
     @show.sagas.step(**HARMLESS, if_fails="rollback")
     def pay(ctx) -> Decimal:

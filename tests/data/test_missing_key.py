@@ -125,7 +125,7 @@ def test_people_are_told_which_key_and_lists_still_open(clinic):
     with pytest.raises(MissingKey, match="Add that key to SAGAFLOW_ENCRYPTION_KEYS"):
         shop.app.sagas.get("visit-ada")
     steps = cli(shop, "check", "steps", "--json")
-    assert (steps.exit_code, "encrypted with key" in steps.stdout) == (1, True)
+    assert (steps.exit_code, "cannot decrypt runs" in steps.stdout) == (1, True)
     assert "visit-ada" in cli(shop, "list").stdout
     assert "a key that this process lacks" in cli(shop, "dlq", "list", "--json").stdout
     assert "Left 1" in cli(shop, "dlq", "retry").stdout

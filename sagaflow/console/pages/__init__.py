@@ -52,7 +52,7 @@ def serve(name: str, visit: Visit) -> Shown | Redirect:
         only_banner = visit.query.get(RENEW) == "banner"
         page = Page("layout.html", "") if only_banner else PAGES[name].view(visit)
     except SagaflowError as error:
-        page = _explain(error)
+        page = _explain(error, visit)
     if isinstance(page, Redirect):
         return page
     health = visit.operator.health() if page.status < 500 else None
@@ -67,10 +67,14 @@ def serve(name: str, visit: Visit) -> Shown | Redirect:
     )
 
 
-def _explain(error: SagaflowError) -> Page:
+def _explain(error: SagaflowError, visit: Visit) -> Page:
     if isinstance(error, Unreadable):
         words = f"This process cannot read it, though others may. {error}"
-        return Page("layout.html", "Not readable here", said=Said(words, calm=True))
+        title = visit.query.get("id") or "Not readable here"
+        if visit.form is None:
+            return Page("layout.html", title, said=Said(words, calm=True))
+        said = Said(f"Nothing was done. {words}").with_unsaved(visit.form)
+        return Page("layout.html", title, status=409, said=said)
     if isinstance(error, RunNotFound):
         return Page("layout.html", "Not found", status=404, said=Said(str(error)))
     if isinstance(error, InvalidValue):

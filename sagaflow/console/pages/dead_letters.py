@@ -19,6 +19,8 @@ from sagaflow.core.views.dead_letters import DeadLetterCause, Selection
 
 # Each is judged from its run's whole log, so a request takes on no more than this.
 BULK_SIZE = 500
+# Nor longer logs than these together, in versions. A run of 10,000 items has some 20,000.
+_VERSIONS_IN_A_LIST, _VERSIONS_IN_BULK = 40_000, 200_000
 _CAUSES_SHOWN = 20
 _FILTERS = ("saga", "action", "reason", "error", "provider")
 _NONE = "(none)"  # In an address, for a cause that has no error or no provider.
@@ -51,14 +53,15 @@ class Causes(NamedTuple):
 def causes(visit: Visit, most: int, chosen: Chosen) -> Causes:
     operator, rows = visit.operator, list[Cause]()
     found, now = operator.dead_letter_causes(**_filters(chosen)), operator.now()
-    budget = BULK_SIZE
+    budget, versions = BULK_SIZE, _VERSIONS_IN_A_LIST
     # The smallest first, so that what they leave of the budget goes to the largest.
     for left, cause in reversed(list(enumerate(found[:most], 1))):
         own = {**chosen, **{name: getattr(cause, name) or _NONE for name in _FILTERS}}
-        letters = operator.dead_letters(budget // left, **_filters(own)).rows
-        safe = _tally(visit, Selection.of(letters, now), Request(Move.RETRY), dry_run=True).moved
-        rows.insert(0, Cause(cause, own, safe, len(letters)))
-        budget -= len(letters)
+        oldest = operator.dead_letters(budget // left, **_filters(own)).rows
+        letters, read = operator.first_within(oldest, versions // left)
+        tally = _tally(visit, Selection.of(letters, now), Request(Move.RETRY), dry_run=True)
+        rows.insert(0, Cause(cause, own, tally.moved, len(letters) - tally.unjudged))
+        budget, versions = budget - len(letters), versions - read
     return Causes(rows, len(found), sum(cause.dead_letters for cause in found))
 
 
@@ -92,12 +95,16 @@ def bulk(visit: Visit) -> Page | Redirect:
             said = Said(f"Nothing was done. {error}")
         else:
             words = f"{_DONE[move]}: {tally.moved:,}. Left: {tally.left.total():,}."
+            if tally.was_a_repeat:
+                words = "These were already answered, so nothing more was recorded."
             said = Said(words, calm=True)
             context |= {"tally": tally, "after": form.get("after") or None}
             said = said if tally.moved else said.with_unsaved(form)
             return Page("bulk_done.html", button.label, context, said=said)
     now, filters = operator.now(), _filters(chosen)
-    letters, more = operator.dead_letters(BULK_SIZE, after=visit.query.get("after"), **filters)
+    found, more = operator.dead_letters(BULK_SIZE, after=visit.query.get("after"), **filters)
+    letters = operator.first_within(found, _VERSIONS_IN_BULK)[0] or found[:1]
+    more = more or len(letters) < len(found)
     selection = Selection.of(letters, now)
     tally = _tally(visit, selection, Request(move), dry_run=True)
     options = (f"--{name}={quote(filters[name])}" for name in _FILTERS if filters[name])

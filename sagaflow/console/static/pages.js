@@ -18,6 +18,23 @@ function isInUse(part) {
 // Django writes its CSRF token differently on each page.
 const markup = (part) => part.innerHTML.replace(/name="csrf\w*" value="\w*"/g, "");
 
+const nameOf = (form) => [form.ariaLabel, form.elements.seen?.value].join();
+const offers = (part) => [...part.querySelectorAll("form")].map(nameOf).join("\n");
+let outdated;
+
+// A form stays tied to the run as it was read: what a person finds out is about that moment.
+function swap(part, next) {
+  const [before, after] = [offers(part), offers(next)];
+  if (!isInUse(part) && !(before && after && before !== after)) {
+    part.replaceWith(next);
+  } else if (before !== after && !outdated) {
+    outdated = Object.assign(document.createElement("p"), { className: "notice", role: "status" });
+    const again = Object.assign(document.createElement("a"), { href: location, text: "Read it again" });
+    outdated.append("The run has changed since these moves were offered. ", again);
+    part.prepend(outdated);
+  }
+}
+
 async function renew(what, parts) {
   const url = new URL(location);
   url.searchParams.set("renew", what);
@@ -26,7 +43,7 @@ async function renew(what, parts) {
   const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
   for (const part of page.querySelectorAll(parts)) {
     const next = fresh.getElementById(part.id);
-    if (next && !isInUse(part) && markup(next) !== markup(part)) part.replaceWith(next);
+    if (next && markup(next) !== markup(part)) swap(part, next);
   }
   return fresh.getElementById("page").dataset;
 }
@@ -62,7 +79,6 @@ function say(words) {
 }
 
 const typedIn = (form) => [...form.querySelectorAll("input:not([type=hidden], [name=stated])")];
-const nameOf = (form) => [form.ariaLabel, form.elements.seen?.value].join();
 const place = () => `${location.pathname}?${new URLSearchParams(location.search)}`;
 
 // A sign-in or an error may answer the form. The draft then waits in this tab for the page.

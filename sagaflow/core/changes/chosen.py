@@ -16,7 +16,7 @@ from sagaflow.core.rules.moves import Objection
 from sagaflow.core.text.printing import literal
 from sagaflow.core.views.advice import advise
 
-_MOVED_ON, _ONLY_CLOSED = "answered since it was chosen", "only for close"
+MOVED_ON, _ONLY_CLOSED = "answered since it was chosen", "only for close"
 UNSETTLED, _ACCEPTED = "not settled", "accepted by the provider"
 _WHY = {
     Objection.APPLIED: "applied",
@@ -68,7 +68,7 @@ class Chosen(NamedTuple):
         for seq in sorted(self.seqs):
             letter = draft.log.dead_letters.get(seq)
             if letter is None or letter.resolved_at is not None:
-                left[_MOVED_ON].append(letter)
+                left[MOVED_ON].append(letter)
             elif seq not in answerable:
                 left[_ONLY_CLOSED].append(letter)
             elif objection := rules.objection_to(move, draft, letter):
@@ -96,7 +96,7 @@ class Chosen(NamedTuple):
 
     def _reason(self, draft: Draft, why: str, letter: DeadLetterRow | None) -> str:
         move, log = self.request.move, draft.log
-        if letter is None or why == _MOVED_ON:
+        if letter is None or why == MOVED_ON:
             words = f"The run has moved on, and is {log.state}."
             newer = (d for d in rules.answerable(log) if d.seq > max(self.seqs))
             if other := next(newer, None):

@@ -70,6 +70,8 @@ class Request:
             raise InvalidValue("A result goes only with applied. Leave it out.")
         if self.new_key and self.move is not Move.NOT_APPLIED:
             raise InvalidValue("A new key goes only with not applied. Leave it out.")
+        if self.action is not None and self.move is Move.CANCEL:
+            raise InvalidValue("A cancel is about the whole run. Leave the action out.")
         if not isinstance(self.action, str | None):
             raise InvalidValue(
                 f"action must be a dead letter's action, such as 'charge[2]', not {self.action!r}."

@@ -20,7 +20,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from sagaflow.core.errors import MissingKey
 
 MAKE_KEY = "Make one with: openssl rand -base64 32"
-UNREADABLE = "(encrypted with a key that this process lacks)"
+UNREADABLE = "[encrypted with a key that this process lacks]"
 _KEY_BYTES = 32
 _MARK = "enc:"
 # With no id, it is a clear value that would itself have looked like this.

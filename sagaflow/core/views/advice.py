@@ -311,4 +311,6 @@ def _about_cancel(run: Situation, objection: Objection | None) -> str:
         case Objection.ROLLING_BACK:
             done = state is RunState.COMPENSATED
             return f"{subject} is already {state if done else 'rolling back'}."
-    return "Compensates what has been applied, newest first."
+    in_doubt = any(run.evidence(each.address).doubts() for each in run.log.parking_letters())
+    words = "Compensates what has been applied, newest first."
+    return words + " What is in doubt must still be resolved before that." * in_doubt

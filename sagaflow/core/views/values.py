@@ -1,7 +1,7 @@
 """A run's input, results and items as plain data, which can be read whatever code is deployed."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from pydantic_core import to_json
 
@@ -9,7 +9,7 @@ from sagaflow.core.log.address import Address
 from sagaflow.core.log.log import Log
 from sagaflow.core.log.states import Role
 from sagaflow.core.rules.evidence import Evidence
-from sagaflow.core.values import tagged
+from sagaflow.core.values import classes, tagged
 
 
 def input_of(log: Log) -> object:
@@ -34,4 +34,15 @@ def items_of(log: Log) -> Iterator[tuple[str, list[object]]]:
 
 def as_json(value: object) -> object:
     """An amount becomes a string, so that it keeps its digits."""
-    return json.loads(to_json(value, fallback=str, bytes_mode="base64", inf_nan_mode="strings"))
+    if isinstance(value, str):  # Half an emoji is stored, though pydantic would refuse it.
+        return value
+    if isinstance(value, Mapping):
+        shown = {_key(key): as_json(item) for key, item in value.items()}
+        return shown if len(shown) == len(value) else list(map(as_json, value.items()))
+    if isinstance(value, (set, frozenset, *classes.SEQUENCES)):
+        return list(map(as_json, value))
+    return json.loads(to_json(value, fallback=ascii, bytes_mode="base64", inf_nan_mode="strings"))
+
+
+def _key(key: object) -> str:
+    return plain if isinstance(plain := as_json(key), str) else json.dumps(plain)
