@@ -356,7 +356,7 @@ class Login:
         (Unspellable, "Unspellable.*cannot be stored"),
         (pydantic.PostgresDsn, "has a PostgresDsn"),
         (Box[Annotated[Handle, PlainValidator(Handle)]], "has a Handle"),
-        (SecretStr, "stored unencrypted. Pass the secret's name"),
+        (SecretStr, "can read them. Pass the secret's name"),
         (dict[str, SecretBytes], "has a SecretBytes"),
         (pydantic.Secret[int], "has a Secret"),
         (list[Login], "has a SecretStr"),
