@@ -18,7 +18,7 @@ from sagaflow.store import runs
 MOVES = (Move.RETRY, Move.VERIFY, Move.NOT_APPLIED)
 # A run is never split, and many long logs are never in memory together.
 _DEAD_LETTERS_PER_COMMIT, _VERSIONS_PER_COMMIT = 50, 30_000
-UNREADABLE = ("of a newer release", "not readable here")
+_TOO_NEW, _UNREADABLE = "of a newer release", "not readable here"
 
 
 class Outcome(NamedTuple):
@@ -40,7 +40,7 @@ class Tally:
 
     @property
     def unjudged(self) -> int:
-        return sum(self.left[why] for why in UNREADABLE)
+        return self.left[_TOO_NEW] + self.left[_UNREADABLE]
 
     @property
     def was_a_repeat(self) -> bool:
@@ -112,9 +112,9 @@ def _outcome(id: str, seqs: Sequence[int], error: SagaflowError | None) -> Outco
     if isinstance(error, SomeLeft):
         left = error.left
     elif isinstance(error, RunTooNew):
-        left = [Left(UNREADABLE[0], len(seqs), str(error))]
+        left = [Left(_TOO_NEW, len(seqs), str(error))]
     elif isinstance(error, Unreadable | RunNotFound):
-        left = [Left(UNREADABLE[1], len(seqs), str(error))]
+        left = [Left(_UNREADABLE, len(seqs), str(error))]
     elif error:
         raise error
     return Outcome(id, len(seqs) - sum(each.dead_letters for each in left), left)

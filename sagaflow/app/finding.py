@@ -10,7 +10,6 @@ from sagaflow.core.text.search import read_search
 from sagaflow.core.text.tags import tags_to_match
 from sagaflow.runtime.engine.engine import Engine, Engines
 from sagaflow.store import finding
-from sagaflow.store.db.database import Executor
 
 PAGE_SIZE = 100
 _OWN_TAGS = "sagaflow."
@@ -37,13 +36,13 @@ def tag_hints(engine: Engine, search: str | None, tags: Mapping[str, str] | None
     """A sentence for each tag among the filters whose name no run has."""
     typed = read_search(search or "")
     names = [*(tags or ()), *(typed.tag if typed else ())]
-    known = finding.tag_names(_reader(engine)) if names else []
+    known = finding.tag_names(engine.reader()) if names else []
     return [_no_such_tag(name, known) for name in dict.fromkeys(names) if name not in known]
 
 
 def _runs(engines: Engines, engine: Engine, filters: finding.RunFilters) -> Iterator[Run]:
     """A page begins below the last run of the one before, whatever has become of that run."""
-    while page := finding.list_runs(_reader(engine), PAGE_SIZE, **filters):
+    while page := finding.list_runs(engine.reader(), PAGE_SIZE, **filters):
         loaded = engine.load_many([each.id for each in page])
         for run in (Run(engines, loaded[each.id]) for each in page if each.id in loaded):
             if filters.get("state") in (None, run.state):  # It may have moved since the list.
@@ -51,12 +50,6 @@ def _runs(engines: Engines, engine: Engine, filters: finding.RunFilters) -> Iter
         if len(page) < PAGE_SIZE:
             return
         filters["after"] = page[-1].id
-
-
-def _reader(engine: Engine) -> Executor:
-    joined = engine.host.connection()
-    engine.store.require_schema(joined)
-    return joined or engine.database
 
 
 def _state(state: object) -> RunState:
@@ -68,13 +61,13 @@ def _state(state: object) -> RunState:
 def _saga(engine: Engine, saga: object) -> str:
     """A name that only the database still has is known too."""
     if (name := _text(saga, "saga")) not in engine.catalog.sagas:
-        require_among(name, "saga", {*engine.catalog.sagas, *finding.saga_names(_reader(engine))})
+        require_among(name, "saga", {*engine.catalog.sagas, *finding.saga_names(engine.reader())})
     return name
 
 
 def _tags(engine: Engine, tags: object) -> dict[str, str]:
     """A name that no run has is no mistake, unless runs have it in another case."""
-    texts, known = tags_to_match(tags), finding.tag_names(_reader(engine))
+    texts, known = tags_to_match(tags), finding.tag_names(engine.reader())
     if not texts:
         raise InvalidValue("tags= is empty. Give a tag to look for, or None for any run.")
     for name in texts:

@@ -32,6 +32,7 @@ from sagaflow.runtime.engine.engine import Engine
 from sagaflow.runtime.events.subscriptions import queues_of
 from sagaflow.runtime.sweeper.sweeper import Sweeper
 from sagaflow.store import console, counts, deliveries, finding, matches, queries
+from sagaflow.store.db.clock import database_time
 from sagaflow.store.db.per_process import PerProcess
 
 Row = TypeVar("Row")
@@ -131,7 +132,7 @@ class Operator:
     def now(self) -> float:
         """On the database's clock."""
         self._engine.store.require_schema()
-        return console.now(self._engine.database)
+        return database_time(self._engine.database)
 
     def move(self, run_id: str, request: Request) -> Run:
         """Raises `Refused` if the move rules forbid it, or the run has moved on since `seen`."""

@@ -113,11 +113,6 @@ class RunView:
         step = self.run._engines.catalog.step(address.name)
         return step.codec.annotation if step else Any
 
-    def would_override_a_parking(self, seen: int | None) -> bool:
-        """Whether a cancel that is tied to `seen` would roll back what waits for a person."""
-        log = self.run._log
-        return bool(log.parking_letters()) and seen == letters_version(log)
-
     @cached_property
     def _addresses(self) -> dict[str, Address]:
         return {letter.action: letter.address for letter in self.run._log.open_letters()}
@@ -200,6 +195,11 @@ def plain_values(run: Run) -> dict[str, object] | None:
         "items": dict(values.items_of(run._log)),
         "results": dict(values.results_of(run._log, run.steps)),
     }
+
+
+def would_override_a_parking(run: Run, seen: int | None) -> bool:
+    """Whether a cancel that is tied to `seen` would roll back what waits for a person."""
+    return bool(run._log.parking_letters()) and seen == letters_version(run._log)
 
 
 def still_open(run: Run, action: str | None) -> str | None:

@@ -198,8 +198,9 @@ class Sagaflow:
     ) -> Iterator[Run]:
         """The runs that pass every filter, newest first, read in pages as they are asked for.
 
-        `search` is a part of an id in any case, an idempotency key, or a tag as `name=value`. Only
-        it finds pruned runs. Erasing or moving runs on the way skips and repeats no other.
+        `search` is a part of an id in any case, an idempotency key, or a tag as `name=value`. A
+        pruned run is found only by its id, or by a tag that it still has. Erasing or moving runs on
+        the way skips and repeats no other.
         """
         return finding.find(self._engines, saga, state, tags, search)
 

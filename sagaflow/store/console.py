@@ -1,7 +1,6 @@
 """The statements that only the web pages need."""
 
 from datetime import timedelta
-from typing import cast
 
 from sagaflow.store.db.database import Database
 
@@ -9,10 +8,6 @@ _SIGN_OUT = """
 WITH expired AS (DELETE FROM sagaflow.signed_out WHERE until < sagaflow.now())
 INSERT INTO sagaflow.signed_out VALUES (%s, sagaflow.now() + %s) ON CONFLICT DO NOTHING
 """
-
-
-def now(database: Database) -> float:
-    return cast(float, database.scalar("SELECT date_part('epoch', sagaflow.now())"))
 
 
 def sign_out(database: Database, session: str, remember_for: timedelta) -> None:

@@ -12,13 +12,9 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 from zlib import crc32
 
-import psycopg
-import sqlalchemy
-
 from sagaflow.core.text.search import fold
 from sagaflow.store.db.database import Database, Executor
-from sagaflow.store.db.faults import translate
-from sagaflow.store.db.transactions import OnConnection
+from sagaflow.store.db.transactions import read_committed
 
 BATCH = 10_000
 # Each pass writes the blocks with room again, so it waits for this many ids, or for this long.
@@ -67,19 +63,13 @@ def pack(database: Database, limit: int = BATCH, *, enough: int = _ENOUGH) -> in
     """Moves ids from `unindexed` into blocks, in one commit. Returns how many."""
     if not database.scalar(_IS_DUE, (enough, _LONGEST_WAIT, enough)):
         return 0
-    try:
-        with database.connect() as connection:
-            # Above this level, reading the table would conflict with the starts that add to it.
-            connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
-            transaction = OnConnection(connection)
-            if not transaction.scalar(_TAKE_TURN):
-                return 0
-            count, taken = json.loads(transaction.scalar(_TAKE, (limit,)))
-            transaction.scalar(_PUT, (json.dumps(list(_blocks(taken)), ensure_ascii=False),))
-            connection.commit()
-            return int(count)
-    except (psycopg.Error, sqlalchemy.exc.SQLAlchemyError) as error:
-        raise translate(error) from None
+    # Above this level, reading the table would conflict with the starts that add to it.
+    with read_committed(database) as transaction:
+        if not transaction.scalar(_TAKE_TURN):
+            return 0
+        count, taken = json.loads(transaction.scalar(_TAKE, (limit,)))
+        transaction.scalar(_PUT, (json.dumps(list(_blocks(taken)), ensure_ascii=False),))
+        return int(count)
 
 
 def whole(folded: str) -> str:

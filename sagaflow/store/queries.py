@@ -12,6 +12,7 @@ from sagaflow.core.log.states import Reason, listed_reason
 from sagaflow.core.text.ids import check_id
 from sagaflow.core.values.encryption import Keys
 from sagaflow.core.views.dead_letters import DeadLetterCause, ListedDeadLetter, Selection
+from sagaflow.store.db.clock import database_time
 from sagaflow.store.db.database import Database
 
 _EPOCH, _TICK = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
@@ -152,7 +153,7 @@ def dead_letter_causes(
 
 def select_dead_letters(database: Database, **filters: Unpack[DeadLetterFilters]) -> Selection:
     """One statement, so one snapshot."""
-    at = database.scalar("SELECT date_part('epoch', sagaflow.now())")
+    at = database_time(database)
     rows = database.rows(_SELECTION, {**_UNFILTERED, **filters})
     if not rows:
         return Selection({}, at, None, None)

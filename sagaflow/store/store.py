@@ -3,17 +3,14 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
-import psycopg
-import sqlalchemy
-
 from sagaflow.core.changes.draft import Changes
 from sagaflow.core.errors import SchemaError
 from sagaflow.core.values.encryption import Keys
 from sagaflow.store import runs
 from sagaflow.store.db.database import Database, Executor
-from sagaflow.store.db.faults import MIGRATE, translate
+from sagaflow.store.db.faults import MIGRATE
 from sagaflow.store.db.schema import require_schema
-from sagaflow.store.db.transactions import AtomicTransaction, CallerTransaction, OnConnection
+from sagaflow.store.db.transactions import AtomicTransaction, CallerTransaction, read_committed
 from sagaflow.store.runs import Declined, Saved
 
 
@@ -78,14 +75,8 @@ def _locking(executor: Executor, run_id: str) -> Iterator[Executor]:
         executor.scalar(_LOCK, (run_id,))
         yield executor
         return
-    try:
-        with executor.connect() as connection:
-            # Above this level, waiting for the lock would end in a serialization failure.
-            connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
-            transaction = OnConnection(connection)
-            transaction.scalar(_TIMEOUT)
-            transaction.scalar(_LOCK, (run_id,))
-            yield transaction
-            connection.commit()
-    except (psycopg.Error, sqlalchemy.exc.SQLAlchemyError) as error:
-        raise translate(error) from None
+    # Above this level, waiting for the lock would end in a serialization failure.
+    with read_committed(executor) as transaction:
+        transaction.scalar(_TIMEOUT)
+        transaction.scalar(_LOCK, (run_id,))
+        yield transaction

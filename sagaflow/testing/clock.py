@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from sagaflow.store.db.clock import database_time
 from sagaflow.store.db.database import Database
 
 # The real definition is kept in the database, so that a kept test database recovers from a
@@ -44,7 +45,7 @@ class MovableClock:
                 self._database.rows(_REMOVE)
 
     def now(self) -> float:
-        return float(self._database.scalar("SELECT date_part('epoch', sagaflow.now())"))
+        return database_time(self._database)
 
     def move_to(self, moment: float) -> None:
         """Never backwards."""

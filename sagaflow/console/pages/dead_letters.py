@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from sagaflow.app.bulk import MOVES, Tally
 from sagaflow.console.pages.run import BUTTONS
 from sagaflow.console.pages.visit import PAGE_SIZE, Page, Redirect, Right, Said, Visit
-from sagaflow.core.changes.moves import Request
+from sagaflow.core.changes.moves import DONE, Request
 from sagaflow.core.errors import InvalidValue
 from sagaflow.core.log.states import Reason
 from sagaflow.core.move import Move
@@ -24,11 +24,6 @@ _VERSIONS_IN_A_LIST, _VERSIONS_IN_BULK = 40_000, 200_000
 _CAUSES_SHOWN = 20
 _FILTERS = ("saga", "action", "reason", "error", "provider")
 _NONE = "(none)"  # In an address, for a cause that has no error or no provider.
-_DONE = {
-    Move.RETRY: "Retried",
-    Move.VERIFY: "Sent to be verified",
-    Move.NOT_APPLIED: "Resolved as not applied",
-}
 
 Chosen = Mapping[str, str | None]  # Filters, as an address has them.
 
@@ -94,7 +89,7 @@ def bulk(visit: Visit) -> Page | Redirect:
         except InvalidValue as error:
             said = Said(f"Nothing was done. {error}")
         else:
-            words = f"{_DONE[move]}: {tally.moved:,}. Left: {tally.left.total():,}."
+            words = f"{DONE[move].capitalize()}: {tally.moved:,}. Left: {tally.left.total():,}."
             if tally.was_a_repeat:
                 words = "These were already answered, so nothing more was recorded."
             said = Said(words, calm=True)
@@ -121,8 +116,7 @@ def bulk(visit: Visit) -> Page | Redirect:
 
 
 def _make(visit: Visit, move: Move, form: Mapping[str, str]) -> Tally:
-    if (statement := BUTTONS[move].statement) and not form.get("stated"):
-        raise InvalidValue(f'Tick "{statement}" first.')
+    BUTTONS[move].require_ticked(form)
     note, new_key = form.get("note", "").strip(), bool(form.get("new_key"))
     request = Request(move, visit.signature, note, new_key=new_key)
     return _tally(visit, _selection(form.get("selection", "")), request, dry_run=False)

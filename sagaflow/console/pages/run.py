@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from sagaflow.app.run_view import RunView, still_open
+from sagaflow.app.run import Run
+from sagaflow.app.run_view import RunView, still_open, would_override_a_parking
 from sagaflow.console.pages.visit import Page, Redirect, Right, Said, Visit
 from sagaflow.core.changes.moves import AlreadyMade, Request
 from sagaflow.core.errors import InvalidValue, Refused
@@ -21,6 +22,10 @@ class Button(NamedTuple):
     label: str
     # To be ticked first, where only the person can know that the move is right.
     statement: str | None = None
+
+    def require_ticked(self, form: Mapping[str, str]) -> None:
+        if self.statement and not form.get("stated"):
+            raise InvalidValue(f'Tick "{self.statement}" first.')
 
 
 BUTTONS = {
@@ -80,15 +85,15 @@ def show(visit: Visit) -> Page | Redirect:
 
 
 def _offer(visit: Visit, view: RunView, advice: Advice, form: Mapping[str, str]) -> Offer:
-    permitted = all(map(visit.may, _rights_for(advice.move, advice.seen, view)))
+    permitted = all(map(visit.may, _rights_for(advice.move, advice.seen, view.run)))
     inputs = _inputs(view, advice) if advice.move is Move.APPLIED and advice.safe else []
     return Offer(advice, BUTTONS[advice.move], permitted, inputs, typed_for(advice, form))
 
 
-def _rights_for(move: Move, seen: int | None, view: RunView) -> list[Right]:
+def _rights_for(move: Move, seen: int | None, run: Run) -> list[Right]:
     if move is not Move.CANCEL:
         return [Right.RECOVER]
-    return [Right.CANCEL, *[Right.RECOVER] * view.would_override_a_parking(seen)]
+    return [Right.CANCEL, *[Right.RECOVER] * would_override_a_parking(run, seen)]
 
 
 def _inputs(view: RunView, advice: Advice) -> list[Input]:
@@ -113,13 +118,12 @@ def _make(visit: Visit, id: str, form: Mapping[str, str]) -> Move:
         raise InvalidValue("The form was incomplete. Use the buttons on this page.")
     move, action = Move(form["move"]), form.get("action") or None
     if move is Move.CANCEL:
-        rights = _rights_for(move, int(seen), RunView(visit.operator.sagas.get(id)))
+        rights = _rights_for(move, int(seen), visit.operator.sagas.get(id))
     else:
         rights = [Right.RECOVER]
     for right in rights:
         visit.require(right)
-    if (statement := BUTTONS[move].statement) and not form.get("stated"):
-        raise InvalidValue(f'Tick "{statement}" first.')
+    BUTTONS[move].require_ticked(form)
     fields = {name[len(_FIELD) :]: text for name, text in form.items() if name.startswith(_FIELD)}
     value = Typed(result) if result else TypedFields(fields) if fields else None
     new_key = bool(form.get("new_key"))

@@ -27,7 +27,7 @@ _FORWARD = (Move.RETRY, Move.APPLIED, Move.NOT_APPLIED, Move.SKIP)
 _ONLY_CLOSED = (*LATE_NEWS, Reason.CALLBACK_FAILED)  # No other move answers these.
 MAX_NOTE_LENGTH = 2000
 LETTERS_SHOWN = 10
-_DONE = {
+DONE = {
     Move.VERIFY: "sent to be verified",
     Move.RETRY: "retried",
     Move.APPLIED: "resolved as applied",
@@ -101,7 +101,7 @@ class Request:
             now += ", and has another dead letter"
         kind = AlreadyCancelled if self.move is Move.CANCEL else AlreadyMade
         return kind(
-            f"Already {_DONE[self.move]}{by} at {clock_time(entry.at)}, so nothing more was "
+            f"Already {DONE[self.move]}{by} at {clock_time(entry.at)}, so nothing more was "
             f"recorded. Run {literal(log.id)} {now}."
         )
 

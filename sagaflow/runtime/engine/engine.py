@@ -22,7 +22,7 @@ from sagaflow.runtime.wakeups.routes import Routes
 from sagaflow.runtime.wakeups.wakers import EagerWaker, Waker
 from sagaflow.settings import Settings
 from sagaflow.store import runs
-from sagaflow.store.db.database import Database
+from sagaflow.store.db.database import Database, Executor
 from sagaflow.store.db.per_process import PerProcess
 from sagaflow.store.db.transactions import CallerTransaction
 from sagaflow.store.runs import Loaded
@@ -50,16 +50,18 @@ class Engine:
         self.kept_reports = PerProcess(KeptReports)
         self.recent_logs = RecentLogs()
 
-    def load(self, id: str, joined: CallerTransaction | None = None) -> Loaded:
+    def reader(self, joined: CallerTransaction | None = None) -> Executor:
+        """The caller's connection if there is one, so that it sees its own writes."""
         joined = joined or self.host.connection()
         self.store.require_schema(joined)
-        return runs.load(joined or self.database, self.keys, id)
+        return joined or self.database
+
+    def load(self, id: str, joined: CallerTransaction | None = None) -> Loaded:
+        return runs.load(self.reader(joined), self.keys, id)
 
     def load_many(self, ids: Sequence[str]) -> dict[str, Loaded]:
         """Those that exist, in one round trip."""
-        joined = self.host.connection()
-        self.store.require_schema(joined)
-        return runs.load_many(joined or self.database, self.keys, ids)
+        return runs.load_many(self.reader(), self.keys, ids)
 
     def change(self, id: str, news: News, joined: CallerTransaction | None = None) -> Loaded:
         """Tells a run the news, from outside any worker's loop."""

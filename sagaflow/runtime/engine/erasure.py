@@ -12,9 +12,8 @@ from sagaflow.store.erasing import Erasable
 # A run that has just ended may still have its lock to hand on, or its last event to deliver.
 _JUST_ENDED = 5
 _PATIENCE = 2
-_LIVE = "Wait until it has ended, or cancel it"
 _OBSTACLES = {
-    "running": f"is running. {_LIVE}",
+    "running": "is running. Wait until it has ended, or cancel it",
     "compensating": "is rolling back. Wait until it has ended",
     "parked": "is parked, with an open dead letter. Recover or close it first: {show}",
     "letter": "has an open dead letter. Settle and close that first: {show}",

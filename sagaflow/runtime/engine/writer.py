@@ -202,8 +202,7 @@ class Writer:
 
 def _hold_matches(executor: Executor, run: Loaded, news: Reported) -> list[Found]:
     """Before the report is saved. If it then never is, a match still leads to the right place."""
-    wanted = matches_in(run.log, news.attempt, news.report)
-    return matches.hold(executor, run.keys, wanted) if wanted else []
+    return matches.hold(executor, run.keys, matches_in(run.log, news.attempt, news.report))
 
 
 def _hand_over(executor: Executor, run: Loaded, news: News | None) -> None:

@@ -95,12 +95,11 @@ def _write(
             f"Event {envelope.id!r} was published with another name or payload. An id is unique "
             "across all of a service's events: use another, such as one with a prefix."
         )
-    if answer == "new":
-        return id, True
-    earlier, pruned = outbox.carried_by(executor, engine.keys, envelope)
-    if other := carriers.conflict(earlier, carried, pruned=pruned):
-        raise EventConflict(
-            f"Event {envelope.id!r} was published for another {other}. An id is unique across the "
-            f"whole database: put the {other} in this one."
-        )
-    return id, False
+    if answer == "repeat" and carried:
+        earlier, pruned = outbox.carried_by(executor, engine.keys, envelope)
+        if other := carriers.conflict(earlier, carried, pruned=pruned):
+            raise EventConflict(
+                f"Event {envelope.id!r} was published for another {other}. An id is unique across "
+                f"the whole database: put the {other} in this one."
+            )
+    return id, answer == "new"

@@ -3,6 +3,12 @@
 from time import monotonic
 from typing import NamedTuple
 
+from sagaflow.store.db.database import Executor
+
+
+def database_time(executor: Executor) -> float:
+    return float(executor.scalar("SELECT date_part('epoch', sagaflow.now())"))
+
 
 class Clock(NamedTuple):
     """A reading of the server's clock, taken somewhere between `asked` and `answered`.

@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager, nullcontext
 from functools import lru_cache, partial
 from typing import Any, Protocol
 
+import psycopg
 import sqlalchemy
 from sqlalchemy import Connection, event
 from sqlalchemy.orm import Session, SessionTransaction, scoped_session
@@ -14,7 +15,7 @@ from sqlalchemy.util import await_only
 from sagaflow.core.errors import ConfigurationError
 from sagaflow.store.db.commit_listeners import HeldListeners
 from sagaflow.store.db.database import Database, Executor
-from sagaflow.store.db.faults import Replicated
+from sagaflow.store.db.faults import Replicated, translate
 from sagaflow.store.db.session_state import Baseline, baseline_of, clean_pooled, unprepared
 from sagaflow.store.db.silence import watched
 from sagaflow.store.db.threads import in_thread
@@ -102,6 +103,18 @@ class OnConnection:
             baseline.as_host(partial(_run, connection)) if baseline else nullcontext(),
         ):
             return connection.scalar(_as_text(sql), values)
+
+
+@contextmanager
+def read_committed(database: Database) -> Iterator[Executor]:
+    """A transaction of our own at that level, whatever the default. It commits unless it raises."""
+    try:
+        with database.connect() as connection:
+            connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+            yield OnConnection(connection)
+            connection.commit()
+    except (psycopg.Error, sqlalchemy.exc.SQLAlchemyError) as error:
+        raise translate(error) from None
 
 
 @lru_cache(maxsize=64)
