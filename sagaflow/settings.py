@@ -180,6 +180,7 @@ class SettingArguments(TypedDict, total=False):
     """The settings as keyword arguments, for the type checker."""
 
     inline: bool
+    async_concurrency: int
     lease: float | timedelta
     sweeper: bool
     pool_size: int
@@ -210,6 +211,7 @@ class Settings(BaseSettings):
 
     database_url: Annotated[SecretStr, BeforeValidator(_as_libpq_url)]
     inline: bool = True
+    async_concurrency: Annotated[int, Field(ge=1, le=10_000)] = 1
     lease: Annotated[Seconds, Field(ge=0.5)] = 8
     sweeper: bool = True
     pool_size: Annotated[int, Field(ge=1)] = 10
@@ -241,6 +243,11 @@ class Settings(BaseSettings):
 
     @pydantic.model_validator(mode="after")
     def _check_pairs(self) -> Self:
+        if self.async_concurrency > 1 and not self.inline:
+            raise ValueError(
+                "async_concurrency needs inline: with inline=False each action is a message of its "
+                "own, and takes one of the pool's slots. Leave one of the two out"
+            )
         if self.event_url and not self.event_source:
             raise ValueError(
                 "event_url needs event_source (SAGAFLOW_EVENT_SOURCE): this service's name, such "

@@ -10,6 +10,11 @@ SELECT *, sagaflow.now() + make_interval(secs => %s) FROM unnest(%s::text[], %s:
 ON CONFLICT (run_id, seq) DO UPDATE SET until = excluded.until
 """
 
+_STILL_RUNNING = """
+SELECT sagaflow.still_running(run_id, seq, %s)
+FROM unnest(%s::text[], %s::integer[]) AS overdue(run_id, seq)
+"""
+
 _EXPIRE = """
 WITH tidied AS (
     DELETE FROM sagaflow.renewal WHERE (run_id, seq) IN (
@@ -44,8 +49,9 @@ def renew(database: Database, attempts: Sequence[tuple[str, int]], lease: float)
     database.rows(_RENEW, (lease, list(run_ids), list(seqs)))
 
 
-def report_overdue(database: Database, run_id: str, seq: int, lease: float) -> None:
-    database.rows("SELECT sagaflow.still_running(%s, %s, %s)", (run_id, seq, lease))
+def report_overdue(database: Database, attempts: Sequence[tuple[str, int]], lease: float) -> None:
+    run_ids, seqs = zip(*attempts, strict=True)
+    database.rows(_STILL_RUNNING, (lease, list(run_ids), list(seqs)))
 
 
 def expire(database: Database, limit: int) -> int:

@@ -23,8 +23,9 @@ from sagaflow.core.values.encryption import Keys
 from sagaflow.core.views.readability import Unread
 from sagaflow.store import encrypted
 from sagaflow.store.db.clock import Clock
-from sagaflow.store.db.database import Executor
+from sagaflow.store.db.database import Database, Executor
 from sagaflow.store.db.hot import Hot
+from sagaflow.store.db.transactions import FREE_IF_FROZEN, read_committed
 
 to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
@@ -36,15 +37,12 @@ _LOAD_MANY = Hot(
     str,
 )
 _SAVE = Hot("SELECT sagaflow.save_v4(%s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s)", str)
-_SAVE_MANY = """
-SELECT CAST(json_object_agg(id, sagaflow.save_v4(
-    id, CAST(s->>1 AS integer), CAST(s->>2 AS integer), s->>3, s->>4,
-    CAST(s->>5 AS float8), CAST(s->>6 AS boolean), CAST(s->>7 AS integer),
-    NULL, NULL, false, 0
-)) AS text)
-FROM json_array_elements(CAST(%s AS json)) s,
-LATERAL (SELECT id FROM sagaflow.run WHERE id = s->>0 FOR UPDATE SKIP LOCKED) free
-"""
+_SAVE_MANY = Hot("SELECT sagaflow.save_many(%s, %s, %s, %s)", str)
+_SAVE_SHARED = Hot(
+    "SELECT CASE current_setting('transaction_isolation') WHEN 'read committed' "
+    "THEN sagaflow.save_many(%s, %s, %s, %s) END",
+    str,
+)
 
 
 class Lag(Enum):
@@ -82,10 +80,19 @@ class Saved(NamedTuple):
 class Declined(NamedTuple):
     """A save that was not made, though the breaker has heard of its report unless it is APART."""
 
-    why: str  # That, or why the provider holds its claim.
+    why: str  # That, LOCKED, or why the provider holds its claim.
 
 
 APART = "apart"  # It concerns a provider's row, which this transaction must not lock.
+LOCKED = "locked"  # A transaction holds the run, and a statement for many waits for none.
+
+
+class Packed(NamedTuple):
+    """One run's save, as a statement for many takes it."""
+
+    id: str
+    text: str
+    providers: tuple[str | None, str | None]  # That of its claim, and the one that has answered.
 
 
 def load(executor: Executor, keys: Keys, id: str, *, abridged: bool = False) -> Loaded:
@@ -182,26 +189,59 @@ def save(
     lead: float = 0,
 ) -> Saved | Declined | None:
     """None if someone else wrote first. A rate may put the call up to `lead` seconds ahead."""
-    asked, calls = (
-        monotonic(),
-        changes.claim.provider if changes.request and changes.claim else None,
-    )
-    arguments = (*_save_arguments(keys, id, changes), calls, changes.answered, atomic, lead)
-    if (reply := executor.scalar(_SAVE, arguments)) is None:
-        return None
-    if reply.isalpha():
-        return Declined(reply)
-    now, *said = reply.split()
-    clock = Clock(float(now), asked, monotonic())
-    return Saved(clock, said[0] == "trial", float(said[1])) if said else Saved(clock)
+    asked, rows = monotonic(), to_json(_rows_of(keys, id, changes))
+    run = id, changes.since, changes.version, changes.state.value, rows
+    idleness = changes.idle_since, changes.same_stall
+    reply = executor.scalar(_SAVE, (*run, *idleness, FORMAT, *_providers_of(changes), atomic, lead))
+    return _outcome(reply, asked, monotonic())
+
+
+def pack(keys: Keys, id: str, changes: Changes) -> Packed:
+    rows, providers = _rows_of(keys, id, changes), _providers_of(changes)
+    is_plain = rows.keys() <= _PLAIN and not changes.wakes
+    run = id, changes.since, changes.version, changes.state, changes.idle_since, changes.same_stall
+    return Packed(id, to_json((*run, *providers, is_plain, rows)), providers)
 
 
 def save_many(executor: Executor, keys: Keys, changes: Mapping[str, Changes]) -> dict[str, Clock]:
     """In one statement. It leaves out the runs that someone else has written to, or holds."""
-    asked, saves = monotonic(), [_save_arguments(keys, *each) for each in changes.items()]
-    times = json.loads(executor.scalar(_SAVE_MANY, (to_json(saves),)) or "{}")
-    answered = monotonic()
-    return {id: Clock(float(now), asked, answered) for id, now in times.items() if now is not None}
+    saves = [pack(keys, *each) for each in changes.items()]
+    outcomes = _save_packed(executor, _SAVE_MANY, saves, 0) or {}
+    return {id: outcome.clock for id, outcome in outcomes.items() if isinstance(outcome, Saved)}
+
+
+def save_shared(
+    database: Database, saves: Sequence[Packed], lead: float
+) -> dict[str, Saved | Declined | None]:
+    """One commit for different runs. Above READ COMMITTED, any of them could fail the others."""
+    if outcomes := _save_packed(database, _SAVE_SHARED, saves, lead):
+        return outcomes
+    with read_committed(database) as transaction:
+        transaction.scalar(FREE_IF_FROZEN)
+        return _save_packed(transaction, _SAVE_MANY, saves, lead) or {}
+
+
+def _save_packed(
+    executor: Executor, sql: Hot, saves: Sequence[Packed], lead: float
+) -> dict[str, Saved | Declined | None] | None:
+    texts = "[" + ",".join([each.text for each in saves]) + "]"
+    names = to_json([*{name for each in saves for name in each.providers if name}])
+    asked = monotonic()
+    if (reply := executor.scalar(sql, (texts, names, FORMAT, lead))) is None:
+        return None
+    answered, (now, said) = monotonic(), json.loads(reply)
+    saved = Saved(Clock(now, asked, answered))
+    return {id: _outcome(said[id], asked, answered) if id in said else saved for id, _, _ in saves}
+
+
+def _outcome(reply: str | None, asked: float, answered: float) -> Saved | Declined | None:
+    if reply is None:
+        return None
+    if reply.isalpha():
+        return Declined(reply)
+    now, *said = reply.split()
+    clock = Clock(float(now), asked, answered)
+    return Saved(clock, said[0] == "trial", float(said[1])) if said else Saved(clock)
 
 
 def confirm(executor: Executor) -> None:
@@ -276,7 +316,14 @@ def _letter_row(keys: Keys, run_id: str, letter: DeadLetterRow) -> tuple[object,
     return seq, *_columns(address), action, reason, stored, *rest
 
 
-def _save_arguments(keys: Keys, id: str, changes: Changes) -> tuple[object, ...]:
+def _providers_of(changes: Changes) -> tuple[str | None, str | None]:
+    return changes.claim.provider if changes.request and changes.claim else None, changes.answered
+
+
+_PLAIN = {"report", "claim", "ended", "wakes"}  # What save_many writes for all its runs at once.
+
+
+def _rows_of(keys: Keys, id: str, changes: Changes) -> dict[str, object]:
     rows: dict[str, object] = {}
     if a := changes.report:
         rows["report"] = _report_row(keys, id, a)
@@ -304,7 +351,4 @@ def _save_arguments(keys: Keys, id: str, changes: Changes) -> tuple[object, ...]
             (each.type, each.letter, to_json(encrypted.alert_to_store(keys, each.data)))
             for each in changes.alerts
         ]
-    return (
-        *(id, changes.since, changes.version, changes.state.value, to_json(rows)),
-        *(changes.idle_since, changes.same_stall, FORMAT),
-    )
+    return rows

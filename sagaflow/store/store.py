@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 
 from sagaflow.core.changes.draft import Changes
 from sagaflow.core.errors import SchemaError
@@ -9,9 +10,16 @@ from sagaflow.core.values.encryption import Keys
 from sagaflow.store import runs
 from sagaflow.store.db.database import Database, Executor
 from sagaflow.store.db.faults import MIGRATE
+from sagaflow.store.db.per_process import PerProcess
 from sagaflow.store.db.schema import require_schema
-from sagaflow.store.db.transactions import AtomicTransaction, CallerTransaction, read_committed
+from sagaflow.store.db.transactions import (
+    FREE_IF_FROZEN,
+    AtomicTransaction,
+    CallerTransaction,
+    read_committed,
+)
 from sagaflow.store.runs import Declined, Saved
+from sagaflow.store.shared_commits import LARGEST, SharedCommits
 
 
 class Store:
@@ -26,6 +34,11 @@ class Store:
         self.keys = keys
         self._how_to_migrate = how_to_migrate
         self._checked: set[object] = set()
+        self._commits: PerProcess[SharedCommits] | None = None
+
+    def share_commits(self) -> None:
+        """For a worker whose processes each have several runs in flight."""
+        self._commits = PerProcess(partial(SharedCommits, self.database, self.lead))
 
     def require_schema(self, joined: CallerTransaction | None = None) -> None:
         if (database := joined and joined.database) not in self._checked:
@@ -42,6 +55,12 @@ class Store:
         """None if someone else wrote first."""
         return runs.save(executor, self.keys, id, changes, atomic=atomic, lead=self.lead)
 
+    def save_with_others(self, id: str, changes: Changes) -> Saved | Declined | None:
+        """In whichever commit this process makes next."""
+        if self._commits and len((packed := runs.pack(self.keys, id, changes)).text) <= LARGEST:
+            return self._commits.get().save(packed)
+        return self.save(self.database, id, changes)
+
     def commit(self, transaction: AtomicTransaction) -> None:
         transaction.commit()
 
@@ -52,8 +71,6 @@ _LOCK_IF_STRICT = """
 SELECT 1 FROM sagaflow.run
 WHERE id = %s AND current_setting('transaction_isolation') <> 'read committed' FOR UPDATE
 """
-# Frees the run if this process freezes.
-_TIMEOUT = "SELECT set_config('idle_in_transaction_session_timeout', '5s', true)"
 
 
 def for_one_try(executor: Executor, run_id: str, lost: int) -> AbstractContextManager[Executor]:
@@ -77,6 +94,6 @@ def _locking(executor: Executor, run_id: str) -> Iterator[Executor]:
         return
     # Above this level, waiting for the lock would end in a serialization failure.
     with read_committed(executor) as transaction:
-        transaction.scalar(_TIMEOUT)
+        transaction.scalar(FREE_IF_FROZEN)
         transaction.scalar(_LOCK, (run_id,))
         yield transaction

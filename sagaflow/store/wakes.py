@@ -30,7 +30,11 @@ WHERE ctid = ANY (ARRAY(
 RETURNING run_id
 """
 _LATE_LANES = Hot("SELECT sagaflow.late_lanes(%s, %s)", str)
-_TAKE_TURN = Hot("SELECT sagaflow.take_turn(%s, %s, %s)", str)
+_TAKE_TURNS = Hot(
+    "SELECT CAST(json_agg(sagaflow.take_turn(%s, %s, %s)) AS text) "
+    "FROM generate_series(1, CAST(%s AS integer))",
+    str,
+)
 
 _PUT_OFF = """
 UPDATE sagaflow.wake SET sent_at = NULL, due_at = sagaflow.now() + least(greatest(
@@ -112,9 +116,9 @@ def late_lanes(database: Database, queue: str, run_id: str) -> list[tuple[str, s
     return [(lane, saga) for lane, saga in found]
 
 
-def take_turn(database: Database, queue: str, lane: str, saga: str) -> str | None:
-    run_id: str | None = database.scalar(_TAKE_TURN, (queue, lane, saga))
-    return run_id
+def take_turns(database: Database, queue: str, lane: str, saga: str, most: int) -> list[str]:
+    taken = json.loads(database.scalar(_TAKE_TURNS, (queue, lane, saga, most)))
+    return [run_id for run_id in taken if run_id is not None]
 
 
 def put_off(database: Database, run_id: str, queue: str) -> None:

@@ -13,11 +13,13 @@ from weakref import WeakKeyDictionary
 
 import psycopg
 from asgiref.sync import SyncToAsync, ThreadSensitiveContext
+from django.db import Error
 from django.db.backends.signals import connection_created
 
 from sagaflow.contrib.django import connection_state as state
 from sagaflow.contrib.django import hooks, tenants
 from sagaflow.contrib.django.connection_state import Connection
+from sagaflow.store.db import fibers
 from sagaflow.store.db.session_state import Baseline, Driver, baseline_of, execute
 from sagaflow.store.db.silence import watch
 
@@ -91,8 +93,15 @@ class Loans:
                 state.discard(connection)
 
     def take_all_back(self) -> None:
+        if self._loans:
+            fibers.off_loop(self._take_all_back)
+
+    def _take_all_back(self) -> None:
         for connection in list(self._loans):
             self.take_back(connection)
+            if fibers.among_many.get():  # Its thread may never come back for it.
+                with state.from_any_thread(connection), suppress(Error):
+                    connection.close()
 
     def _make_fit(self, connection: Connection) -> None:
         """A new one is tested too, since it may come from a pool."""
@@ -152,10 +161,14 @@ def _clean(connection: Connection, baseline: Baseline) -> None:
 @contextmanager
 def _own_async_thread() -> Iterator[None]:
     """The async ORM has one thread for a process, whose connection attempts would share at once."""
-    if not hasattr(_threads, "context"):
+    among_many = fibers.among_many.get()
+    if not (among_many or hasattr(_threads, "context")):
         _threads.context = ThreadSensitiveContext()
-    token = SyncToAsync.thread_sensitive_context.set(_threads.context)
+    context = ThreadSensitiveContext() if among_many else _threads.context
+    token = SyncToAsync.thread_sensitive_context.set(context)
     try:
         yield
     finally:
         SyncToAsync.thread_sensitive_context.reset(token)
+        if among_many and (thread := SyncToAsync.context_to_thread_executor.pop(context, None)):
+            thread.shutdown(wait=False)

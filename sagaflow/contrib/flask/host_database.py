@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 from sagaflow.contrib.flask import attempt_connections, joining
 from sagaflow.runtime.engine import open_action
 from sagaflow.runtime.engine.engine import Engines
-from sagaflow.store.db import transactions
+from sagaflow.store.db import fibers, transactions
 from sagaflow.store.db.identity import is_same_database
 from sagaflow.store.db.transactions import AtomicTransaction, CallerTransaction, SessionLike
 
@@ -57,7 +57,7 @@ class HostDatabase:
         # One that is not active has already raised, and the function chose to go on.
         if session.in_transaction() and (session.is_active or session.new or session.dirty):
             try:
-                session.commit()
+                fibers.off_loop(session.commit)
             except Exception as error:  # Its own type might be in `rejected_on`.
                 raise joining.NotCommitted(
                     f"The function returned, but its db.session could not be committed: {error}"

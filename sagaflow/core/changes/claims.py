@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from sagaflow.core.changes.draft import Draft, add_alert
 from sagaflow.core.changes.wakeups import COORDINATE, Message, Route
+from sagaflow.core.declare.catalog import Catalog
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.log import Attempt, Entry, Log
 from sagaflow.core.log.states import EntryType
@@ -24,12 +25,22 @@ class Claimant(NamedTuple):
     lease: float
     lack: Callable[[Log, Address], Lack | None]  # Why it could not run an action.
     missing_step_after: float
+    # Whether it is on its process's shared event loop, or leaves to that what can run there.
+    shares_a_loop: bool | None = None  # None if the process has no such loop.
 
     def takes(self, route: Route, now: float) -> bool:
         if self.message.task != COORDINATE:
             return self.just_woken and route.task == self.message.task
         willing = self.just_woken or (self.until is not None and now < self.until)
         return willing and route.task == COORDINATE and route.queue == self.message.queue
+
+    def suits(self, catalog: Catalog, work: Work) -> bool:
+        if self.shares_a_loop is None or self.message.task != COORDINATE:
+            return True
+        action = catalog.action(work.address)
+        return (
+            bool(action and work.kind and action.can_share_a_loop(work.kind)) is self.shares_a_loop
+        )
 
 
 def hand_out(
@@ -49,12 +60,13 @@ def hand_out(
                 at, routes = _offer(log, work.address, routes[0], here)
                 left += _others_wakes(log, here)
             if claimant.takes(routes[0], draft.now):
-                if not (lack := claimant.lack(log, work.address)):
+                if lack := claimant.lack(log, work.address):
+                    at = _postpone(draft, work.address, lack, claimant.missing_step_after)
+                elif claimant.suits(draft.catalog, work):
                     claimed = claim(
                         draft, work, claimant.claim_id, claimant.lease, here, claimant.name
                     )
                     continue
-                at = _postpone(draft, work.address, lack, claimant.missing_step_after)
         left += [(at, route) for route in routes]
     return claimed, left
 

@@ -77,6 +77,14 @@ class Carriers:
                 return name
         return None
 
+    def are_restored(self, stored: str | None) -> bool:
+        """Whether this thread has the values too. A thread-local one does not follow a context."""
+        try:
+            here = _texts(self.capture())
+        except Exception:
+            return False
+        return all(fingerprint(here[n]) == fingerprint(text) for n, text in _texts(stored).items())
+
     def restored(self, stored: str | None) -> AbstractContextManager[None]:
         """In the order that they were declared in, the first outermost."""
         return self._restored(stored) if stored else nullcontext()

@@ -13,7 +13,7 @@ from sagaflow.core.declare.providers import Provider
 from sagaflow.core.errors import DefinitionError, InvalidValue
 from sagaflow.core.log.contract import Contract, IfFails, most_cautious
 from sagaflow.core.log.log import Log
-from sagaflow.core.log.states import Role
+from sagaflow.core.log.states import Kind, Role
 from sagaflow.core.text.printing import describe
 from sagaflow.core.values.codec import Codec
 from sagaflow.core.values.storable import adapter_for, is_for_storage
@@ -101,6 +101,12 @@ class Action(Generic[In, Result]):
     @property
     def is_async(self) -> bool:
         return any(map(inspect.iscoroutinefunction, (self.function, self.verifier)))
+
+    def can_share_a_loop(self, kind: Kind) -> bool:
+        """Whether such an attempt is a coroutine, and has no transaction that needs its thread."""
+        if self.verifier is None:
+            return self.is_async and not self.contract.atomic
+        return inspect.iscoroutinefunction(self.verifier if kind is Kind.VERIFY else self.function)
 
     def store(self, value: object, log: Log) -> str:
         """What the function returned, as the log keeps it. Raises `InvalidValue`."""

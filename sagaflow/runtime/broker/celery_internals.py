@@ -13,6 +13,7 @@ import billiard
 import kombu
 from billiard.pool import EX_RECYCLE
 from celery import Celery, Task, signals
+from celery._state import _task_stack
 from celery.app.defaults import DEFAULTS
 from celery.app.trace import build_tracer
 from celery.events.event import Event, get_exchange
@@ -105,6 +106,26 @@ def inline_request(parent: Request, task_id: str, task_name: str) -> dict[str, o
     }
 
 
+class CurrentTask:
+    """The task that runs where this is created. Inside its `with`, that is the current one too."""
+
+    __slots__ = ("_request", "_task")
+
+    def __init__(self) -> None:
+        self._task = task = _task_stack.top
+        self._request = task.request_stack.top if task else None
+
+    def __enter__(self) -> None:
+        if self._task:
+            _task_stack.push(self._task)
+            self._task.request_stack.push(self._request)
+
+    def __exit__(self, *_: object) -> None:
+        if self._task:
+            self._task.request_stack.pop()
+            _task_stack.pop()
+
+
 def note_task_events_on(task_name: str) -> None:
     """Makes `task_events_on` work for this task's requests.
 
@@ -166,6 +187,23 @@ def index_in_pool() -> int | None:
 
 def has_green_pool(worker: Any) -> bool:
     return bool(worker.pool_cls.is_green)
+
+
+def has_many_slots(worker: Any) -> bool:
+    """Whether its pool runs several tasks at once in one process."""
+    in_one_process = worker.pool_cls.is_green or worker.pool_cls.__module__.endswith(".thread")
+    return bool(in_one_process and worker.concurrency > 1)
+
+
+def before_cold_shutdown(worker: Any, tell: Callable[[float], None]) -> None:
+    """`tell` gets the seconds that tasks may still take. Celery's signal comes after they end."""
+    wait = worker.wait_for_soft_shutdown
+
+    def tell_and_wait() -> None:
+        tell(worker.app.conf.worker_soft_shutdown_timeout or 0)
+        wait()
+
+    worker.wait_for_soft_shutdown = tell_and_wait
 
 
 def pool_children(worker: Any) -> list[int]:

@@ -2,7 +2,8 @@
 
 import os
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import wraps
 from types import FrameType
 from typing import Any
@@ -33,21 +34,28 @@ def shielded(body: Callable[..., Any], before_exit: Callable[[], None]) -> Calla
     def run(task: Task, *args: Any, **kwargs: Any) -> Any:
         if task.request.is_eager or celery_internals.index_in_pool() is None:
             return body(task, *args, **kwargs)
-        pid = os.getpid()
-
-        # Not SIG_IGN, which the action's own processes would inherit.
-        def overlook(number: int, frame: FrameType | None) -> None:
-            if os.getpid() != pid:
-                signal.signal(number, signal.SIG_DFL)
-                signal.raise_signal(number)
-
-        previous = signal.signal(signal.SIGTERM, overlook)
-        try:
-            return body(task, *args, **kwargs)
-        except Retire:
-            before_exit()
-            os._exit(celery_internals.EXIT_TO_BE_REPLACED)
-        finally:
-            signal.signal(signal.SIGTERM, previous)
+        with overlooking_sigterm():
+            try:
+                return body(task, *args, **kwargs)
+            except Retire:
+                before_exit()
+                os._exit(celery_internals.EXIT_TO_BE_REPLACED)
 
     return run
+
+
+@contextmanager
+def overlooking_sigterm() -> Iterator[None]:
+    pid = os.getpid()
+
+    # Not SIG_IGN, which the action's own processes would inherit.
+    def overlook(number: int, frame: FrameType | None) -> None:
+        if os.getpid() != pid:
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+
+    previous = signal.signal(signal.SIGTERM, overlook)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)

@@ -1,25 +1,24 @@
 """Ends a call at its deadline, and what a failed call has started, as far as the pool allows."""
 
 import asyncio
-import faulthandler
 import inspect
 import logging
 import math
-import mmap
-import os
 import signal
-import sys
 import threading
-import time
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from time import monotonic
 from types import FrameType
+from typing import NamedTuple
 
 from sagaflow.core.declare.annotations import is_awaitable
 from sagaflow.runtime.broker import celery_internals
-from sagaflow.runtime.calls import coroutines
+from sagaflow.runtime.calls import coroutines, watchdog
 from sagaflow.runtime.calls.offspring import Offspring
+from sagaflow.runtime.calls.shared_loop import SharedCall, SharedLoop
+from sagaflow.store.db import fibers
 
 logger = logging.getLogger("sagaflow")
 
@@ -34,19 +33,37 @@ class AttemptTimeout(BaseException):
     """What interrupts a late call. Not an Exception, so `except Exception` cannot swallow it."""
 
 
+class Sharing(NamedTuple):
+    """How an attempt's coroutine goes to the event loop that its process's actions share."""
+
+    loop: Callable[[], SharedLoop]
+    name: str
+    begin_within: float  # Infinite if the function may have done something before it gave that.
+    feels_at_home: Callable[[], bool] | None = None  # Asked there. If not, it runs where it is.
+
+
+class _NotBegun(Exception):
+    """The shared loop has left a coroutine as it was."""
+
+
 class TimeLimit:
     """The time limit of one attempt. `call` belongs inside its `with`.
 
     `expired` stays true whatever the call does with the interruption.
     """
 
-    def __init__(self, seconds: float, *, interrupt: bool) -> None:
+    def __init__(self, seconds: float, *, interrupt: bool, sharing: Sharing | None = None) -> None:
         """Signals are for a worker's own processes, and only the main thread receives them."""
         self.expired = False
-        self._deadline = monotonic() + seconds
+        self.too_late = False  # The shared loop did not begin the call in time, and never will.
+        self._created = monotonic()
+        self._deadline = self._created + seconds
+        self._sharing = sharing
+        self._shared: SharedCall | None = None
         self._in_worker = interrupt
         self._alarm = interrupt and threading.current_thread() is threading.main_thread()
         self._child = celery_internals.index_in_pool() if self._alarm else None
+        self._watchdog = watchdog.Alarm(self._child)
         self._retiring = False
 
     def __enter__(self) -> None:
@@ -54,16 +71,16 @@ class TimeLimit:
         self._offspring = Offspring(kill_at=self._deadline if self._alarm else math.inf)
         if self._in_worker:
             self._offspring.__enter__()
-        if self._child is not None:
-            _arm_watchdog(self._child, self._deadline)
+        self._watchdog.set(self._deadline)
 
     def __exit__(self, interruption: type[BaseException] | None, *_: object) -> None:
         try:
             if not self._retiring:
                 coroutines.wait_for_threads()
+                if self._shared:
+                    self._shared.wait_for_threads()
         finally:
-            if self._child is not None:
-                _disarm_watchdog(self._child)
+            self._watchdog.clear()
             if self._in_worker:
                 self._offspring.__exit__(interruption)
 
@@ -85,6 +102,12 @@ class TimeLimit:
     def end_offspring(self, *, threads_matter: bool) -> bool:
         """After a call that failed. True if only the end of this process can end the rest."""
         offspring = self._offspring
+        if not (offspring.mark or offspring.jobs or offspring.strands):
+            return False
+        return fibers.off_loop(partial(self._end_offspring, threads_matter))
+
+    def _end_offspring(self, threads_matter: bool) -> bool:
+        offspring = self._offspring
         offspring.kill_processes()
         if threads_matter and (left := self._outlast_threads()):
             self._retiring = self._child is not None
@@ -94,8 +117,7 @@ class TimeLimit:
                 ", ".join(left),
             )
         if offspring.mark:
-            if self._child is not None:  # We alone can say that an unkillable one still runs.
-                _disarm_watchdog(self._child)
+            self._watchdog.clear()  # We alone can say that an unkillable one still runs.
             offspring.outlast_processes()
         return self._retiring
 
@@ -116,70 +138,51 @@ class TimeLimit:
     def _finish(self, value: object) -> object:
         if not is_awaitable(value):
             return value
+        if self._sharing:
+            with suppress(_NotBegun):
+                return self._finish_shared(value, self._sharing)
+            if self.too_late:
+                return None
+            self._watchdog.set(self._deadline)
         if self._alarm:
             signal.setitimer(signal.ITIMER_REAL, self._left() + _CANCEL_TIME)
         return coroutines.run(self._within_time(value))
+
+    def _finish_shared(self, awaitable: Awaitable[object], sharing: Sharing) -> object:
+        at_home = None
+
+        async def begin() -> object:
+            nonlocal at_home
+            if monotonic() < self._created + sharing.begin_within:
+                at_home = sharing.feels_at_home is None or sharing.feels_at_home()
+            if not at_home:
+                raise _NotBegun
+            return await _to_the_end(awaitable)
+
+        if self._alarm:  # The loop keeps the time now.
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            self._watchdog.clear()
+        self._shared = call = SharedCall(sharing.loop(), sharing.name, self._deadline)
+        try:
+            return call.run(begin())
+        finally:
+            self.expired |= call.expired
+            self.too_late = at_home is None and sharing.begin_within < math.inf
+            if at_home is None and inspect.iscoroutine(awaitable):
+                awaitable.close()
 
     async def _within_time(self, awaitable: Awaitable[object]) -> object:
         limit = asyncio.timeout(self._left())
         try:
             async with limit:
-                value = await awaitable
-                # `return call()`, without its await. Other awaitables may give themselves for ever.
-                while inspect.iscoroutine(value) or asyncio.isfuture(value):
-                    value = await value
-                return value
+                return await _to_the_end(awaitable)
         finally:
             self.expired |= limit.expired()
 
 
-_GRACE = 2  # Seconds past the deadline.
-_TICK = 0.5
-_MOST_CHILDREN = 1024
-
-# For each child its process id and its call's deadline, or 0, in memory that a fork shares.
-# A timer in the child would take a thread for each call, which costs more than a quick step.
-_board: "memoryview[float] | None" = None
-
-
-def start_watchdog(children: Callable[[], Collection[int]]) -> None:
-    """Ends a pool child whose call is stuck where no signal handler can run, as in C code.
-
-    Call it in a worker's main process, before it forks its pool.
-    """
-    global _board
-    _board = memoryview(mmap.mmap(-1, 16 * _MOST_CHILDREN)).cast("d")
-    arguments = (_board, children)
-    threading.Thread(target=_watch, args=arguments, name="sagaflow-watchdog", daemon=True).start()
-
-
-def _arm_watchdog(index: int, deadline: float) -> None:
-    """In the pool's child of this index. The deadline is on the monotonic clock."""
-    if _board is not None and index < _MOST_CHILDREN:
-        _board[2 * index], _board[2 * index + 1] = os.getpid(), deadline
-    else:  # It was spawned, and shares no memory.
-        seconds = max(deadline - time.monotonic(), 0) + _GRACE
-        faulthandler.dump_traceback_later(seconds, exit=True, file=sys.__stderr__ or 2)
-
-
-def _disarm_watchdog(index: int) -> None:
-    if _board is not None and index < _MOST_CHILDREN:
-        _board[2 * index + 1] = 0
-    else:
-        faulthandler.cancel_dump_traceback_later()
-
-
-def _watch(board: "memoryview[float]", children: Callable[[], Collection[int]]) -> None:
-    sightings: dict[tuple[float, float], int] = {}
-    while True:
-        time.sleep(_TICK)
-        limit = time.monotonic() - _GRACE + _TICK
-        calls = zip(board[::2], board[1::2], strict=True)
-        sightings = {call: sightings.get(call, 0) + 1 for call in calls if 0 < call[1] < limit}
-        # Not at the first, so that a child that was only frozen with us can still report. Nor
-        # later: a dead child's entry stays, and its process id may come round again.
-        for pid in (int(pid) for (pid, _), times in sightings.items() if times == 2):
-            if pid in children():
-                logger.error("Ending process %d: its action is stuck past its timeout.", pid)
-                with suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGKILL)
+async def _to_the_end(awaitable: Awaitable[object]) -> object:
+    value = await awaitable
+    # `return call()`, without its await. Other awaitables may give themselves for ever.
+    while inspect.iscoroutine(value) or asyncio.isfuture(value):
+        value = await value
+    return value

@@ -22,6 +22,7 @@ from sagaflow.runtime.wakeups.routes import Routes
 from sagaflow.runtime.wakeups.wakers import EagerWaker, Waker
 from sagaflow.settings import Settings
 from sagaflow.store import runs
+from sagaflow.store.db import fibers
 from sagaflow.store.db.database import Database, Executor
 from sagaflow.store.db.per_process import PerProcess
 from sagaflow.store.db.transactions import CallerTransaction
@@ -47,7 +48,7 @@ class Engine:
         program = Program(self.catalog, self.routes.of_work)
         self.writer = Writer(self.store, self.waker, program, error_text=self.settings.error_text)
         self.alarm = PerProcess(partial(Alarm, self.celery, self.settings))
-        self.kept_reports = PerProcess(KeptReports)
+        self.kept_reports = PerProcess(partial(KeptReports, self.settings.async_concurrency))
         self.recent_logs = RecentLogs()
 
     def reader(self, joined: CallerTransaction | None = None) -> Executor:
@@ -75,10 +76,13 @@ class Engine:
         """What fails is read again as an action would: a validator may need the tenant."""
         lack = read()
         if lack and lack.error_text:
-            carried = self.catalog.carriers.restored(log.carried)
-            with suppress(Exception), self.host.surround(), carried:
-                lack = read()
+            with suppress(Exception):
+                lack = fibers.off_loop(partial(self._read_as_an_action, log, read))
         return lack
+
+    def _read_as_an_action(self, log: Log, read: Callable[[], Lack | None]) -> Lack | None:
+        with self.host.surround(), self.catalog.carriers.restored(log.carried):
+            return read()
 
 
 class Supplier(Protocol):

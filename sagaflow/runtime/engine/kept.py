@@ -18,7 +18,8 @@ _GIVE_UP_AFTER = 86400
 class KeptReports:
     """Refused reports, which a thread tries again. One never written leaves doubt."""
 
-    def __init__(self) -> None:
+    def __init__(self, in_flight: int) -> None:
+        self._most = _MOST_REPORTS + in_flight
         self._since: dict[Callable[[], object], float] = {}
         self._lock = threading.Lock()
 
@@ -26,7 +27,7 @@ class KeptReports:
         with self._lock:
             if not self._since:
                 threading.Thread(target=self._retry, name="sagaflow-reports", daemon=True).start()
-            if len(self._since) < _MOST_REPORTS:
+            if len(self._since) < self._most:
                 self._since[write] = monotonic()
 
     def _retry(self) -> None:

@@ -27,6 +27,7 @@ from sagaflow.store.runs import Loaded
 logger = logging.getLogger("sagaflow")
 
 _TIME_TO_STOP = 0.5  # An attempt that is being interrupted at its deadline is not yet overdue.
+_MOST_COUNTED = 10  # In one round. Each is a commit, and other leases are due.
 
 
 @dataclass(eq=False, slots=True)
@@ -82,10 +83,13 @@ class LeaseKeeper:
         if in_time:
             attempts = [(lease.run_id, lease.seq) for lease in in_time]
             leases.renew(database, attempts, self._duration)
+        overdue = [each for each in due if now > each.deadline + _TIME_TO_STOP and each.calling]
+        if overdue:
+            attempts = [(lease.run_id, lease.seq) for lease in overdue]
+            leases.report_overdue(database, attempts, self._duration)
+        for lease in [each for each in overdue if each.uncounted][:_MOST_COUNTED]:
+            _count_as_timeout(database, lease)
         for lease in due:
-            if now > lease.deadline + _TIME_TO_STOP and lease.calling:
-                leases.report_overdue(database, lease.run_id, lease.seq, self._duration)
-                _count_as_timeout(database, lease)
             lease.renewed = now
 
 

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from time import sleep
+from time import monotonic
 from typing import NamedTuple
 
 from sagaflow.core.changes.claims import Claimant
@@ -24,10 +24,12 @@ from sagaflow.core.log.states import Outcome
 from sagaflow.core.text.printing import ErrorInfo, printable
 from sagaflow.runtime.wakeups.wakers import Waker
 from sagaflow.store import matches, providers, runs
+from sagaflow.store.db import fibers
 from sagaflow.store.db.clock import Clock
 from sagaflow.store.db.database import Executor
 from sagaflow.store.db.transactions import AtomicTransaction, CallerTransaction
-from sagaflow.store.runs import APART, Lag, Loaded, Saved
+from sagaflow.store.runs import APART, LOCKED, Declined, Lag, Loaded, Saved
+from sagaflow.store.shared_commits import BATCH_FAILED
 from sagaflow.store.store import TRIES_WITHOUT_THE_LOCK, Store, for_one_try
 
 logger = logging.getLogger("sagaflow")
@@ -90,15 +92,23 @@ class Writer:
 
     def write_patiently(self, write: Write) -> Answer:
         """Through any outage. Giving up would make doubt of a known outcome or an unmade call."""
-        pause = 0.05
+        pause, warn_at = 0.05, 0.0
         while True:
             try:
                 return self.write(write)
             except DatabaseUnavailable as error:
-                id = printable(write.run.log.id)
-                logger.warning("Run %s: its log could not be written; trying again. %s", id, error)
-                sleep(pause)
+                if monotonic() >= warn_at:  # Seldom, since thousands may be waiting.
+                    id, warn_at = printable(write.run.log.id), monotonic() + 60
+                    logger.warning(
+                        "Run %s: its log could not be written; trying again. %s", id, error
+                    )
+                fibers.sleep(pause)
                 pause = min(pause * 2, 2)
+
+    def preview(self, write: Write) -> Answer:
+        """What the coordinator would answer. Nothing is written."""
+        run, news, claimant, _ = write
+        return coordinate(run.log, news, run.clock.earliest(), self._program, claimant)
 
     def write_many(self, writes: Sequence[Write]) -> Iterator[tuple[str, Answer | SagaflowError]]:
         """One statement for different runs on one connection. Gives each run's id and outcome.
@@ -136,31 +146,38 @@ class Writer:
         run, _, claimant, joined = write
         refused: dict[Address, str] = {}
         heard, atomic = False, untold is not None
-        conflicts = 0
-        while True:
+        # What has failed before may be what fails a batch.
+        alone = bool(run.unconfirmed) or claimant is None
+        conflicts, pause = 0, 0.001
+
+        def try_once() -> tuple[Answer, Changes, Saved | Declined | None]:
             with for_one_try(executor, run.log.id, conflicts) as connection:
-                if run.lag is not Lag.NONE:
-                    runs.refresh(connection, run)
-                if own := run.unconfirmed and _own_save(run):
-                    # A primary shows commits that its standby never got. Only a save that returns
-                    # proves that this one is durable.
-                    answer, changes = own, Changes.none_to(run.log)
-                    changes.version += 1
-                else:
-                    answer = self._ask(write, refused)
-                    changes = answer.changes
+                answer, changes = self._decide(connection, write, refused)
                 if not changes:
                     if claimant is None:
                         runs.confirm(connection)  # A repeat, whose sender will not send it again.
-                    return answer, changes, run.clock
+                    return answer, changes, Saved(run.clock)
                 if heard or not self._waker.has_sweeper:  # Nothing else would end an outage.
                     changes.answered = changes.failure = None
+                if connection is self._store.database and not alone:
+                    return answer, changes, self._store.save_with_others(run.log.id, changes)
                 outcome = self._store.save(connection, run.log.id, changes, atomic=atomic)
+                return answer, changes, outcome
+
+        while True:
+            locks = conflicts >= TRIES_WITHOUT_THE_LOCK
+            answer, changes, outcome = fibers.with_connection(try_once) if locks else try_once()
             if isinstance(outcome, Saved):
                 if outcome.call_at and answer.claim:
                     changes.claim = answer.claim._replace(trial=outcome.trial)
                     answer = answer._replace(claim=changes.claim, call_at=outcome.call_at)
                 return answer, changes, outcome.clock
+            if outcome and outcome.why == BATCH_FAILED:
+                alone, run.lag = True, Lag.UNKNOWN
+                continue
+            if outcome and outcome.why == LOCKED:  # To wait for the lock would take a connection.
+                fibers.sleep(pause := min(pause * 2, 0.2))
+                continue
             if outcome and outcome.why != APART and answer.claim:
                 refused[answer.claim.address.whole], heard = outcome.why, True
                 continue
@@ -174,6 +191,21 @@ class Writer:
             conflicts, run.lag = conflicts + 1, Lag.NEWS
             if joined and not joined.is_open():
                 executor = self._store.database  # One in autocommit cannot hold the run's lock.
+
+    def _decide(
+        self, connection: Executor, write: Write, refused: Mapping[Address, str]
+    ) -> tuple[Answer, Changes]:
+        run = write.run
+        if run.lag is not Lag.NONE:
+            runs.refresh(connection, run)
+        if own := run.unconfirmed and _own_save(run):
+            # A primary shows commits that its standby never got. Only a save that returns proves
+            # that this one is durable.
+            changes = Changes.none_to(run.log)
+            changes.version += 1
+            return own, changes
+        answer = self._ask(write, refused)
+        return answer, answer.changes
 
     def _ask(self, write: Write, refused: Mapping[Address, str] = {}) -> Answer:
         (run, news, claimant, joined), program = write, self._program

@@ -14,6 +14,7 @@ from sagaflow.core.declare.catalog import Catalog
 from sagaflow.runtime.wakeups.publisher import BACKLOG, Publisher
 from sagaflow.runtime.wakeups.routes import AttemptFailed
 from sagaflow.store import providers, runs
+from sagaflow.store.db import fibers
 from sagaflow.store.db.per_process import PerProcess
 from sagaflow.store.db.transactions import CallerTransaction
 from sagaflow.store.store import Store
@@ -59,7 +60,7 @@ class Waker:
         self._publisher.get().close()
 
     def _send(self, message: Message) -> None:
-        self._publisher.get().send(message)
+        fibers.off_loop(partial(self._publisher.get().send, message))
 
 
 class EagerWaker(Waker):

@@ -1,8 +1,10 @@
 """Makes one claimed attempt: sets up its context and its transaction, and calls its function."""
 
 import logging
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 from sagaflow.core.changes.draft import Noticed
@@ -13,13 +15,16 @@ from sagaflow.core.rules.decision import NewDeadLetter
 from sagaflow.core.text.printing import ErrorInfo, describe, printable
 from sagaflow.core.values.codec import Codec
 from sagaflow.core.views.results import AttemptContext
+from sagaflow.runtime.broker.celery_internals import CurrentTask
 from sagaflow.runtime.calls.call import timed_out
 from sagaflow.runtime.calls.error_summaries import frames_of, summary_of
-from sagaflow.runtime.calls.timeouts import TimeLimit
+from sagaflow.runtime.calls.timeouts import Sharing, TimeLimit
 from sagaflow.runtime.engine import open_action
 from sagaflow.runtime.engine.engine import Engine
 from sagaflow.runtime.events.publishing import publisher_for
+from sagaflow.runtime.worker.in_flight import InFlight
 from sagaflow.store import inbox, leases
+from sagaflow.store.db import fibers
 from sagaflow.store.db.faults import is_write_conflict
 from sagaflow.store.db.transactions import AtomicTransaction
 from sagaflow.store.runs import Loaded
@@ -50,16 +55,22 @@ class Ending(NamedTuple):
 class Caller:
     """The caller of one attempt."""
 
-    def __init__(self, engine: Engine, run: Loaded, attempt: Attempt) -> None:
+    def __init__(
+        self, engine: Engine, run: Loaded, attempt: Attempt, in_flight: InFlight | None
+    ) -> None:
         action = engine.catalog.action(attempt.address)
         assert action is not None
         self._engine, self._run, self._attempt, self._action = engine, run, attempt, action
+        self._in_flight = in_flight
 
     def call(self, commit: Commit) -> Ending:
         """Inside the framework's context and the run's carried values.
 
         `commit` is for an atomic action that has returned, while its transaction is open.
         """
+        if self._run.log.carried and fibers.current():
+            # To restore them may block, or set something for the whole thread.
+            return fibers.off_loop(partial(self._call_as, CurrentTask(), commit))
         engine, atomic = self._engine, self._attempt.contract.atomic
         entered, ending = False, None
         try:
@@ -74,6 +85,10 @@ class Caller:
             hidden = ErrorInfo("NoOutcome", "its context hid an error")
             return Ending(Report(Outcome.ERROR, error=hidden))
         return ending
+
+    def _call_as(self, task: CurrentTask, commit: Commit) -> Ending:
+        with task:
+            return self.call(commit)
 
     def _call(self, transaction: AtomicTransaction | None = None) -> Ending:
         engine, log, clock, attempt = self._engine, self._run.log, self._run.clock, self._attempt
@@ -92,8 +107,11 @@ class Caller:
         until = attempt.deadline if transaction else min(attempt.lease_until, attempt.deadline)
         if attempt.outcome is not None or clock.latest() >= until:
             return Ending(TOO_LATE)
-        limit = TimeLimit(ctx.time_left, interrupt=not engine.host.in_process)
+        sharing = None if transaction else self._sharing(until - clock.latest())
+        limit = TimeLimit(ctx.time_left, interrupt=not engine.host.in_process, sharing=sharing)
         report, error = engine.runner.call(self._action, attempt.kind, ctx, log, limit)
+        if limit.too_late:
+            return Ending(TOO_LATE)
         if engine.host.after_return and not transaction and report.outcome in RETURNED:
             try:
                 with limit:
@@ -103,6 +121,17 @@ class Caller:
                     return Ending(timed_out(self._action), raised)
                 return _failed(Outcome.ERROR, raised)
         return Ending(report, error)
+
+    def _sharing(self, begin_within: float) -> Sharing | None:
+        if self._in_flight is None:
+            return None
+        carriers, carried = self._engine.catalog.carriers, self._run.log.carried
+        return Sharing(
+            self._in_flight.loop,
+            self._action.name,
+            begin_within if self._action.can_share_a_loop(self._attempt.kind) else math.inf,
+            partial(carriers.are_restored, carried) if carried else None,
+        )
 
     def _call_atomically(self, commit: Commit) -> Ending:
         """After an error here the log alone knows whether the commit went through."""

@@ -11,7 +11,6 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from math import inf
-from time import sleep
 
 from sagaflow.core import errors
 from sagaflow.core.changes.claims import Claimant
@@ -29,11 +28,14 @@ from sagaflow.core.text.printing import ErrorInfo, literal, printable
 from sagaflow.core.views.readability import Lack
 from sagaflow.runtime.alerts.missing_key import alert_missing_key
 from sagaflow.runtime.calls.error_summaries import frames_of, summary_of
+from sagaflow.runtime.calls.pool_child import Retire
 from sagaflow.runtime.engine.engine import Engine
 from sagaflow.runtime.engine.writer import Write
 from sagaflow.runtime.tracing import in_attempt_span
 from sagaflow.runtime.worker.attempts import TOO_LATE, Caller
+from sagaflow.runtime.worker.in_flight import SECONDS_IN_FLIGHT, InFlight
 from sagaflow.store import locks, matches, runs, wakes
+from sagaflow.store.db import fibers
 from sagaflow.store.db.transactions import AtomicTransaction
 from sagaflow.store.runs import Lag, Loaded
 
@@ -51,22 +53,41 @@ _STOPS = (SystemExit, KeyboardInterrupt)
 class Coordinator:
     """One message's work on one run."""
 
-    def __init__(self, engine: Engine, message: Message, worker: str) -> None:
+    def __init__(
+        self, engine: Engine, message: Message, worker: str, in_flight: InFlight | None
+    ) -> None:
         self._engine = engine
         self._message = message
         self._id = str(message.subject)
         self._worker = worker
-        self._until: float
+        self._in_flight = in_flight
+        self._shares_a_loop: bool | None = None
+        self._until = inf
         self._run: Loaded
         self._claimed: Attempt | None = None
         self._call_at = 0.0
         self.waited = 0.0  # How long the run had been due, or infinity if it no longer was.
 
-    def work(
-        self, tasks_for: Callable[[Log, Attempt | None], AsTask], loaded: Loaded | None = None
-    ) -> None:
+    def load(self, loaded: Loaded | None = None) -> bool:
+        """False if the run cannot be worked on now. It keeps its wake, and so will come again."""
+        return self._before_any_claim(partial(self._load, loaded))
+
+    def is_for_the_shared_loop(self) -> bool:
+        """Whether what it would claim first belongs there. All that it claims is of one sort."""
+        log, claim = (
+            self._run.log,
+            self._engine.writer.preview(self._write(None, just_woken=True)).claim,
+        )
+        if claim is None and (log.version or log.lock is None):
+            return False
+        action = self._engine.catalog.action(
+            claim.address if claim else Address(log.plan.first_step)
+        )
+        return bool(action and action.can_share_a_loop(claim.kind if claim else Kind.CALL))
+
+    def work(self, tasks_for: Callable[[Log, Attempt | None], AsTask]) -> None:
         """Until there is nothing left that this worker can claim."""
-        if not self._claim_the_first(loaded):
+        if not self._before_any_claim(self._claim_the_first):
             return
         as_task = tasks_for(self._run.log, self._claimed)
         while attempt := self._claimed:
@@ -76,23 +97,30 @@ class Coordinator:
         self._hand_on_the_lock()
         self._engine.recent_logs.keep(self._run)
 
-    def _claim_the_first(self, loaded: Loaded | None) -> bool:
-        """False if the run cannot be worked on now. It keeps its wake, and so will come again."""
+    def _load(self, loaded: Loaded | None) -> None:
         engine = self._engine
+        engine.store.require_schema()
+        loaded = loaded or engine.recent_logs.take(self._id)
+        run = loaded or runs.load(engine.database, engine.keys, self._id, abridged=True)
+        if run.log.plan.has_rounds and needs_past_rounds(run.log, engine.catalog):
+            run = runs.load(engine.database, engine.keys, self._id)
+        self._run = run
+        if run.lag is not Lag.NONE:
+            runs.refresh(engine.database, run)
+        wake = run.log.wakes.get(self._message.queue)
+        self.waited = run.clock.earliest() - wake.due_at if wake else inf
+
+    def _claim_the_first(self) -> None:
+        if self._in_flight:
+            self._shares_a_loop = fibers.current() is not None
+        turn = SECONDS_IN_FLIGHT if self._shares_a_loop else self._engine.runner.seconds_per_message
+        self._until = self._run.clock.earliest() + turn
+        self._pass_the_lock()
+        self._take(self._engine.writer.write_patiently(self._write(self._kept(), just_woken=True)))
+
+    def _before_any_claim(self, prepare: Callable[[], None]) -> bool:
         try:
-            engine.store.require_schema()
-            loaded = loaded or engine.recent_logs.take(self._id)
-            run = loaded or runs.load(engine.database, engine.keys, self._id, abridged=True)
-            if run.log.plan.has_rounds and needs_past_rounds(run.log, engine.catalog):
-                run = runs.load(engine.database, engine.keys, self._id)
-            self._run = run
-            if run.lag is not Lag.NONE:
-                runs.refresh(engine.database, run)
-            now, wake = run.clock.earliest(), run.log.wakes.get(self._message.queue)
-            self.waited = now - wake.due_at if wake else inf
-            self._until = now + engine.runner.seconds_per_message
-            self._pass_the_lock()
-            self._take(engine.writer.write_patiently(self._write(self._kept(), just_woken=True)))
+            prepare()
             return True
         except errors.RunNotFound:
             pass  # Its start was rolled back, or is not yet committed.
@@ -115,9 +143,11 @@ class Coordinator:
             nonlocal stop
             with self._engine.runner.holding(self._run, attempt) as lease:
                 if self._call_at:
-                    sleep(max(self._call_at - self._run.clock.earliest(), 0))
-                caller = Caller(self._engine, self._run, attempt)
+                    fibers.sleep(max(self._call_at - self._run.clock.earliest(), 0))
+                caller = Caller(self._engine, self._run, attempt, self._in_flight)
                 report, error, committed = caller.call(partial(self._commit_atomically, attempt))
+                if isinstance(error, Retire) and self._in_flight:
+                    self._in_flight.finish()  # Until the process ends, this attempt has not.
                 lease.calling = False
                 stop = error if isinstance(error, _STOPS) else None
                 goes_on = stop is None and report is not TOO_LATE
@@ -172,10 +202,12 @@ class Coordinator:
         self._claimed, self._call_at = answer.claim, answer.call_at
 
     def _write(self, news: News | None, *, just_woken: bool = False, goes_on: bool = True) -> Write:
+        goes_on = goes_on and not (self._in_flight and self._in_flight.is_closing)
         engine, until = self._engine, self._until if goes_on else None
         claimant = Claimant(
             *(self._worker, self._message, just_woken, until, engine.runner.new_id()),
             *(engine.settings.lease, self._lack, engine.settings.missing_step_after),
+            self._shares_a_loop,
         )
         return Write(self._run, news, claimant)
 

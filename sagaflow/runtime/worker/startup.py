@@ -14,13 +14,14 @@ from sagaflow.core import errors
 from sagaflow.core.changes.wakeups import COORDINATE, DELIVER, PROBE
 from sagaflow.core.declare.definitions import Action
 from sagaflow.runtime.broker import brokers, celery_internals, consumer_internals
-from sagaflow.runtime.calls.timeouts import start_watchdog
+from sagaflow.runtime.calls import watchdog
 from sagaflow.runtime.engine import open_action
 from sagaflow.runtime.engine.engine import Engine, Engines
 from sagaflow.runtime.events import subscriptions
 from sagaflow.runtime.sweeper.process import Brief, Supervisor
 from sagaflow.runtime.wakeups.publisher import serializer_for
 from sagaflow.runtime.wakeups.routes import task_name
+from sagaflow.runtime.worker.in_flight import Shutdown
 from sagaflow.runtime.worker.tasks import Tasks
 
 logger = logging.getLogger("sagaflow")
@@ -37,9 +38,9 @@ def bind(engines: Engines) -> None:
     engines.celery._has_sagaflow = True
     # The Celery app keeps the tasks alive. A catalog may outlive many apps, and must not keep
     # their connections open.
-    add = WeakMethod(Tasks(engines).add)
+    add = WeakMethod((tasks := Tasks(engines)).add)
     engines.catalog.subscribe(lambda action: alive(action) if (alive := add()) else None)
-    add_worker_step(engines)
+    add_worker_step(engines, tasks)
 
 
 def _refuse(action: Action[Any, Any]) -> None:
@@ -49,7 +50,7 @@ def _refuse(action: Action[Any, Any]) -> None:
     )
 
 
-def add_worker_step(engines: Engines) -> None:
+def add_worker_step(engines: Engines, tasks: Tasks) -> None:
     class SagaflowStep(bootsteps.StartStopStep):  # type: ignore[misc]
         """The step of a worker's start that prepares our tasks and starts its sweeper."""
 
@@ -65,7 +66,18 @@ def add_worker_step(engines: Engines) -> None:
             _prepare_tasks(engine, worker)
             if any(action.contract.atomic for action in engine.catalog.actions.values()):
                 open_action.watch_sqlalchemy()  # Adding listeners is not safe beside other threads.
-            start_watchdog(partial(celery_internals.pool_children, worker))
+            watchdog.start(partial(celery_internals.pool_children, worker))
+            self.ending = Shutdown()
+            shares_a_loop = engine.settings.async_concurrency > 1 and not engine.runner.on_greenlets
+            if shares_a_loop:
+                tasks.share_a_loop(self.ending)
+                signals.worker_shutting_down.connect(self.on_signal)
+                celery_internals.before_cold_shutdown(worker, self.ending.begin)
+            if shares_a_loop or celery_internals.has_many_slots(worker):
+                engine.store.share_commits()
+
+        def on_signal(self, **_: object) -> None:
+            self.ending.begin()
 
         def start(self, worker: Any) -> None:
             engine = engines.deployed
@@ -74,10 +86,13 @@ def add_worker_step(engines: Engines) -> None:
                 self.supervisor = _start_sweeper(engine, worker)
 
         def stop(self, worker: Any) -> None:
+            self.ending.begin()
             if self.supervisor:
                 self.supervisor.stop()
 
-        terminate = stop
+        def terminate(self, worker: Any) -> None:
+            self.ending.begin(worker.app.conf.worker_soft_shutdown_timeout or 0)
+            self.stop(worker)
 
     engines.celery.steps["worker"].add(SagaflowStep)
     engines.celery.steps["consumer"].add(consumer_internals.ConsumerStep)

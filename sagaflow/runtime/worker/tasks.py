@@ -2,10 +2,11 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
+from math import inf
 from time import monotonic
 from typing import Any
 
@@ -25,12 +26,13 @@ from sagaflow.core.text.printing import ErrorInfo, describe, printable
 from sagaflow.runtime.alerts.missing_key import alert_missing_key
 from sagaflow.runtime.broker import celery_internals
 from sagaflow.runtime.calls.error_summaries import frames_of
-from sagaflow.runtime.calls.pool_child import shielded
+from sagaflow.runtime.calls.pool_child import overlooking_sigterm, shielded
 from sagaflow.runtime.engine.engine import Engine, Engines
 from sagaflow.runtime.events import intake
 from sagaflow.runtime.log_context import logging_about
 from sagaflow.runtime.wakeups.publisher import in_groups
 from sagaflow.runtime.wakeups.routes import AttemptFailed, task_name
+from sagaflow.runtime.worker.in_flight import InFlight, Shutdown
 from sagaflow.runtime.worker.loop import AsTask, Coordinator, Make, Told
 from sagaflow.runtime.worker.task_events import EventSender, TaskEvents
 from sagaflow.runtime.worker.turns import LATE_AFTER, Turns
@@ -67,15 +69,19 @@ class Tasks:
         self._tracers: dict[str, celery_internals.Tracer] = {}
         self._turns: dict[tuple[Engine, str], Turns] = {}
         self._event_sender = PerProcess(partial(EventSender, engines.celery))
-        for ending in (signals.worker_process_shutdown, signals.worker_shutdown):
-            ending.connect(self._flush_events)
+        self._in_flight: PerProcess[InFlight] | None = None
+        signals.worker_process_shutdown.connect(self._before_child_exits)
+        signals.worker_shutdown.connect(self.finish)
 
         def coordinate(task: Task, run_id: str, queue: str, more: Sequence[str] = ()) -> None:
             turns, began = self._turns_on(task, queue), monotonic()
-            if more or (turns and turns.behind):
+            in_flight = self._in_flight_for(task)
+            if more or in_flight or (turns and turns.behind):
                 waited = self._coordinate_many(task, [run_id, *more], queue, turns)
             else:
-                waited = self._coordinate(task, run_id, queue)
+                waited = self._coordinate(task, run_id, queue) or 0
+            if in_flight:
+                in_flight.wait_for_room()  # Or Celery would give a full process the next message.
             if turns:
                 turns.behind = max(waited, monotonic() - began) > LATE_AFTER
 
@@ -110,21 +116,40 @@ class Tasks:
             # A message of its own, so this is already the attempt's task.
             made: list[tuple[Attempt, Told]] = []
             with logging_about(run_id, action.name):
-                self._coordinator(task, run_id, queue).work(
-                    lambda *_: lambda attempt, make: made.append((attempt, make()))
-                )
+                if (coordinator := self._coordinator(task, run_id, queue)).load():
+                    coordinator.work(
+                        lambda *_: lambda attempt, make: made.append((attempt, make()))
+                    )
             return _for_celery(*made[0]) if made else "nothing to do"
 
         attempt.__doc__ = action.__doc__
         name = task_name(action.role, action.name)
         self._engines.celery.task(name=name, **_OPTIONS)(shielded(attempt, self._flush_events))
 
+    def share_a_loop(self, shutdown: Shutdown) -> None:
+        """Has each of this worker's processes run many `async def` actions at once."""
+        self._in_flight = PerProcess(partial(InFlight, self._engines.settings, shutdown))
+
+    def finish(self, **_: object) -> None:
+        """Before a process ends."""
+        if self._in_flight:
+            self._in_flight.get().finish()
+        self._flush_events()
+
+    def _before_child_exits(self, **_: object) -> None:
+        with overlooking_sigterm():
+            self.finish()
+
+    def _in_flight_for(self, task: Task) -> InFlight | None:
+        return self._in_flight.get() if self._in_flight and not task.request.is_eager else None
+
     def _engine_of(self, task: Task) -> Engine:
         return self._engines.in_process() if task.request.is_eager else self._engines.deployed
 
     def _coordinator(self, task: Task, run_id: str, queue: str) -> Coordinator:
         worker = f"{task.request.hostname}:{os.getpid()}"
-        return Coordinator(self._engine_of(task), Message(task.name, run_id, queue), worker)
+        message = Message(task.name, run_id, queue)
+        return Coordinator(self._engine_of(task), message, worker, self._in_flight_for(task))
 
     def _turns_on(self, task: Task, queue: str) -> Turns | None:
         """None where the broker alone decides the order."""
@@ -135,34 +160,48 @@ class Tasks:
             self._turns[engine, queue] = Turns(engine.database, queue)
         return self._turns[engine, queue]
 
-    def _coordinate(self, task: Task, id: str, queue: str, loaded: Loaded | None = None) -> float:
-        """Returns how long the run had waited."""
-        coordinator = self._coordinator(task, id, queue)
+    def _coordinate(
+        self, task: Task, id: str, queue: str, loaded: Loaded | None = None, until: float = inf
+    ) -> float | None:
+        """Returns how long the run had waited, or None if it found no place by `until`."""
+        coordinator, in_flight = self._coordinator(task, id, queue), self._in_flight_for(task)
+        work = partial(coordinator.work, partial(self._inline_tasks, task.request))
         with logging_about(id):
-            coordinator.work(partial(self._inline_tasks, task), loaded)
-        return coordinator.waited
+            if not coordinator.load(loaded):
+                return 0
+            if not (in_flight and coordinator.is_for_the_shared_loop()):
+                work()
+                return coordinator.waited
+        return coordinator.waited if in_flight.begin(partial(_apart, id, work), until) else None
 
     def _coordinate_many(
         self, task: Task, run_ids: list[str], queue: str, turns: Turns | None
     ) -> float:
         """Any other run whose turn it is goes first. What is not reached in time is sent back."""
-        engine, reached, waited = self._engine_of(task), 0, 0.0
+        engine, in_flight, reached, waited = (
+            self._engine_of(task),
+            self._in_flight_for(task),
+            0,
+            0.0,
+        )
         ends_at = monotonic() + engine.runner.seconds_per_message
         try:
-            logs: dict[str, Loaded] = {}
-            with suppress(DatabaseRefused, Unreadable):  # Then each is read alone.
-                if run_ids[1:]:
-                    logs = runs.load_many(engine.database, engine.keys, run_ids, abridged=True)
-            while run_ids and monotonic() < ends_at:
-                if run_id := turns and turns.take(run_ids[0]):
-                    logs.pop(run_id, None)
-                    run_ids = [each for each in run_ids if each != run_id]
-                run_id, reached = run_id or run_ids.pop(0), reached + 1
+            logs, taken = _load_together(engine, run_ids), list[str]()
+            while run_ids and (not reached or monotonic() < ends_at):
+                if turns and not taken:
+                    taken = turns.take(run_ids[0], in_flight.next_portion() if in_flight else 1)
+                    run_ids = [*taken, *(each for each in run_ids if each not in taken)]
+                    logs = {id: logs[id] for id in logs.keys() - taken} if taken else logs
+                    logs |= _load_together(engine, taken)
+                run_id, until = run_ids[0], ends_at if reached else inf
                 try:
-                    waited = self._coordinate(task, run_id, queue, logs.pop(run_id, None))
+                    found = self._coordinate(task, run_id, queue, logs.pop(run_id, None), until)
+                    if found is None:
+                        break
+                    waited = found
                 except Exception as error:  # Its fault is not that of the runs behind it.
-                    failure = type(error).__name__ + frames_of(error)
-                    logger.error("Run %s will be woken again: %s", printable(run_id), failure)
+                    _log_failure(run_id, error)
+                run_ids, taken, reached = run_ids[1:], taken[1:], reached + 1
             if run_ids:
                 run_ids = wakes.note_sent_again(engine.database, run_ids, queue)
                 engine.waker.send(list(in_groups(run_ids, queue, max(reached, 1))))
@@ -170,9 +209,9 @@ class Tasks:
             logger.error("%d runs will be woken again. %s", len(run_ids), error)
         return waited
 
-    def _inline_tasks(self, coordinator: Task, log: Log, claimed: Attempt | None) -> AsTask:
+    def _inline_tasks(self, request: Any, log: Log, claimed: Attempt | None) -> AsTask:
         """There are no task events while they are off, or if every action is its own message."""
-        request, events = coordinator.request, None
+        events = None
         if self._engines.settings.inline and celery_internals.task_events_on(request):
             events = TaskEvents(self._event_sender.get(), request, log.id)
             events.lost(log, claimed)
@@ -213,6 +252,27 @@ class Tasks:
             return None
         # The host's task class raised, or did not call the task.
         return describe(raised) if raised else ErrorInfo("NotCalled", "the task did not run")
+
+
+def _load_together(engine: Engine, run_ids: list[str]) -> dict[str, Loaded]:
+    with suppress(DatabaseRefused, Unreadable):  # Then each is read alone.
+        if run_ids[1:]:
+            return runs.load_many(engine.database, engine.keys, run_ids, abridged=True)
+    return {}
+
+
+def _apart(run_id: str, work: Callable[[], None]) -> None:
+    """On the shared loop, where even an action's `sys.exit` must end no other run."""
+    try:
+        with logging_about(run_id):
+            work()
+    except BaseException as error:
+        _log_failure(run_id, error)
+
+
+def _log_failure(run_id: str, error: BaseException) -> None:
+    failure = type(error).__name__ + frames_of(error)
+    logger.error("Run %s will be woken again: %s", printable(run_id), failure)
 
 
 def _for_celery(attempt: Attempt, told: Told) -> str:

@@ -24,21 +24,21 @@ class Turns:
         self._turn = 0
         self._rests_until = 0.0
 
-    def take(self, next_in_queue: str) -> str | None:
-        """The run whose turn it is. None while no other lane waits than that of the next one."""
+    def take(self, next_in_queue: str, most: int = 1) -> list[str]:
+        """The runs whose turn it is. None while no other lane waits than that of the next one."""
         if (began := monotonic()) < self._rests_until:
-            return None
+            return []
         late = wakes.late_lanes(self._database, self._queue, next_in_queue)
         # A lane saves up no turns while it is empty, and then comes first.
         turns = {each: max(self._next_turns.get(each, 0), self._turn) for each in late}
         for lane, saga in sorted(
             late, key=lambda each: (turns[each], self._next_turns.get(each, 0))
         ):
-            if run_id := wakes.take_turn(self._database, self._queue, lane, saga):
+            if run_ids := wakes.take_turns(self._database, self._queue, lane, saga, most):
                 self._turn = turns[lane, saga]
                 cost = COST_OF_NEW if lane == Lane.NEW else 1
-                self._next_turns[lane, saga] = self._turn + cost
-                return run_id
+                self._next_turns[lane, saga] = self._turn + cost * len(run_ids)
+                return run_ids
         # Longer if the look was slow, as it is while a long transaction pins dead rows.
         self._rests_until = began + max(_REST, min(20 * (monotonic() - began), 1))
-        return None
+        return []

@@ -15,6 +15,7 @@ from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.pool import ConnectionPoolEntry
 
 from sagaflow.core.text.database_url import place_of
+from sagaflow.store.db import fibers
 from sagaflow.store.db.faults import Replicated, is_write_conflict, on_read_only_node, translate
 from sagaflow.store.db.hot import Hot, HotConnection
 from sagaflow.store.db.per_process import PerProcess
@@ -65,6 +66,8 @@ class Database:
 
     def rows(self, sql: str, parameters: Parameters = ()) -> list[tuple[Any, ...]]:
         """Commits one statement. It must be safe to run twice: a dead connection is retried."""
+        if fibers.current():
+            return fibers.with_connection(partial(Database.rows, self, sql, parameters))
         try:
             try:
                 return again_after_conflict(self._execute, sql, parameters)

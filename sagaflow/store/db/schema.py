@@ -11,7 +11,7 @@ from sagaflow.store.db.faults import MIGRATE, translate
 from sagaflow.store.db.transactions import OnConnection
 
 # Revisions are numbered, so that code can tell an older schema from a newer one.
-REVISION = "0006"
+REVISION = "0007"
 _MIGRATION_LOCK = int.from_bytes(b"sagaflow")
 _one_at_a_time = threading.Lock()  # Alembic's `op` is a global.
 

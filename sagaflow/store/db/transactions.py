@@ -105,6 +105,10 @@ class OnConnection:
             return connection.scalar(_as_text(sql), values)
 
 
+# Frees a transaction's locks if this process freezes.
+FREE_IF_FROZEN = "SELECT set_config('idle_in_transaction_session_timeout', '5s', true)"
+
+
 @contextmanager
 def read_committed(database: Database) -> Iterator[Executor]:
     """A transaction of our own at that level, whatever the default. It commits unless it raises."""

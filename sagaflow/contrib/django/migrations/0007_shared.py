@@ -1,0 +1,7 @@
+"""Stands for revision 0007 of the sagaflow schema."""
+
+from django.db import migrations
+
+
+class Migration(migrations.Migration):
+    dependencies = (("sagaflow", "0006_data"),)

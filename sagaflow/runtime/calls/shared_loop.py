@@ -1,0 +1,166 @@
+"""The event loop that a process's `async def` actions share, and what keeps them apart on it.
+
+Each call knows the tasks and the jobs that it has started, and has ended only when they have. Every
+step of those tasks passes the call's deadline first. So however long other code has blocked the
+loop, a late call is cancelled before it can do anything more.
+"""
+
+import asyncio
+import threading
+from collections.abc import Callable, Coroutine, Generator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from contextvars import Context, ContextVar, copy_context
+from functools import partial
+from time import monotonic
+from typing import Any
+
+from sagaflow.runtime.broker.celery_internals import CurrentTask
+from sagaflow.runtime.calls.blocking import BlockWatch
+from sagaflow.store.db import fibers
+
+_call: ContextVar["SharedCall | None"] = ContextVar("sagaflow_call", default=None)
+
+
+class SharedLoop(asyncio.SelectorEventLoop):
+    """It runs on a thread of its own, from `start` until the process ends."""
+
+    def start(self) -> None:
+        self.watch = BlockWatch()
+        threading.Thread(target=self._keep_running, name="sagaflow-loop", daemon=True).start()
+
+    def _keep_running(self) -> None:
+        self.watch.start()
+        while True:
+            with suppress(SystemExit, KeyboardInterrupt):  # Of one task, which keeps it.
+                self.run_forever()
+
+    def create_task(self, coro: Any, **options: Any) -> "asyncio.Task[Any]":
+        context = options.get("context")
+        call = (context and context.get(_call)) or _call.get()
+        if call is None or not call.open or not asyncio.iscoroutine(coro):
+            return super().create_task(coro, **options)
+        return call.adopt(super().create_task(_Steps(coro, call), **options))
+
+    def run_in_executor(  # type: ignore[override]
+        self, executor: Executor | None, function: Callable[..., Any], *arguments: Any
+    ) -> "asyncio.Future[Any]":
+        if (call := _call.get()) is None or not call.open:
+            return super().run_in_executor(executor, function, *arguments)
+        return asyncio.wrap_future(call.submit(executor, function, *arguments), loop=self)
+
+
+class SharedCall:
+    """One attempt's coroutine on the shared loop. Create it where the attempt's task runs."""
+
+    def __init__(self, loop: SharedLoop, name: str, deadline: float) -> None:
+        self.loop, self.name, self.deadline = loop, name, deadline
+        self.celery_task = CurrentTask()
+        self.open = True
+        self.expired = False
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._jobs: set[Future[Any]] = set()
+        self._threads: ThreadPoolExecutor | None = None
+        self._main: asyncio.Task[object] | None = None
+        self._waiter = fibers.Waiter()
+
+    def run(self, coroutine: Coroutine[Any, Any, object]) -> object:
+        """Waits for it, and until what it has left running is cancelled."""
+        context = copy_context()
+        context.run(_call.set, self)
+        if self._waiter.fiber is None:
+            self.loop.call_soon_threadsafe(self._begin, coroutine, context)
+        else:
+            self._begin(coroutine, context)
+        try:
+            self._waiter.wait()
+        except BaseException:  # A signal, in a pool's child.
+            self.loop.call_soon_threadsafe(self.expire)
+            if self.open:
+                self._waiter.wait()
+            raise
+        assert self._main is not None
+        main, self._main = self._main, None
+        return main.result()
+
+    def wait_for_threads(self) -> None:
+        """A cancel does not stop them."""
+        if jobs := [job for job in self._jobs.copy() if not job.cancel()]:
+            fibers.off_loop(partial(wait, jobs))
+        if self._threads:
+            self._threads.shutdown(wait=False)
+
+    def adopt(self, task: "asyncio.Task[Any]") -> "asyncio.Task[Any]":
+        self._tasks.add(task)
+        task.add_done_callback(self._ended)
+        return task
+
+    def submit(self, executor: Executor | None, *job: Any) -> Future[Any]:
+        """Its own threads, so that it waits behind no other call and shares no connection."""
+        if executor is None:
+            self._threads = executor = self._threads or ThreadPoolExecutor(None, "sagaflow-async")
+        self._jobs.add(future := executor.submit(*job))
+        future.add_done_callback(self._jobs.discard)
+        return future
+
+    def expire(self) -> bool:
+        """Cancels its tasks, except one that is taking a step. False if it is too late for that."""
+        if self.expired or self._main is None or self._main.done():
+            return False
+        self.expired = True
+        for task in self._tasks - {asyncio.current_task(self.loop)}:
+            task.cancel()
+        return True
+
+    def _begin(self, coroutine: Coroutine[Any, Any, object], context: Context) -> None:
+        self._timer = self.loop.call_at(self.deadline, self.expire)
+        self._main = self.loop.create_task(coroutine, context=context)
+
+    def _ended(self, task: "asyncio.Task[Any]") -> None:
+        self._tasks.discard(task)
+        if self._main is None or not self._main.done():
+            return
+        # What the call left running must not have its effect after the attempt has ended.
+        for leftover in self._tasks:
+            if not leftover.cancelling():
+                leftover.cancel()
+        if not self._tasks:
+            self.open = False
+            self._timer.cancel()
+            self._waiter.wake_here()
+
+
+class _Steps(Coroutine[Any, Any, Any]):
+    """The coroutine of one of a call's tasks, as the task drives it."""
+
+    __slots__ = ("_call", "_coroutine")
+
+    def __init__(self, coroutine: Coroutine[Any, Any, Any], call: SharedCall) -> None:
+        self._coroutine, self._call = coroutine, call
+
+    def send(self, value: object) -> Any:
+        return self._step(self._coroutine.send, value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._step(self._coroutine.throw, *error)
+
+    def close(self) -> None:
+        self._coroutine.close()
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        return self._coroutine.__await__()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._coroutine, name)  # Debuggers and anyio look at its frame.
+
+    def _step(self, advance: Callable[..., Any], *given: object) -> Any:
+        call, now = self._call, monotonic()
+        if now >= call.deadline and call.expire():
+            advance, given = self._coroutine.throw, (asyncio.CancelledError(),)
+        watch = call.loop.watch
+        watch.begin(call.name, now, call.deadline)
+        try:
+            with call.celery_task:
+                return advance(*given)
+        finally:
+            watch.end()

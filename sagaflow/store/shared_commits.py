@@ -1,0 +1,67 @@
+"""Lets the runs that are in flight in one process share round trips and commits.
+
+A batch is whatever has gathered during the one before, so nothing waits for a timer. Each saver
+waits until its batch has been committed, and so a call still begins only after its claim.
+"""
+
+import threading
+from collections import deque
+from dataclasses import dataclass
+
+from sagaflow.store import runs
+from sagaflow.store.db import fibers
+from sagaflow.store.db.database import Database
+from sagaflow.store.runs import Declined, Packed, Saved
+
+# Why a save must be tried again, in a statement of its own. It may have been committed.
+BATCH_FAILED = "failed"
+
+LARGEST = 100_000  # Characters. A larger save would hold the others up, and gains nothing.
+_MOST_SAVES = 250
+
+
+@dataclass(slots=True)
+class _Seat:
+    """One save, on its way into a batch and back."""
+
+    save: Packed
+    waiter: fibers.Waiter
+    outcome: Saved | Declined | None = None
+
+
+class SharedCommits:
+    """One process's line of saves. One batch at a time is on its way."""
+
+    def __init__(self, database: Database, lead: float) -> None:
+        self._database, self._lead = database, lead
+        self._line: deque[_Seat] = deque()
+        self._any_waiting = threading.Event()
+        self._started = threading.Lock()
+
+    def save(self, save: Packed) -> Saved | Declined | None:
+        """None if someone else wrote first."""
+        self._line.append(seat := _Seat(save, fibers.Waiter()))
+        if not self._any_waiting.is_set():
+            self._any_waiting.set()
+            if self._started.acquire(blocking=False):
+                threading.Thread(target=self._keep, name="sagaflow-commits", daemon=True).start()
+        seat.waiter.wait()
+        return seat.outcome
+
+    def _keep(self) -> None:
+        while self._any_waiting.wait():
+            self._any_waiting.clear()
+            while count := min(len(self._line), _MOST_SAVES):
+                self._commit([self._line.popleft() for _ in range(count)])
+
+    def _commit(self, seats: list[_Seat]) -> None:
+        # Of two saves of one run, only one can be in time. The other stays a write conflict.
+        firsts = {seat.save.id: seat for seat in reversed(seats)}
+        try:
+            saves = [seat.save for seat in reversed(firsts.values())]
+            for id, outcome in runs.save_shared(self._database, saves, self._lead).items():
+                firsts[id].outcome = outcome
+        except Exception:  # Whoever has caused it will meet it again, alone.
+            for seat in firsts.values():
+                seat.outcome = Declined(BATCH_FAILED)
+        fibers.wake([seat.waiter for seat in seats])
