@@ -1,23 +1,28 @@
 """Puts `run_id` and `step` on the log records that are written while a run is worked on."""
 
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
 _subject: ContextVar[tuple[str, str | None] | None] = ContextVar("sagaflow_log", default=None)
 
 
-@contextmanager
-def logging_about(run_id: str, step: str | None = None) -> Iterator[None]:
-    if not isinstance(factory := logging.getLogRecordFactory(), _Factory):
-        logging.setLogRecordFactory(_Factory(factory))
-    token = _subject.set((run_id, step))
-    try:
-        yield
-    finally:
-        _subject.reset(token)
+class logging_about:
+    """The block in which records get these labels."""
+
+    __slots__ = ("_subject", "_token")
+
+    def __init__(self, run_id: str, step: str | None = None) -> None:
+        self._subject = run_id, step
+
+    def __enter__(self) -> None:
+        if not isinstance(factory := logging.getLogRecordFactory(), _Factory):
+            logging.setLogRecordFactory(_Factory(factory))
+        self._token = _subject.set(self._subject)
+
+    def __exit__(self, *_: object) -> None:
+        _subject.reset(self._token)
 
 
 def run_in_hand() -> str | None:

@@ -27,7 +27,7 @@ from sagaflow.store.db.database import Database, Executor
 from sagaflow.store.db.hot import Hot
 from sagaflow.store.db.transactions import FREE_IF_FROZEN, read_committed
 
-to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 
 _LOAD = Hot("SELECT sagaflow.load_v4(%s, %s)", str)
 _LOAD_NEWS = Hot("SELECT sagaflow.load_v4(%s, false, %s, CAST(%s AS integer[]))", str)
@@ -39,8 +39,8 @@ _LOAD_MANY = Hot(
 _SAVE = Hot("SELECT sagaflow.save_v4(%s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s)", str)
 _SAVE_MANY = Hot("SELECT sagaflow.save_many(%s, %s, %s, %s)", str)
 _SAVE_SHARED = Hot(
-    "SELECT CASE current_setting('transaction_isolation') WHEN 'read committed' "
-    "THEN sagaflow.save_many(%s, %s, %s, %s) END",
+    "SELECT max(sagaflow.save_many(%s, %s, %s, %s)) "
+    "WHERE current_setting('transaction_isolation') = 'read committed'",
     str,
 )
 
@@ -91,7 +91,7 @@ class Packed(NamedTuple):
     """One run's save, as a statement for many takes it."""
 
     id: str
-    text: str
+    row: tuple[object, ...]
     providers: tuple[str | None, str | None]  # That of its claim, and the one that has answered.
 
 
@@ -200,7 +200,7 @@ def pack(keys: Keys, id: str, changes: Changes) -> Packed:
     rows, providers = _rows_of(keys, id, changes), _providers_of(changes)
     is_plain = rows.keys() <= _PLAIN and not changes.wakes
     run = id, changes.since, changes.version, changes.state, changes.idle_since, changes.same_stall
-    return Packed(id, to_json((*run, *providers, is_plain, rows)), providers)
+    return Packed(id, (*run, *providers, is_plain, rows), providers)
 
 
 def save_many(executor: Executor, keys: Keys, changes: Mapping[str, Changes]) -> dict[str, Clock]:
@@ -224,7 +224,7 @@ def save_shared(
 def _save_packed(
     executor: Executor, sql: Hot, saves: Sequence[Packed], lead: float
 ) -> dict[str, Saved | Declined | None] | None:
-    texts = "[" + ",".join([each.text for each in saves]) + "]"
+    texts = to_json([each.row for each in saves])
     names = to_json([*{name for each in saves for name in each.providers if name}])
     asked = monotonic()
     if (reply := executor.scalar(sql, (texts, names, FORMAT, lead))) is None:

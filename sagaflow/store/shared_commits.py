@@ -16,7 +16,7 @@ from sagaflow.store.runs import Declined, Packed, Saved
 # Why a save must be tried again, in a statement of its own. It may have been committed.
 BATCH_FAILED = "failed"
 
-LARGEST = 100_000  # Characters. A larger save would hold the others up, and gains nothing.
+LARGEST = 100_000  # Characters of a result. More would hold the others up, and gain nothing.
 _MOST_SAVES = 250
 
 

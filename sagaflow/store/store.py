@@ -57,8 +57,8 @@ class Store:
 
     def save_with_others(self, id: str, changes: Changes) -> Saved | Declined | None:
         """In whichever commit this process makes next."""
-        if self._commits and len((packed := runs.pack(self.keys, id, changes)).text) <= LARGEST:
-            return self._commits.get().save(packed)
+        if self._commits and len((changes.report and changes.report.result) or "") <= LARGEST:
+            return self._commits.get().save(runs.pack(self.keys, id, changes))
         return self.save(self.database, id, changes)
 
     def commit(self, transaction: AtomicTransaction) -> None:

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from tests.chaos import report
+from tests.chaos.cluster import KINDS
 from tests.chaos.sabotage import FLAWS
 from tests.chaos.trial import Trial
 from tests.support.worker import ROOT
@@ -20,6 +21,7 @@ def main():
     add("--seconds", type=float, default=1800, help="fail if it is not over by then")
     add("--logs", type=Path, default=ROOT / ".chaos", help="a directory for the evidence")
     add("--only", metavar="PATTERN", help="only these faults, beside the provider's")
+    add("--workers", choices=KINDS, help="all three of this kind, and not one of each")
     add("--sabotage", choices=FLAWS, help="plant this flaw in the workers' engine")
     options = parser.parse_args()
     options.logs = options.logs.absolute()

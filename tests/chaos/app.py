@@ -19,6 +19,7 @@ from sagaflow import (
     wait_for,
     when,
 )
+from sagaflow.store import runs
 from tests.chaos import client, sabotage, traps
 from tests.chaos.contracts import CONTRACTS, NEVER, PROVIDERS, UNDO, WITHIN, provider_of
 from tests.chaos.orders import DEADLINE, NAP, PAYMENT_TIMEOUT, ROUND_DELAY, ROUNDS, Order
@@ -29,6 +30,7 @@ sagas = Sagaflow(celery)
 if flaw := os.environ.get("CHAOS_SABOTAGE"):
     sabotage.FLAWS[flaw]()
 
+IS_ASYNC = "SAGAFLOW_ASYNC_CONCURRENCY" in os.environ
 STEPS = {}
 DECLARED = {name: sagas.provider(name, **limits) for name, (limits, _) in PROVIDERS.items()}
 PER_ITEM = ("seat", "voucher", "pack", "label", "offer")
@@ -55,6 +57,16 @@ def before_task(task, args, **_):
     client.note_task_start()
 
 
+def save_shared(database, saves, lead, save=runs.save_shared):
+    outcomes = save(database, saves, lead)
+    if len(saves) > 1:
+        traps.reach(traps.MID_BATCH, saves[0].id, "batch")
+    return outcomes
+
+
+runs.save_shared = save_shared
+
+
 def slot(ctx, name):
     if name in PER_ROUND:
         return f"{name}[{ctx.round}]"
@@ -75,24 +87,36 @@ def act(ctx, name, undoes=None):
     return receipt
 
 
-def declare(decorator, name, function, **options):
-    action = decorator(name=name, **CONTRACTS[name].options, **options)(function)
-    if CONTRACTS[name].verify:
-        action.verify(lambda ctx: client.verify(ctx, slot(ctx, name)))
+def declare(decorator, name, undone=lambda ctx: None, **options):
+    """`undone` gives the receipt or the key of what it undoes."""
+
+    async def act_async(ctx):
+        receipt = await client.acall(ctx, slot(ctx, name), undone(ctx))
+        traps.reach(traps.AFTER_EFFECT, ctx.run_id, name)
+        return receipt
+
+    async def verify_async(ctx):
+        return await client.averify(ctx, slot(ctx, name))
+
+    contract = CONTRACTS[name]
+    is_async = IS_ASYNC and not contract.atomic
+    function = act_async if is_async else lambda ctx: act(ctx, name, undone(ctx))
+    action = decorator(name=name, **contract.options, **options)(function)
+    if contract.verify:
+        action.verify(verify_async if is_async else lambda ctx: client.verify(ctx, slot(ctx, name)))
     return action
 
 
 def step(name, **options):
     if provider := DECLARED.get(provider_of(name)):
         options["provider"] = provider
-    declared = STEPS[name] = declare(sagas.step, name, lambda ctx: act(ctx, name), **options)
+    declared = STEPS[name] = declare(sagas.step, name, **options)
 
-    def compensate(ctx):
-        by_key = CONTRACTS[UNDO[name]].safe_if_absent
-        act(ctx, UNDO[name], ctx.step_key if by_key else ctx.result(declared))
+    def undone(ctx):
+        return ctx.step_key if CONTRACTS[UNDO[name]].safe_if_absent else ctx.result(declared)
 
     if name in UNDO:
-        declare(declared.compensation, UNDO[name], compensate)
+        declare(declared.compensation, UNDO[name], undone)
     return declared
 
 

@@ -1,16 +1,17 @@
 """How an action calls the provider."""
 
+import asyncio
 import json
 import os
-import threading
 import time
 from contextlib import closing
+from contextvars import ContextVar
 from http.client import HTTPConnection
 
 from sagaflow import Applied, NotApplied, Pending, Rejected, TryAgain, Unavailable
 from tests.chaos.contracts import TIMEOUT, WITHIN
 
-_task = threading.local()
+_task_began = ContextVar("task_began")
 
 
 class ProviderError(Exception):
@@ -19,11 +20,27 @@ class ProviderError(Exception):
 
 def note_task_start():
     """Call this before the engine makes its last check of the lease."""
-    _task.began = time.monotonic()
+    _task_began.set(time.monotonic())
 
 
 def call(ctx, slot, undoes=None):
-    request = {
+    return _answer(*post(_port(), "/call", _call(ctx, slot, undoes), ctx.time_left))
+
+
+async def acall(ctx, slot, undoes=None):
+    return _answer(*await _apost("/call", _call(ctx, slot, undoes)))
+
+
+def verify(ctx, slot):
+    return _finding(*post(_port(), "/look-up", _look_up(ctx, slot), ctx.time_left))
+
+
+async def averify(ctx, slot):
+    return _finding(*await _apost("/look-up", _look_up(ctx, slot)))
+
+
+def _call(ctx, slot, undoes):
+    return {
         "run_id": ctx.run_id,
         "slot": slot,
         "key": ctx.key,
@@ -33,12 +50,14 @@ def call(ctx, slot, undoes=None):
         "clock": time.time(),
         "zone": time.localtime().tm_gmtoff,
     }
-    return _ask(ctx, "/call", request)
 
 
-def verify(ctx, slot):
-    request = {"run_id": ctx.run_id, "slot": slot, "key": ctx.key, "deadline": _deadline(ctx)}
-    receipt = _ask(ctx, "/look-up", request)
+def _look_up(ctx, slot):
+    return {"run_id": ctx.run_id, "slot": slot, "key": ctx.key, "deadline": _deadline(ctx)}
+
+
+def _finding(status, answer):
+    receipt = _answer(status, answer)
     return Applied(receipt) if receipt else NotApplied()
 
 
@@ -49,11 +68,14 @@ def _deadline(ctx):
     second is earlier only if the process was held up after its task began. So a call is stale
     only after such a freeze: one that the engine *begins* too late is applied, and judged.
     """
-    return min(time.monotonic() + ctx.time_left, _task.began + TIMEOUT)
+    return min(time.monotonic() + ctx.time_left, _task_began.get() + TIMEOUT)
 
 
-def _ask(ctx, path, request):
-    status, answer = post(int(os.environ["CHAOS_PROVIDER_PORT"]), path, request, ctx.time_left)
+def _port():
+    return int(os.environ["CHAOS_PROVIDER_PORT"])
+
+
+def _answer(status, answer):
     if status == 202:
         raise Pending(WITHIN, match=answer)
     if status == 410:
@@ -65,6 +87,16 @@ def _ask(ctx, path, request):
     if status != 200:
         raise ProviderError(f"HTTP {status}")
     return answer
+
+
+async def _apost(path, request):
+    """With no timeout of its own: the engine must cancel it."""
+    body = json.dumps(request).encode()
+    reader, writer = await asyncio.open_connection("127.0.0.1", _port())
+    with closing(writer):
+        writer.write(f"POST {path} HTTP/1.0\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body)
+        head, _, answer = (await reader.read()).partition(b"\r\n\r\n")
+    return int(head.split()[1]), json.loads(answer)
 
 
 def post(port, path, request, timeout):

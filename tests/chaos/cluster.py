@@ -20,6 +20,12 @@ from tests.support.servers import Postgres, Redis
 from tests.support.worker import ROOT, Worker
 
 QUEUES = ("celery", "bank")
+# Each kind's pool, its concurrency and its variables.
+KINDS = {
+    "prefork": ("prefork", 4, {}),
+    "threads": ("threads", 6, {}),
+    "async": ("prefork", 2, {"SAGAFLOW_ASYNC_CONCURRENCY": "100"}),
+}
 JOURNAL = "CREATE TABLE journal (run_id text, slot text, at float8, receipt text, undoes text)"
 
 
@@ -29,6 +35,7 @@ class Post:
     def __init__(self, name, pool, concurrency, env, logs):
         self.name = name
         self.pool = pool
+        self.shares_commits = pool == "threads" or "SAGAFLOW_ASYNC_CONCURRENCY" in env
         self.log = logs / f"{name}.log"
         self.busy = threading.Lock()  # Held by whoever stops or replaces the whole worker.
         self._options = {"pool": pool, "concurrency": concurrency, "env": env, "log": self.log}
@@ -61,8 +68,10 @@ class Post:
 
 
 class Cluster:
-    def __init__(self, seed, logs, sabotage=None):
+    def __init__(self, seed, logs, sabotage=None, workers=None):
+        """`workers` is the kind of all three. By default there is one of each."""
         self._seed, self._logs, self._sabotage = seed, logs, sabotage
+        self._kinds = [workers] * 3 if workers else list(KINDS)
 
     def __enter__(self):
         with ExitStack() as stack:
@@ -105,12 +114,10 @@ class Cluster:
         }
         env = self.env | {"CHAOS_SABOTAGE": self._sabotage or ""}
         self.posts = []
-        for name, pool, concurrency, more in (
-            ("prefork", "prefork", 4, {}),
-            ("wrong-clock", "prefork", 4, _wrong_clock(self._seed)),
-            ("threads", "threads", 6, {}),
-        ):
-            self.posts.append(Post(name, pool, concurrency, env | more, self._logs))
+        for number, kind in enumerate(self._kinds):
+            pool, concurrency, more = KINDS[kind]
+            more = more if number else more | _wrong_clock(self._seed)
+            self.posts.append(Post(f"{kind}-{number}", pool, concurrency, env | more, self._logs))
             stack.callback(self.posts[-1].stop)
 
     def _start_provider(self, stack, secret):

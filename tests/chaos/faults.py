@@ -24,6 +24,7 @@ KILL_AFTER_EFFECT = "SIGKILL between an effect and its report"
 CUTS = {
     "connection cut after a start was sent": b"sagaflow.start(",
     "connection cut after a save was sent": b"sagaflow.save_v4(",
+    "connection cut after a batch was sent": b"sagaflow.save_many(",
     "connection cut after a lock's handover was sent": b"sagaflow.pass_lock(",
     "connection cut after COMMIT was sent": b"COMMIT\0",
 }
@@ -60,12 +61,17 @@ class Faults:
             FREEZE_BEFORE_TRANSACTION: partial(self.freeze_at, traps.BEFORE_TRANSACTION),
             "SIGSTOP inside an atomic action": partial(self.freeze_at, traps.IN_TRANSACTION),
             "SIGSTOP between an effect and its report": partial(self.freeze_at, traps.AFTER_EFFECT),
+            "SIGKILL in mid-batch": partial(self.kill_at, traps.MID_BATCH),
+            "SIGSTOP in mid-batch": partial(self.freeze_at, traps.MID_BATCH),
             "Redis flushed": self.flush_redis,
             "Redis killed and restarted empty": self.restart_redis,
             "PostgreSQL stopped with -m immediate": self.crash_postgres,
         }
         self.light = {name: partial(self.cut, marker) for name, marker in CUTS.items()}
         self.light[REPEAT] = self.repeat_messages
+        for faults in (self.heavy, self.light):
+            for name in [name for name in faults if not _can_strike(name, cluster.posts)]:
+                del faults[name]
 
     def kill_child(self, random):
         with self._a_worker(random, pool="prefork") as post:
@@ -110,7 +116,8 @@ class Faults:
             return 0
         time.sleep(LEASE + 0.5)
         held = _is_stopped(caught.pid)  # Another fault may have killed or thawed it.
-        poll(lambda: self._rows(_OVERTAKEN, caught.run_id, caught.action), LONGEST_FREEZE - LEASE)
+        longest = TIMEOUT + SETTLE if point == traps.MID_BATCH else LONGEST_FREEZE - LEASE
+        poll(lambda: self._rows(_OVERTAKEN, caught.run_id, caught.action), longest)
         if _is_stopped(caught.pid):
             _send(caught.pid, signal.SIGCONT)
         return int(held)
@@ -181,6 +188,14 @@ class Faults:
         with suppress(psycopg.OperationalError):
             return self._cluster.query(statement, *parameters)
         return None
+
+
+def _can_strike(fault, posts):
+    if "batch" in fault:
+        return any(post.shares_commits for post in posts)
+    if "after a save" in fault:  # An atomic action's is apart, but its reply is not a commit's.
+        return not all(post.shares_commits for post in posts)
+    return "pool child" not in fault or any(post.pool == "prefork" for post in posts)
 
 
 def _replace(post):

@@ -14,6 +14,7 @@ BEFORE_CALL = "before-call"  # Claimed, and the engine has yet to check its leas
 BEFORE_TRANSACTION = "before-transaction"
 IN_TRANSACTION = "in-transaction"  # An atomic action has written, and not committed.
 AFTER_EFFECT = "after-effect"  # The provider has said yes, and the log does not know.
+MID_BATCH = "mid-batch"  # Several runs' saves are committed, and none of the runs has heard.
 
 
 class Caught(NamedTuple):

@@ -59,7 +59,10 @@ SELECT value FROM sagaflow.match m WHERE kept_at IS NOT NULL AND NOT EXISTS (
     AND e.type IN ('signal', 'answer')
 )
 """
-_CRASH = re.compile(r"raised unexpected: .*|Unrecoverable error: .*|Exception in thread .*")
+_CRASH = re.compile(
+    r"raised unexpected: .*|Unrecoverable error: .*|Exception in thread .*"
+    r"|Exception in callback .*|will be woken again: .*"
+)
 
 
 @dataclass
@@ -75,13 +78,13 @@ class Result:
 
 
 class Trial:
-    def __init__(self, *, sagas, seed, seconds, logs, only=None, sabotage=None):
+    def __init__(self, *, sagas, seed, seconds, logs, only=None, sabotage=None, workers=None):
         """`only` is a pattern that narrows the faults, other than the provider's."""
         self._sagas, self._seed, self._only, self._sabotage = sagas, seed, only, sabotage
         self._began = time.monotonic()
         # The last third is for the runs to finish in.
         self._faults_end, self._end = self._began + seconds * 2 / 3, self._began + seconds
-        self._cluster = Cluster(seed, logs, sabotage)
+        self._cluster = Cluster(seed, logs, sabotage, workers)
         self._counts = Counter()
         self._counting = threading.Lock()
         self._calm, self._over = threading.Event(), threading.Event()

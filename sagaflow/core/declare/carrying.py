@@ -56,6 +56,8 @@ class Carriers:
 
     def lacking(self, stored: str | None) -> str | None:
         """The name of a stored value that this program cannot restore."""
+        if not stored:
+            return None
         return next((name for name in _texts(stored) if name not in self._by_name), None)
 
     def known(self, stored: str | None) -> str | None:

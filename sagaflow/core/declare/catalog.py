@@ -152,8 +152,8 @@ class Catalog:
         return action if isinstance(action, Step) else None
 
     def action(self, address: Address) -> Action[Any, Any] | None:
-        step = self.step(address.name)
-        if step is None:
+        step = self.actions.get(address.name)
+        if not isinstance(step, Step):
             return self._queries.get(address.name) if address.role is not Role.STEP else None
         if address.role is Role.STEP:
             return step

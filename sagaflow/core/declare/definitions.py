@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, ClassVar, Generic, Never, Protocol, TypeAlias, TypeVar, Unpack, overload
 
 from sagaflow.core.declare.annotations import input_type, result_type, signature
@@ -104,9 +105,13 @@ class Action(Generic[In, Result]):
 
     def can_share_a_loop(self, kind: Kind) -> bool:
         """Whether such an attempt is a coroutine, and has no transaction that needs its thread."""
+        return self._sharing[kind is Kind.VERIFY]
+
+    @cached_property
+    def _sharing(self) -> tuple[bool, ...]:
         if self.verifier is None:
-            return self.is_async and not self.contract.atomic
-        return inspect.iscoroutinefunction(self.verifier if kind is Kind.VERIFY else self.function)
+            return self.is_async and not self.contract.atomic, False
+        return tuple(map(inspect.iscoroutinefunction, (self.function, self.verifier)))
 
     def store(self, value: object, log: Log) -> str:
         """What the function returned, as the log keeps it. Raises `InvalidValue`."""

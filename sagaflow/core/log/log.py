@@ -232,6 +232,8 @@ class Attempts(_Rows):
         attempts = self._own[address] = self._own.get(address) or [*self._under.get(address, ())]
         if not attempts or attempts[-1].seq < attempt.seq:
             attempts.append(attempt)
+        elif attempts[-1].seq == attempt.seq and attempts[-1] != attempt:
+            attempts[-1] = attempt
         elif attempt in attempts:
             return
         else:

@@ -5,13 +5,13 @@ import math
 from collections.abc import Iterable, Sequence
 from hashlib import blake2b
 from typing import Any, NamedTuple
-from uuid import UUID
 
 from sagaflow.core.declare.definitions import Action
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.contract import Contract
 from sagaflow.core.log.log import MATCH_TAKEN, Attempt, Entry, Log
 from sagaflow.core.log.states import NO_ANSWER, EntryType, Kind, Outcome, Role
+from sagaflow.core.text.ids import uuid_text
 from sagaflow.core.text.printing import ErrorInfo
 from sagaflow.core.text.times import span
 
@@ -54,9 +54,9 @@ class Evidence:
         self.address = address
         self.action = action
         self.now = now
-        self.attempts = log.attempts.of(address)
+        self.attempts = attempts = log.attempts.of(address)
         self.entries = log.entries.of(address)
-        self.calls = [attempt for attempt in self.attempts if attempt.kind is Kind.CALL]
+        self.calls = [each for each in attempts if each.kind is Kind.CALL] if attempts else []
 
     @property
     def name(self) -> str:
@@ -268,13 +268,13 @@ class Evidence:
 
     def key(self) -> str:
         """Derived, not drawn, so that it survives even a failover that loses recent commits."""
-        renewals = sum(1 for entry in self.entries if entry.data.get("new_key"))
+        renewals = sum([1 for entry in self.entries if entry.data.get("new_key")])
         digest = blake2b(
             f"{self.address.role}:{renewals}:{self.address}".encode(),
             key=self.log.secret.encode(),
             digest_size=16,
         )
-        return str(UUID(bytes=digest.digest(), version=4))
+        return uuid_text(int.from_bytes(digest.digest()))
 
     def key_in_use(self) -> str:
         """The key that the provider has the effect under, though a new one was granted since."""

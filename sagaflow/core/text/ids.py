@@ -6,6 +6,14 @@ from sagaflow.core.errors import InvalidValue
 from sagaflow.core.text.printing import brief
 
 MAX_ID_LENGTH = 255
+_NOT_VERSION = UUID("ffffffff-ffff-0fff-3fff-ffffffffffff").int
+_VERSION_4 = UUID(int=0, version=4).int
+
+
+def uuid_text(bits: int) -> str:
+    """`str(UUID(int=bits, version=4))`, in a quarter of the time. Each step needs two."""
+    text = f"{bits & _NOT_VERSION | _VERSION_4:032x}"
+    return f"{text[:8]}-{text[8:12]}-{text[12:16]}-{text[16:20]}-{text[20:]}"
 
 
 def check_id(id: object, what: str = "A run id") -> str:

@@ -109,21 +109,21 @@ def inline_request(parent: Request, task_id: str, task_name: str) -> dict[str, o
 class CurrentTask:
     """The task that runs where this is created. Inside its `with`, that is the current one too."""
 
-    __slots__ = ("_request", "_task")
+    __slots__ = ("_stacks",)
 
     def __init__(self) -> None:
-        self._task = task = _task_stack.top
-        self._request = task.request_stack.top if task else None
+        task = _task_stack.top
+        stacks = (_task_stack, task.request_stack) if task is not None else ()
+        # Whole stacks are put in place: `push` and `pop` cost five times as much.
+        self._stacks = [(each._local, [*each._local.stack]) for each in stacks]
 
     def __enter__(self) -> None:
-        if self._task:
-            _task_stack.push(self._task)
-            self._task.request_stack.push(self._request)
+        for local, stack in self._stacks:
+            local.stack = stack
 
     def __exit__(self, *_: object) -> None:
-        if self._task:
-            self._task.request_stack.pop()
-            _task_stack.pop()
+        for local, _stack in self._stacks:
+            local.stack = []
 
 
 def note_task_events_on(task_name: str) -> None:

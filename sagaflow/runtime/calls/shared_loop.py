@@ -19,6 +19,8 @@ from sagaflow.runtime.broker.celery_internals import CurrentTask
 from sagaflow.runtime.calls.blocking import BlockWatch
 from sagaflow.store.db import fibers
 
+_BETWEEN_EXPIRIES = 0.02
+
 _call: ContextVar["SharedCall | None"] = ContextVar("sagaflow_call", default=None)
 
 
@@ -27,6 +29,8 @@ class SharedLoop(asyncio.SelectorEventLoop):
 
     def start(self) -> None:
         self.watch = BlockWatch()
+        self.calls: set[SharedCall] = set()
+        self._next_deadline: asyncio.TimerHandle | None = None
         threading.Thread(target=self._keep_running, name="sagaflow-loop", daemon=True).start()
 
     def _keep_running(self) -> None:
@@ -34,6 +38,20 @@ class SharedLoop(asyncio.SelectorEventLoop):
         while True:
             with suppress(SystemExit, KeyboardInterrupt):  # Of one task, which keeps it.
                 self.run_forever()
+
+    def expire_calls_at(self, deadline: float) -> None:
+        """One timer for all, since one for each would cost every call and is seldom needed."""
+        if self._next_deadline is None or deadline < self._next_deadline.when():
+            if self._next_deadline:
+                self._next_deadline.cancel()
+            self._next_deadline = self.call_at(deadline, self._expire_calls, context=Context())
+
+    def _expire_calls(self) -> None:
+        now, self._next_deadline = monotonic(), None
+        for call in [each for each in self.calls if each.deadline <= now]:
+            call.expire()
+        if later := [each.deadline for each in self.calls if each.deadline > now]:
+            self.expire_calls_at(max(min(later), now + _BETWEEN_EXPIRIES))
 
     def create_task(self, coro: Any, **options: Any) -> "asyncio.Task[Any]":
         context = options.get("context")
@@ -85,7 +103,7 @@ class SharedCall:
 
     def wait_for_threads(self) -> None:
         """A cancel does not stop them."""
-        if jobs := [job for job in self._jobs.copy() if not job.cancel()]:
+        if self._jobs and (jobs := [job for job in self._jobs.copy() if not job.cancel()]):
             fibers.off_loop(partial(wait, jobs))
         if self._threads:
             self._threads.shutdown(wait=False)
@@ -113,7 +131,8 @@ class SharedCall:
         return True
 
     def _begin(self, coroutine: Coroutine[Any, Any, object], context: Context) -> None:
-        self._timer = self.loop.call_at(self.deadline, self.expire)
+        self.loop.calls.add(self)
+        self.loop.expire_calls_at(self.deadline)
         self._main = self.loop.create_task(coroutine, context=context)
 
     def _ended(self, task: "asyncio.Task[Any]") -> None:
@@ -126,7 +145,7 @@ class SharedCall:
                 leftover.cancel()
         if not self._tasks:
             self.open = False
-            self._timer.cancel()
+            self.loop.calls.discard(self)
             self._waiter.wake_here()
 
 

@@ -1,6 +1,7 @@
 """Ends a call at its deadline, and what a failed call has started, as far as the pool allows."""
 
 import asyncio
+import importlib
 import inspect
 import logging
 import math
@@ -21,6 +22,9 @@ from sagaflow.runtime.calls.shared_loop import SharedCall, SharedLoop
 from sagaflow.store.db import fibers
 
 logger = logging.getLogger("sagaflow")
+
+# What `signal.signal` wraps. The wrapper's look-ups in enums cost more than a quick step.
+_set_handler = importlib.import_module("_signal").signal
 
 _CANCEL_TIME = 0.4  # What a coroutine gets to unwind in before the signal comes.
 _TO_UNWIND = 0.3  # What a thread gets before its process is ended for it.
@@ -87,7 +91,7 @@ class TimeLimit:
     def call(self, function: Callable[[], object]) -> object:
         if not self._alarm:
             return self._finish(function())
-        previous = signal.signal(signal.SIGALRM, self._interrupt)
+        previous = _set_handler(signal.SIGALRM, self._interrupt)
         try:
             try:
                 signal.setitimer(signal.ITIMER_REAL, self._left())
@@ -95,7 +99,7 @@ class TimeLimit:
             finally:
                 signal.setitimer(signal.ITIMER_REAL, 0)
         finally:  # Apart, because the alarm may go off inside the block above.
-            signal.signal(signal.SIGALRM, previous)
+            _set_handler(signal.SIGALRM, previous)
             if self._offspring.mark and monotonic() >= self._deadline:
                 self.expired = True  # The reaper may have come before the alarm.
 

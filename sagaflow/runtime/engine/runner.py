@@ -6,8 +6,8 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from random import Random
 from typing import Any
-from uuid import uuid4
 
 from sagaflow.core.declare.context import Context
 from sagaflow.core.declare.definitions import Action
@@ -16,6 +16,7 @@ from sagaflow.core.log.log import Attempt, Log, Report
 from sagaflow.core.log.states import Kind, Outcome
 from sagaflow.core.rules.evidence import Evidence
 from sagaflow.core.rules.holding import failure_of
+from sagaflow.core.text.ids import uuid_text
 from sagaflow.runtime.calls.call import call
 from sagaflow.runtime.calls.timeouts import TimeLimit
 from sagaflow.settings import Settings
@@ -113,10 +114,12 @@ class Runner:
 
     def __init__(self, settings: Settings, database: Database) -> None:
         self._renewals = renewals = Database(settings.database_url.get_secret_value())
+        # An id need only be unique, and `uuid4` would give up the GIL to ask the system.
+        self._dice = PerProcess(Random)
         self._leases = PerProcess(lambda: LeaseKeeper(renewals, settings.lease, database))
 
     def new_id(self) -> str:
-        return str(uuid4())
+        return uuid_text(self._dice.get().getrandbits(128))
 
     def holding(self, run: Loaded, attempt: Attempt) -> AbstractContextManager[Lease]:
         """Surrounds an attempt, from before its call until its report is committed."""

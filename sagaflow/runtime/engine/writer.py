@@ -226,15 +226,18 @@ class Writer:
             run.clock, run.log.updated_at = clock, clock.reading
             if joined and not answer.refusal:  # A caller that is refused has nothing to lose.
                 joined.note_write()
-        log_alerts(answer.changes.alerts)
-        self._waker.send(answer.messages, joined)
+        if answer.changes.alerts:
+            log_alerts(answer.changes.alerts)
+        if answer.messages:
+            self._waker.send(answer.messages, joined)
         run.bookmarks, run.unconfirmed = answer.bookmarks, {}
         return answer
 
 
 def _hold_matches(executor: Executor, run: Loaded, news: Reported) -> list[Found]:
     """Before the report is saved. If it then never is, a match still leads to the right place."""
-    return matches.hold(executor, run.keys, matches_in(run.log, news.attempt, news.report))
+    wanted = matches_in(run.log, news.attempt, news.report)
+    return matches.hold(executor, run.keys, wanted) if wanted else []
 
 
 def _hand_over(executor: Executor, run: Loaded, news: News | None) -> None:

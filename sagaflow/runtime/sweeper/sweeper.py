@@ -145,7 +145,8 @@ class Sweeper:
                 # could get every repeat, and the other every probe. Two in a row go to both.
                 self._publisher.send(message)
         fresh = (each for each in due if each not in self._lost)
-        for message in batched(fresh, partial(wakes.waiting, self._database)):
+        waiting = partial(wakes.waiting, self._database)
+        for message in batched(fresh, waiting, self._settings.async_concurrency):
             self._publisher.send(message)
         return len(due)
 

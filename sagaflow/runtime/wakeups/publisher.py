@@ -112,15 +112,17 @@ class Publisher:
 # With this many wake-ups waiting on a queue, `start` leaves its own to the sweeper.
 BACKLOG = 200
 RUNS_PER_MESSAGE = 10
+_MOST_PER_MESSAGE = 100  # For workers that take many at once.
 
 
 def batched(
-    due: Iterable[tuple[str, str]], waiting: Callable[[str, int], int]
+    due: Iterable[tuple[str, str]], waiting: Callable[[str, int], int], async_concurrency: int = 1
 ) -> Iterator[Message]:
     """Lets one message wake several runs, but only behind a backlog, where nobody is idle anyway.
 
     `waiting(queue, most)` counts a queue's unclaimed wake-ups, those in `due` included.
     """
+    size = min(max(async_concurrency, RUNS_PER_MESSAGE), _MOST_PER_MESSAGE)
     by_queue = defaultdict(list)
     for run_id, queue in due:
         by_queue[queue].append(run_id)
@@ -129,7 +131,7 @@ def batched(
         # Half, so that a backlog at the threshold is still batched.
         alone = max(BACKLOG // 2 - ahead, 0)
         yield from in_groups(ids[:alone], queue, 1)
-        yield from in_groups(ids[alone:], queue, RUNS_PER_MESSAGE)
+        yield from in_groups(ids[alone:], queue, size)
 
 
 def in_groups(run_ids: list[str], queue: str, size: int) -> Iterator[Message]:

@@ -5,6 +5,7 @@ by that: until its claim is committed a run still has its wake, and from then on
 """
 
 import asyncio
+import gc
 import math
 import mmap
 import threading
@@ -23,6 +24,7 @@ from sagaflow.store.db.fibers import Fiber, Home
 SECONDS_IN_FLIGHT = 10
 _LOOK_AGAIN = 0.02
 _LARGEST_PORTION = 50
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 class Shutdown:
@@ -63,10 +65,14 @@ class InFlight:
         return self._closed or self._shutdown.has_begun
 
     def loop(self) -> SharedLoop:
+        return self._loop or self._start_loop()
+
+    def _start_loop(self) -> SharedLoop:
         with self._changed:
             if self._loop is None:
-                self._loop = SharedLoop()
-                self._loop.start()
+                _collect_garbage_less_often()
+                (loop := SharedLoop()).start()
+                self._loop = loop
             return self._loop
 
     def begin(self, work: Callable[[], None], until: float) -> bool:
@@ -120,3 +126,10 @@ class InFlight:
                 self._free += 1
                 if self._free == self._many:
                     self._changed.notify_all()
+
+
+def _collect_garbage_less_often() -> None:
+    """What waiting calls hold looks like growth. Searching it would take a fifth of the CPU."""
+    young, *older = gc.get_threshold()
+    if 0 < young < _OBJECTS_BETWEEN_COLLECTIONS:
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, *older)

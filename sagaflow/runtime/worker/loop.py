@@ -74,16 +74,14 @@ class Coordinator:
 
     def is_for_the_shared_loop(self) -> bool:
         """Whether what it would claim first belongs there. All that it claims is of one sort."""
-        log, claim = (
-            self._run.log,
-            self._engine.writer.preview(self._write(None, just_woken=True)).claim,
-        )
-        if claim is None and (log.version or log.lock is None):
-            return False
-        action = self._engine.catalog.action(
-            claim.address if claim else Address(log.plan.first_step)
-        )
-        return bool(action and action.can_share_a_loop(claim.kind if claim else Kind.CALL))
+        log = self._run.log
+        address, kind = Address(log.plan.first_step), Kind.CALL
+        if log.version:  # For a new run that will do: a wrong guess costs one message.
+            if not (claim := self._engine.writer.preview(self._write(None, just_woken=True)).claim):
+                return False
+            address, kind = claim.address, claim.kind
+        action = self._engine.catalog.action(address)
+        return action is not None and action.can_share_a_loop(kind)
 
     def work(self, tasks_for: Callable[[Log, Attempt | None], AsTask]) -> None:
         """Until there is nothing left that this worker can claim."""

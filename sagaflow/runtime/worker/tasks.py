@@ -113,7 +113,10 @@ class Tasks:
             if inline := _inline.get():
                 _inline.set(None)
                 return _for_celery(inline[0], inline[1]())
-            # A message of its own, so this is already the attempt's task.
+            return str(shielded_message(task, run_id, queue))
+
+        def own_message(task: Task, run_id: str, queue: str) -> str:
+            """This is already the attempt's task."""
             made: list[tuple[Attempt, Told]] = []
             with logging_about(run_id, action.name):
                 if (coordinator := self._coordinator(task, run_id, queue)).load():
@@ -122,9 +125,10 @@ class Tasks:
                     )
             return _for_celery(*made[0]) if made else "nothing to do"
 
+        shielded_message = shielded(own_message, self._flush_events)
         attempt.__doc__ = action.__doc__
         name = task_name(action.role, action.name)
-        self._engines.celery.task(name=name, **_OPTIONS)(shielded(attempt, self._flush_events))
+        self._engines.celery.task(name=name, **_OPTIONS)(attempt)
 
     def share_a_loop(self, shutdown: Shutdown) -> None:
         """Has each of this worker's processes run many `async def` actions at once."""
@@ -190,9 +194,10 @@ class Tasks:
             while run_ids and (not reached or monotonic() < ends_at):
                 if turns and not taken:
                     taken = turns.take(run_ids[0], in_flight.next_portion() if in_flight else 1)
-                    run_ids = [*taken, *(each for each in run_ids if each not in taken)]
-                    logs = {id: logs[id] for id in logs.keys() - taken} if taken else logs
-                    logs |= _load_together(engine, taken)
+                    if taken:
+                        run_ids = [*taken, *(each for each in run_ids if each not in taken)]
+                        logs = {id: logs[id] for id in logs.keys() - taken}
+                        logs |= _load_together(engine, taken)
                 run_id, until = run_ids[0], ends_at if reached else inf
                 try:
                     found = self._coordinate(task, run_id, queue, logs.pop(run_id, None), until)
