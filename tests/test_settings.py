@@ -78,3 +78,16 @@ def test_variables_as_an_env_file_leaves_them(monkeypatch, saved):
     assert settings.database_url.get_secret_value() == URL
     assert (settings.alert_queue, settings.sweeper, settings.lease) == ("alerts", False, 9)
     assert (settings.stuck_after, settings.inline, settings.event_kafka) == (2700, True, {})
+
+
+@pytest.mark.parametrize(
+    ("given", "fix"),
+    [
+        ({"async_concurrency": 0}, "greater than or equal to 1"),
+        ({"async_concurrency": 10_001}, "less than or equal to 10000"),
+        ({"async_concurrency": 2, "inline": False}, "Leave one of the two out"),
+    ],
+)
+def test_an_async_concurrency_that_cannot_work_is_refused(given, fix):
+    with pytest.raises(ConfigurationError, match=f"async_concurrency.*{fix}"):
+        load_settings(database_url=URL, **given)

@@ -205,6 +205,14 @@ def ordinary_sql(ctx):
     return sessions.follow(ctx, sql_and_commit, noting)
 
 
+@sagas.step(idempotent=True, harmless=True)
+async def side_by_side(ctx) -> None:
+    g.run_id = ctx.run_id
+    await ProviderClient().acall(ctx, "pause")
+    write(ctx, g.run_id)
+
+
+pausing = sagas.saga("pausing", side_by_side)
 SQL = {step.name: sagas.saga(step.name, step) for step in (atomic_sql, ordinary_sql)}
 news = sagas.saga("news", write_news)
 payment = sagas.saga("payment", note | mark_paid)

@@ -142,3 +142,22 @@ def test_the_async_orm_gets_a_working_connection_after_a_restart(site, site_post
     assert states() == {"completed"}
     site_postgres.restart()
     assert states() == {"completed"}
+
+
+def test_async_actions_in_one_process_each_have_a_connection_until_they_end(project):
+    project.env["SAGAFLOW_ASYNC_CONCURRENCY"] = "10"
+    site = project.open("--concurrency=1")
+    ledgers = [site.provider.ledger() for _ in range(4)]
+    holds = [ledger.hold("pause") for ledger in ledgers]
+    for ledger in ledgers:
+        site.get("start", ledger, saga="side by side")
+    backends = [hold.wait().detail for hold in holds]
+
+    for ledger, hold in zip(ledgers, holds, strict=True):
+        hold.release()
+        assert site.wait(ledger).state == "completed"
+        assert site.journal(ledger) == ["from a thread", ledger.run_id]
+
+    assert len(set(backends)) == 4
+    left = "SELECT FROM pg_stat_activity WHERE pid = ANY (%s)"
+    wait_until(lambda: not site.query(left, backends), PATIENCE, "the connections to be closed")

@@ -79,10 +79,12 @@ def test_every_function_of_a_run_works_in_the_schema_that_it_was_started_in(site
     assert site.journals(f"{tour.run_id}-child") == {"acme": ["noted"]}
 
 
-def test_async_steps_of_two_tenants_side_by_side_in_one_process(site):
+@pytest.mark.parametrize(("pool", "at_once"), [("threads", "1"), ("solo", "10")])
+def test_async_steps_of_two_tenants_side_by_side_in_one_process(site, monkeypatch, pool, at_once):
+    monkeypatch.setitem(site.env, "SAGAFLOW_ASYNC_CONCURRENCY", at_once)
     ledgers = {tenant: site.provider.ledger() for tenant in ("acme", "beta")}
     holds = [ledger.hold("pause") for ledger in ledgers.values()]
-    with site.start_worker("--pool=threads"):
+    with site.start_worker(f"--pool={pool}"):
         for (tenant, ledger), hold in zip(ledgers.items(), holds, strict=True):
             assert site.ask(tenant, "start", ledger.run_id, saga="pausing").ok
             hold.wait()

@@ -6,6 +6,8 @@ import pytest
 from sagaflow import RunNotFound
 from sagaflow.testing.processes import wait_until
 from tests.apps import flask_shop
+from tests.flask.conftest import close
+from tests.in_flight.support import release, start_held, states
 from tests.support.database import query
 from tests.support.provider import PATIENCE
 
@@ -130,3 +132,18 @@ def test_db_session_on_another_database_is_refused_in_an_atomic_action(
         run = flask_shop.escaping.start("statement").wait(PATIENCE)
     assert "another connection" in str(run.steps["escape"].error)
     assert query(database_url, "SELECT * FROM journal") == []
+
+
+def test_async_actions_in_one_process_each_have_an_app_context_and_a_session(deploy):
+    site = deploy("tests.apps.flask_shop", async_concurrency=10)
+    site.worker(concurrency=1)
+    with site.app.app.app_context():
+        ledgers, holds = start_held(site, "pausing", "pause", 4)
+        site.app.db.session.commit()
+        for hold in holds:
+            hold.wait()
+        release(holds)
+
+        assert states(site, ledgers) == {"completed"}
+        assert [site.journal(each) for each in ledgers] == [[each.run_id] for each in ledgers]
+        close(site.app.app)

@@ -10,6 +10,7 @@ import pytest
 from redis import Redis
 
 from sagaflow.testing.processes import wait_until
+from tests.in_flight.support import MANY, in_their_calls
 from tests.support.flower import CONFIG, Flower
 from tests.support.provider import APPLY_THEN_500, BUSY, PATIENCE, REFUSE
 
@@ -183,3 +184,14 @@ def test_the_settings_bind_loopback_or_demand_a_login(env, arguments, address):
 
     assert (done.stdout.strip() or None) == address
     assert ("with no login" in done.stderr) == bool(done.returncode) == (address is None)
+
+
+def test_async_attempts_that_share_a_process_each_show_while_they_run(deploy, watch):
+    site = deploy(MANY, async_concurrency=10)
+    flower = watch(site, concurrency=1)
+    ledgers, holds = in_their_calls(site, "checkout", "charge", 3)
+
+    for ledger, hold in zip(ledgers, holds, strict=True):
+        flower.wait_for(ledger, "step.charge STARTED")
+        hold.release()
+        flower.wait_for(ledger, "step.charge SUCCESS", "step.ship SUCCESS")

@@ -3,6 +3,7 @@
 The environment names them, in the test's process and in its workers alike.
 """
 
+import asyncio
 import json
 import os
 from contextlib import closing
@@ -32,33 +33,47 @@ class ProviderClient:
 
     def call(self, ctx, operation, detail=None):
         """Ask for an effect under the action's key, and return its id."""
-        return self._post(
-            "/call",
-            run_id=ctx.run_id,
-            operation=operation,
-            key=ctx.key,
-            attempt=ctx.attempt,
-            pid=os.getpid(),
-            worker=os.environ.get("TEST_WORKER", ""),
-            detail=detail,
-        )
+        return self._post("/call", _call(ctx, operation, detail))
+
+    async def acall(self, ctx, operation, detail=None):
+        body = json.dumps(request := _call(ctx, operation, detail)).encode()
+        reader, writer = await asyncio.open_connection("127.0.0.1", self._port)
+        with closing(writer):
+            writer.write(b"POST /call HTTP/1.0\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body))
+            head, _, answer = (await reader.read()).partition(b"\r\n\r\n")
+        return _answer(request, int(head.split()[1]) if head else None, answer)
 
     def verify(self, ctx, operation):
-        found = self._post("/look-up", run_id=ctx.run_id, operation=operation, key=ctx.key)
-        return Applied(found) if found else NotApplied()
+        request = {"run_id": ctx.run_id, "operation": operation, "key": ctx.key}
+        return Applied(found) if (found := self._post("/look-up", request)) else NotApplied()
 
-    def _post(self, path, **request):
+    def _post(self, path, request):
         with closing(HTTPConnection("127.0.0.1", self._port)) as connection:
             connection.request("POST", path, json.dumps(request).encode())
             response = connection.getresponse()
-            body = response.read()
-        if response.status == 422:
-            raise Rejected(f"{request['operation']} was refused")
-        if response.status == 429:
-            raise TryAgain()
-        if response.status != 200:
-            raise ProviderError(f"HTTP {response.status}")
-        return json.loads(body)
+            return _answer(request, response.status, response.read())
+
+
+def _call(ctx, operation, detail):
+    return {
+        "run_id": ctx.run_id,
+        "operation": operation,
+        "key": ctx.key,
+        "attempt": ctx.attempt,
+        "pid": os.getpid(),
+        "worker": os.environ.get("TEST_WORKER", ""),
+        "detail": detail,
+    }
+
+
+def _answer(request, status, body):
+    if status == 422:
+        raise Rejected(f"{request['operation']} was refused")
+    if status == 429:
+        raise TryAgain()
+    if status != 200:
+        raise ProviderError(f"HTTP {status}")
+    return json.loads(body)
 
 
 def write_journal(ctx, entry):

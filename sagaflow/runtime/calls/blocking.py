@@ -5,7 +5,9 @@ import sys
 import threading
 import time
 import traceback
+from itertools import takewhile
 from time import monotonic
+from types import FrameType
 
 from sagaflow.runtime.broker import celery_internals
 from sagaflow.runtime.calls import watchdog
@@ -17,7 +19,7 @@ _TICK = 0.1
 # So long that a garbage collection is not taken for one.
 _UNSEEN = 1
 _AGAIN_AFTER = 60
-_FRAMES = 6
+_FRAMES = 12
 
 
 class BlockWatch:
@@ -48,10 +50,9 @@ class BlockWatch:
         while True:
             time.sleep(_TICK)
             if (step := self._step) and step is seen:
-                frames = traceback.extract_stack(sys._current_frames()[loop_thread], _FRAMES)
+                where = _frames_of_action(sys._current_frames()[loop_thread])
                 if self._step is step:
-                    lines = (f"\n  {each.filename}:{each.lineno} in {each.name}" for each in frames)
-                    self._name(*step, " It is at:" + "".join(lines))
+                    self._name(*step, f" It is at:{where}")
             seen = step
 
     def _name(self, action: str, began: float, where: str) -> None:
@@ -63,3 +64,15 @@ class BlockWatch:
                 "this process. Use an async client, or asyncio.to_thread.%s",
                 *(action, now - began, where),
             )
+
+
+def _frames_of_action(innermost: FrameType) -> str:
+    """From the action inwards. Without their source, which may hold a value."""
+    outwards = traceback.walk_stack(innermost)
+    frames = [
+        *takewhile(lambda each: each[0].f_globals.get("__package__") != __package__, outwards)
+    ]
+    return "".join(
+        f"\n  {frame.f_code.co_filename}:{line} in {frame.f_code.co_name}"
+        for frame, line in frames[: -_FRAMES - 1 : -1]
+    )

@@ -1,3 +1,4 @@
+import asyncio
 import os
 from contextlib import suppress
 from functools import partial
@@ -247,6 +248,14 @@ def closing_sql(ctx):
         connection.close()
 
 
+@sagas.step(idempotent=True, harmless=True)
+async def side_by_side(ctx):
+    await sync_to_async(sql)(f"SET app.run = '{ctx.run_id}'")
+    await asyncio.to_thread(write, ctx, "from a thread")
+    await provider.acall(ctx, "pause", await sync_to_async(sql)("SELECT pg_backend_pid()"))
+    await Entry.objects.acreate(run_id=ctx.run_id, text=await sync_to_async(sql)("SHOW app.run"))
+
+
 sagas.saga("hearing", hear, on="order.placed")
 SAGAS = {
     name: sagas.saga(name, steps)
@@ -256,6 +265,7 @@ SAGAS = {
         "atomic": misbehave,
         "sale": misbehave | charge,
         "async": write_async,
+        "side by side": side_by_side,
         "approval": reserve | wait_for("approved", timeout=600),
         "reviewed": reserve
         | wait_for("approved", timeout=600)
