@@ -137,7 +137,7 @@ def test_db_session_on_another_database_is_refused_in_an_atomic_action(
 def test_async_actions_in_one_process_each_have_an_app_context_and_a_session(deploy):
     site = deploy("tests.apps.flask_shop", async_concurrency=10)
     site.worker(concurrency=1)
-    with site.app.app.app_context():
+    with site.app.app.app_context(), site:
         ledgers, holds = start_held(site, "pausing", "pause", 4)
         site.app.db.session.commit()
         for hold in holds:
