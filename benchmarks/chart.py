@@ -5,7 +5,12 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-_COLOURS = {"sagaflow": "#1f6feb", "DBOS": "#6e7781", "Celery chain": "#c4cad1"}
+_COLOURS = {
+    "sagaflow": "#1f6feb",
+    "Restate": "#3d444d",
+    "DBOS": "#6e7781",
+    "Celery chain": "#c4cad1",
+}
 
 
 def draw(comparisons: list[dict[str, Any]], path: Path) -> None:

@@ -12,8 +12,8 @@ from celery import Celery
 
 import sagaflow
 from benchmarks import measures
-from benchmarks.compare import drained
 from benchmarks.systems import Sagaflow, Servers
+from benchmarks.timings import drained_from_cold
 from sagaflow.app.operator import Operator
 from sagaflow.core.values.encryption import read_keys
 
@@ -58,7 +58,7 @@ def encryption(servers: Servers) -> Figures:
 
 def _round(servers: Servers, key: str) -> Figures:
     with _WithKey(servers, key) as system:
-        yield "sagas/s", drained(system, _COUNT)
+        yield "sagas/s", drained_from_cold(system, _COUNT)
         yield "bytes of rows a saga", float(system.query(_STORED)[0][0]) / _COUNT
         system.enqueue(100, pause=0.02)
         yield "ms for a saga on idle workers", measures.median_milliseconds(system.finish(100))

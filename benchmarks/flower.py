@@ -13,8 +13,6 @@ from sagaflow.testing.servers import reserved_port
 @contextmanager
 def attach_flower(system: System, tasks: int) -> Iterator[None]:
     """Fails unless Flower has seen at least this many steps succeed by the end."""
-    # From the first task on, and not only once Flower has asked for them.
-    system.pool = [*system.pool, "--task-events"]
 
     def metrics() -> list[str]:
         with suppress(OSError), closing(HTTPConnection("127.0.0.1", port)) as connection:

@@ -12,8 +12,12 @@ def drain_rate(spans: Spans) -> float:
     return (len(ends) - 1 - first) / (ends[-1] - ends[first])
 
 
+def rate_since(moment: float, spans: Spans) -> float:
+    return len(spans) / (max(ended for _, ended in spans) - moment)
+
+
 def end_to_end_rate(spans: Spans) -> float:
-    return len(spans) / (max(ended for _, ended in spans) - min(created for created, _ in spans))
+    return rate_since(min(created for created, _ in spans), spans)
 
 
 def median_milliseconds(spans: Spans) -> float:

@@ -7,10 +7,11 @@ from statistics import median
 from time import monotonic, sleep
 
 from benchmarks import measures, providers
-from benchmarks.compare import drained
 from benchmarks.encryption import encryption
+from benchmarks.in_flight import in_flight
 from benchmarks.large_tables import fill
 from benchmarks.systems import Sagaflow, Servers
+from benchmarks.timings import drained_from_cold
 
 Figures = Iterator[tuple[str, float]]
 IN_BULK = "benchmarks.apps.in_bulk"
@@ -21,7 +22,7 @@ def cost(servers: Servers) -> Figures:
     """Everything that the servers counted while 1,000 sagas were started and drained."""
     with Sagaflow(servers) as system:
         before = _counters(system)
-        drained(system, 1000)
+        drained_from_cold(system, 1000)
         system.stop_workers()
         for name, value in _counters(system).items():
             yield f"{name} a saga", (value - before[name]) / 1000
@@ -31,7 +32,7 @@ def cost(servers: Servers) -> Figures:
 def compensation(servers: Servers) -> Figures:
     def actions_a_second(saga: str, actions: int) -> float:
         with Sagaflow(servers) as system:
-            return actions * drained(system, 2000, saga)
+            return actions * drained_from_cold(system, 2000, saga)
 
     yield from _in_turns(
         {
@@ -52,7 +53,7 @@ def backlog(servers: Servers) -> Figures:
     for count, label in ((5000, "5,000"), (50_000, "50,000"), (5000, "5,000 again")):
         with Sagaflow(servers) as system:
             system.env["BENCH_COUNT_WAKE_UPS"] = "1"
-            yield f"sagas/s, backlog of {label}", drained(system, count)
+            yield f"sagas/s, backlog of {label}", drained_from_cold(system, count)
             repeats = int(system.broker.get("wake-ups")) - count
             yield f"% repeated wake-ups, backlog of {label}", 100 * repeats / count
 
@@ -122,10 +123,10 @@ def rounds(servers: Servers) -> Figures:
 def full_tables(servers: Servers) -> Figures:
     def empty() -> float:
         with Sagaflow(servers) as system:
-            return drained(system)
+            return drained_from_cold(system)
 
     def full() -> float:
-        rate = drained(system)
+        rate = drained_from_cold(system)
         system.stop_workers()
         return rate
 
@@ -171,6 +172,7 @@ CASES: dict[str, Callable[[Servers], Figures]] = {
     "dead-letters": dead_letters,
     "full-tables": full_tables,
     "soak": soak,
+    "in-flight": in_flight,
     "encryption": encryption,
     **providers.CASES,
 }

@@ -8,6 +8,7 @@ import time
 from abc import ABC, abstractmethod
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 from uuid import uuid4
@@ -17,12 +18,14 @@ import redis
 from celery import Celery
 
 import sagaflow
-from benchmarks import measures
+from benchmarks import usage
+from benchmarks.setups import PREFORK, Setup
 from sagaflow.testing.processes import Process, Scratch, wait_until
 from sagaflow.testing.servers import Postgres, Redis
 
 ROOT = Path(__file__).parents[1]
 PATIENCE = 3600
+_SETTINGS = ("SAGAFLOW_", "CELERY_", "RESTATE_", "GRANIAN_")
 
 
 @dataclass(frozen=True)
@@ -34,8 +37,11 @@ class Servers:
 class System(ABC):
     name: str
     app: str
+    store = "PostgreSQL"
 
-    def __init__(self, servers: Servers, step_seconds: float = 0) -> None:
+    def __init__(self, servers: Servers, setup: Setup = PREFORK, step_seconds: float = 0) -> None:
+        self.setup = setup
+        self._servers = servers
         self._cleanup = ExitStack()
         self._logs = self._cleanup.enter_context(Scratch()).path
         database = f"bench_{uuid4().hex}"
@@ -47,7 +53,8 @@ class System(ABC):
         self._counted_to = 0.0
         self.workers: list[Process] = []
         self.env = {
-            **{k: v for k, v in os.environ.items() if not k.startswith(("SAGAFLOW_", "CELERY_"))},
+            **{k: v for k, v in os.environ.items() if not k.startswith(_SETTINGS)},
+            **setup.env,
             "BENCH_DATABASE_URL": self.url,
             "BENCH_BROKER_URL": servers.redis.url(),
             "BENCH_STEP_SECONDS": str(step_seconds),
@@ -72,17 +79,37 @@ class System(ABC):
     def enqueue(self, count: int, saga: str = "steps_4", pause: float = 0) -> None:
         self.run(self.app, saga, str(count), str(pause))
 
+    def start_each(self, count: int, pause: float = 0) -> None:
+        """As `enqueue`, but from a client that is already running."""
+        self._order("start", self.setup.saga, count, pause)
+
+    def hold(self, count: int) -> None:
+        """Stores a backlog that the workers cannot see until `release`."""
+        self._order("hold", self.setup.saga, count)
+
+    def release(self) -> float:
+        """Makes the whole backlog due, and returns the moment from which it was."""
+        moment = time.time()
+        self._order("release")
+        return moment
+
     def finish(self, count: int, saga: str = "steps_4") -> list[tuple[float, float]]:
         """Those that were started since the last call."""
         self.wait_idle()
         spans = [span for span in self.spans(saga) if span[0] > self._counted_to]
-        self._counted_to = time.time()
+        self._counted_to = max((created for created, _ in spans), default=self._counted_to)
         if len(spans) != count:
             raise RuntimeError(f"{self.name}: {len(spans)} of {count} sagas ended as they should")
         return spans
 
-    def drain_rate(self, spans: measures.Spans) -> float:
-        return measures.drain_rate(spans)
+    def cpu_seconds(self) -> dict[str, float]:
+        """So far. The rest is everything else on the machine, such as Redis and the client."""
+        if not usage.AVAILABLE:
+            return {}
+        workers = usage.cpu_seconds(worker.pid for worker in self.workers)
+        store = usage.cpu_seconds([self._store_pid()])
+        rest = usage.machine_cpu_seconds() - workers - store
+        return {"workers": workers, self.store: store, "the rest": rest}
 
     def wait_idle(self) -> None:
         began = time.monotonic()
@@ -108,23 +135,41 @@ class System(ABC):
         cursor = self._connection.execute(sql, parameters or None)
         return cursor.fetchall() if cursor.description else []
 
+    def _store_pid(self) -> int:
+        return int(
+            (self._servers.postgres.directory / "data/postmaster.pid").read_text().split()[0]
+        )
+
+    @cached_property
+    def _client(self) -> subprocess.Popen[str]:
+        command, pipe = [sys.executable, "-m", self.app], subprocess.PIPE
+        client = subprocess.Popen(
+            command, env=self.env, cwd=ROOT, stdin=pipe, stdout=pipe, text=True
+        )
+        self._cleanup.enter_context(client)
+        self._cleanup.callback(client.kill)
+        return client
+
+    def _order(self, *words: object) -> None:
+        print(*words, file=self._client.stdin, flush=True)
+        if self._client.stdout.readline() != "done\n":
+            raise RuntimeError(f"{self.name}'s client failed to {words[0]}")
+
     def _await_workers(self) -> None:
         wait_until(lambda: all("ready." in w.output() for w in self.workers), 120, "the workers")
 
 
 class _OnCelery(System):
-    def __init__(self, servers: Servers, step_seconds: float = 0) -> None:
-        super().__init__(servers, step_seconds)
-        self.worker_count = 2 if step_seconds else 1
-        self.pool = ["--pool=threads", "--concurrency=64"] if step_seconds else ["--concurrency=4"]
-
     def start_workers(self) -> None:
-        for number in range(self.worker_count):
+        count, options = self.setup.workers, self.setup.options.split()
+        if self.setup.flower:
+            options.append("--task-events")  # From the first task on, not once Flower has asked.
+        for number in range(count):
             command = ["celery", "-A", self.app, "worker", f"--hostname=bench{number}@localhost"]
-            self.workers.append(self.spawn(*command, "--without-mingle", *self.pool))
+            self.workers.append(self.spawn(*command, "--without-mingle", *options))
         with Celery(broker=self.env["BENCH_BROKER_URL"], set_as_current=False) as celery:
             wait_until(
-                lambda: len(celery.control.ping(limit=self.worker_count)) == self.worker_count,
+                lambda: len(celery.control.ping(limit=count)) == count,
                 120,
                 "the workers",
             )
@@ -134,8 +179,8 @@ class Sagaflow(_OnCelery):
     name = "sagaflow"
     app = "benchmarks.apps.on_sagaflow"
 
-    def __init__(self, servers: Servers, step_seconds: float = 0) -> None:
-        super().__init__(servers, step_seconds)
+    def __init__(self, servers: Servers, setup: Setup = PREFORK, step_seconds: float = 0) -> None:
+        super().__init__(servers, setup, step_seconds)
         sagas = sagaflow.Sagaflow(Celery(set_as_current=False), self.url)
         sagas.migrate()
         sagas.close()
@@ -168,13 +213,18 @@ class Chain(_OnCelery):
     app = "benchmarks.apps.on_celery"
     _expected = 0
 
-    def enqueue(self, count: int, saga: str = "steps_4", pause: float = 0) -> None:
-        self._expected += count
-        super().enqueue(count, saga, pause)
+    def finish(self, count: int, saga: str = "steps_4") -> list[tuple[float, float]]:
+        spans = super().finish(count, saga)
+        self.broker.delete("finished")
+        return spans
 
-    def drain_rate(self, spans: measures.Spans) -> float:
-        """From its first task, since every chain's last step comes after all the others."""
-        return len(spans) / (max(ended for _, ended in spans) - float(self.broker.get("began")))
+    def start_each(self, count: int, pause: float = 0) -> None:
+        self._expected = count
+        super().start_each(count, pause)
+
+    def hold(self, count: int) -> None:
+        self._expected = count
+        super().hold(count)
 
     def busy(self) -> bool:
         return self.broker.llen("finished") < self._expected
@@ -187,16 +237,11 @@ class Chain(_OnCelery):
 class Dbos(System):
     name = "DBOS"
     app = "benchmarks.apps.on_dbos"
-    concurrency = 64
 
-    def __init__(self, servers: Servers, step_seconds: float = 0) -> None:
-        super().__init__(servers, step_seconds)
-        self.start_workers(1)  # Which creates its schema.
-        self.stop_workers()
-
-    def start_workers(self, count: int = 2) -> None:
-        self.workers += [self.spawn(self.app, "work", str(self.concurrency)) for _ in range(count)]
-        self._await_workers()
+    def start_workers(self) -> None:
+        for _ in range(self.setup.workers):  # In turn, since the first creates the schema.
+            self.workers.append(self.spawn(self.app, "work", self.setup.options))
+            self._await_workers()
 
     def busy(self) -> bool:
         unfinished = "SELECT 1 FROM dbos.workflow_status WHERE status IN ('ENQUEUED', 'PENDING')"

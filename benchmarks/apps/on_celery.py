@@ -2,23 +2,19 @@
 
 import json
 import time
+from collections.abc import Callable
 
 from celery import Celery, chain
 from redis import Redis
 
-from benchmarks.apps.workload import BROKER_URL, enqueue, work
+from benchmarks.apps.workload import BROKER_URL, take_orders, work
 
 celery = Celery("bench", broker=BROKER_URL)
 finished = Redis.from_url(BROKER_URL)
-working = False
 
 
 @celery.task(name="step")
 def step(number: int) -> int:
-    global working
-    if not working:
-        working = True
-        finished.setnx("began", time.time())
     return work(number)
 
 
@@ -27,5 +23,15 @@ def last_step(number: int, created: float) -> None:
     finished.rpush("finished", json.dumps([work(number), created, time.time()]))
 
 
+def start(saga: str, number: int, **first: str) -> None:
+    chain(step.s(number).set(**first), step.s(), step.s(), last_step.s(time.time())).delay()
+
+
+def hold(saga: str, count: int) -> Callable[[], object]:
+    for number in range(count):
+        start(saga, number, queue="held")
+    return lambda: finished.rename("held", "celery")
+
+
 if __name__ == "__main__":
-    enqueue(lambda _, n: chain(step.s(n), step.s(), step.s(), last_step.s(time.time())).delay())
+    take_orders(start, hold)
