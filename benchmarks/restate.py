@@ -98,6 +98,7 @@ class Restate(System):
         data = self._cleanup.enter_context(Scratch())
         env = {
             **self.env,
+            # It still asks GitHub for its latest release as it starts, and has no setting for that.
             "RESTATE_DISABLE_TELEMETRY": "true",
             "RESTATE_INGRESS__BIND_ADDRESS": ingress,
             "RESTATE_ADMIN__BIND_ADDRESS": self._admin,

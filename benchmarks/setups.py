@@ -19,7 +19,7 @@ ASYNC = Setup("async_4", 1, "--concurrency=2", {"SAGAFLOW_ASYNC_CONCURRENCY": "5
 ASYNC_WITH_FLOWER = replace(ASYNC, flower=True)
 IN_FLIGHT = Setup("async_1", 1, "--concurrency=2", {"SAGAFLOW_ASYNC_CONCURRENCY": "2500"})
 
-# The option is how many workflows each process runs at once.
+# The option is how many workflows each process runs at once. async_4 costs DBOS more CPU time.
 DBOS_EMPTY = Setup("steps_4", 2, "64")
 DBOS_WAITING = Setup("steps_4", 2, "64")
 

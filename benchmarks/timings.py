@@ -21,7 +21,9 @@ def drained(system: System, count: int) -> Sample:
     before = system.cpu_seconds()
     moment = system.release()
     system.wait_idle()
-    cpu = {part: 1000 * (now - before[part]) / count for part, now in system.cpu_seconds().items()}
+    # The machine's total is sampled and a process's is exact, so the rest can come out below zero.
+    used = {part: max(0, now - before[part]) for part, now in system.cpu_seconds().items()}
+    cpu = {part: 1000 * seconds / count for part, seconds in used.items()}
     return Sample(measures.rate_since(moment, system.finish(count, system.setup.saga)), cpu)
 
 
