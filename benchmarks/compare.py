@@ -36,45 +36,45 @@ class Case:
     trials: list[Trial]
 
 
-# Each count keeps its system busy for five seconds or more, except in the burst and the latency.
-_DBOS_WAITING = Trial(Dbos, setups.DBOS_WAITING, drained, 1500, WAIT)
+# The faster a system is, the larger its count, so that each is busy for some seconds.
+_DBOS_WAITING = Trial(Dbos, setups.DBOS_WAITING, drained, 1200, WAIT)
 CASES = {
     "async": Case(
         "Async steps that wait 50 ms, drained",
         "sagas/s",
         [
-            Trial(Sagaflow, setups.ASYNC, drained, 10_000, WAIT),
-            Trial(Restate, setups.RESTATE, drained, 6000, WAIT),
+            Trial(Sagaflow, setups.ASYNC, drained, 8000, WAIT),
+            Trial(Restate, setups.RESTATE_BACKLOG, drained, 5000, WAIT),
             _DBOS_WAITING,
         ],
     ),
     "threads": Case(
         "Plain steps that wait 50 ms, on threads, drained",
         "sagas/s",
-        [Trial(Sagaflow, setups.THREADS, drained, 4000, WAIT), _DBOS_WAITING],
+        [Trial(Sagaflow, setups.THREADS, drained, 3000, WAIT), _DBOS_WAITING],
     ),
     "flower": Case(
         "Async steps that wait 50 ms, Flower attached",
         "sagas/s",
-        [Trial(Sagaflow, setups.ASYNC_WITH_FLOWER, drained, 4000, WAIT), _DBOS_WAITING],
+        [Trial(Sagaflow, setups.ASYNC_WITH_FLOWER, drained, 3000, WAIT), _DBOS_WAITING],
     ),
     "end-to-end": Case(
         "Empty steps, end to end",
         "sagas/s",
         [
-            Trial(Sagaflow, setups.ASYNC, end_to_end, 2500),
-            Trial(Restate, setups.RESTATE, end_to_end, 2000),
-            Trial(Dbos, setups.DBOS_EMPTY, end_to_end, 1200),
-            Trial(Chain, setups.PREFORK, end_to_end, 1200),
+            Trial(Sagaflow, setups.ASYNC, end_to_end, 2000),
+            Trial(Restate, setups.RESTATE_SINGLY, end_to_end, 1200),
+            Trial(Dbos, setups.DBOS_EMPTY, end_to_end, 1000),
+            Trial(Chain, setups.PREFORK, end_to_end, 800),
         ],
     ),
     "drain": Case(
         "Empty steps, drained",
         "sagas/s",
         [
-            Trial(Sagaflow, setups.PREFORK, drained, 2000),
-            Trial(Dbos, setups.DBOS_EMPTY, drained, 2000),
-            Trial(Chain, setups.PREFORK, drained, 1500),
+            Trial(Sagaflow, setups.PREFORK, drained, 1500),
+            Trial(Dbos, setups.DBOS_EMPTY, drained, 1500),
+            Trial(Chain, setups.PREFORK, drained, 1000),
         ],
     ),
     "burst": Case(
@@ -90,7 +90,7 @@ CASES = {
         "ms",
         [
             Trial(Sagaflow, setups.PREFORK, idle_latency, 40),
-            Trial(Restate, setups.RESTATE, idle_latency, 40),
+            Trial(Restate, setups.RESTATE_SINGLY, idle_latency, 40),
             Trial(Dbos, setups.DBOS_EMPTY, idle_latency, 40),
             Trial(Chain, setups.PREFORK, idle_latency, 40),
         ],

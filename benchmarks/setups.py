@@ -24,4 +24,5 @@ DBOS_EMPTY = Setup("steps_4", 2, "64")
 DBOS_WAITING = Setup("steps_4", 2, "64")
 
 # The workers are granian's, and the environment is the server's.
-RESTATE = Setup("async_4", 2, env={"RESTATE_DEFAULT_NUM_PARTITIONS": "4"})
+RESTATE_BACKLOG = Setup("async_4", 2, env={"RESTATE_DEFAULT_NUM_PARTITIONS": "4"})
+RESTATE_SINGLY = Setup("async_4", 1, env={"RESTATE_DEFAULT_NUM_PARTITIONS": "1"})
