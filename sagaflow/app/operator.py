@@ -207,7 +207,10 @@ class Operator:
     def sweep(self) -> None:
         """Runs a sweeper in this thread, until it is interrupted."""
         engine = self._engine
-        Sweeper(engine.celery, engine.settings, queues_of(engine)).run(threading.Event())
+        begin_async = engine.routes.beginning_async()
+        Sweeper(engine.celery, engine.settings, queues_of(engine), begin_async).run(
+            threading.Event()
+        )
 
     def test_alerts(self) -> dict[str, str | None]:
         return sinks.send_test(self._engine.celery, self._engine.settings)

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from math import inf
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -67,6 +68,11 @@ class Loaded:
     origin: object = None  # The server's start and the run's secret, as they were read.
     # Sent to be saved, with no word that they were. By the `mark` of their changes.
     unconfirmed: Mapping[object, Answer] = field(default_factory=dict)
+
+    def waited(self, queue: str) -> float:
+        """How long it has been due there, or infinity if it no longer is."""
+        wake = self.log.wakes.get(queue)
+        return self.clock.earliest() - wake.due_at if wake else inf
 
 
 class Saved(NamedTuple):

@@ -16,9 +16,9 @@ WITH taken AS (
         ORDER BY due_at LIMIT %s
         FOR UPDATE SKIP LOCKED
     ))
-    RETURNING run_id, queue, due_at
+    RETURNING run_id, queue, due_at, CASE lane WHEN 'new' THEN saga END AS starting
 )
-SELECT run_id, queue FROM taken ORDER BY due_at
+SELECT run_id, queue, starting FROM taken ORDER BY due_at
 """
 
 _SEND_AGAIN = """
@@ -95,8 +95,11 @@ WHERE queue = %(queue)s AND coalesce(drained_to < to_timestamp(%(sent_at)s), tru
 """
 
 
-def take_due(database: Database, limit: int) -> list[tuple[str, str]]:
-    """Marks them sent. If they are not published after all, a probe shows them lost."""
+def take_due(database: Database, limit: int) -> list[tuple[str, str, str | None]]:
+    """Gives each run, its queue and, if it has not begun, its saga.
+
+    It marks them sent. If they are not published after all, a probe shows them lost.
+    """
     return database.rows(_TAKE_DUE, (limit,))
 
 

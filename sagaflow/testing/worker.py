@@ -86,7 +86,7 @@ class Worker:
             if lease is not None and lease < now:
                 leases.expire(self.database, BATCH)
             elif wake is not None and wake <= now:
-                for run_id, queue in wakes.take_due(self.database, BATCH):
+                for run_id, queue, _ in wakes.take_due(self.database, BATCH):
                     self._receive(None, Message(COORDINATE, run_id, queue))
             else:
                 turn = math.inf if turn_in is None else now + turn_in

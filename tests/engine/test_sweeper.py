@@ -54,7 +54,7 @@ def test_due_runs_are_woken_oldest_first(database_url):
         "SELECT n, 'celery', now() - make_interval(secs => n) FROM generate_series(1, 200) n",
     )
     with closing(Database(database_url)) as database:
-        woken = [int(run_id) for run_id, _ in wakes.take_due(database, 150)]
+        woken = [int(run_id) for run_id, *_ in wakes.take_due(database, 150)]
 
     assert woken == list(range(200, 50, -1))
 

@@ -18,6 +18,7 @@ from celery.app.defaults import DEFAULTS
 from celery.app.trace import build_tracer
 from celery.events.event import Event, get_exchange
 from celery.utils.time import utcoffset
+from celery.worker import state
 
 Tracer = Callable[[str, Sequence[object], dict[str, object], dict[str, object]], Any]
 Request = Any
@@ -193,6 +194,15 @@ def has_many_slots(worker: Any) -> bool:
     """Whether its pool runs several tasks at once in one process."""
     in_one_process = worker.pool_cls.is_green or worker.pool_cls.__module__.endswith(".thread")
     return bool(in_one_process and worker.concurrency > 1)
+
+
+def messages_wait_here() -> bool:
+    """For a slot of this very process, which is never so in a pool's child."""
+    return index_in_pool() is None and len(state.reserved_requests) > len(state.active_requests) > 1
+
+
+def queues_read(celery: Celery) -> list[str]:
+    return list(celery.amqp.queues.consume_from)
 
 
 def before_cold_shutdown(worker: Any, tell: Callable[[float], None]) -> None:

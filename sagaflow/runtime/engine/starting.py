@@ -35,7 +35,7 @@ def insert_and_wake(
 ) -> Loaded | None:
     """None if the id is taken."""
     route = engine.routes.of(saga.plan, Address(saga.plan.first_step))
-    backlog = engine.waker.backlog if engine.waker.will_send(joined) else 0
+    backlog = engine.waker.backlog_for_a_start(joined)
     inserted = starts.insert(
         joined or engine.database, engine.keys, saga, new, route.queue, backlog
     )

@@ -34,6 +34,7 @@ class Brief:
     log_level: int
     log_file: str | None
     subscriptions: dict[Subscription, str]
+    begin_async: frozenset[tuple[str, str]]
 
 
 class Supervisor:
@@ -92,7 +93,7 @@ def main() -> None:
     )
     celery = Celery("sagaflow-sweeper", loader="app", fixups=[])
     celery.conf.update(brief.broker)
-    Sweeper(celery, brief.settings, brief.subscriptions).run(threading.Event())
+    Sweeper(celery, brief.settings, brief.subscriptions, brief.begin_async).run(threading.Event())
 
 
 if __name__ == "__main__":

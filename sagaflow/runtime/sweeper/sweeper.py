@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from math import inf
@@ -35,7 +35,7 @@ from sagaflow.store.store import Store
 logger = logging.getLogger("sagaflow.sweeper")
 
 _TICK = 0.2
-_BUSY_TICK = 0.02  # While a provider's limit is in use.
+_BUSY_TICK = 0.02  # While a provider's limit is in use, or wake-ups keep falling due.
 _FEW = 10
 _STALL = 3  # A dead connection is replaced with no error, but takes longer than this.
 _LOOK_FOR_SUBSCRIBERS = 2
@@ -45,8 +45,15 @@ class Sweeper:
     """A loop of duties that need none of the application's code. Any number may run at once."""
 
     def __init__(
-        self, celery: Celery, settings: Settings, subscriptions: Mapping[Subscription, str] = {}
+        self,
+        celery: Celery,
+        settings: Settings,
+        subscriptions: Mapping[Subscription, str] = {},
+        begin_async: Collection[tuple[str, str]] = (),
     ) -> None:
+        """`begin_async` has the sagas whose first action is async, each with its queue."""
+        self._begin_async = begin_async if settings.async_concurrency > 1 else ()
+        self._busy_until = 0.0
         self._subscriptions = subscriptions
         self._settings = settings
         self._database = Database(settings.database_url.get_secret_value())
@@ -136,17 +143,27 @@ class Sweeper:
         if not self._publisher.available:
             return 0
         due = wakes.take_due(self._database, BATCH)
+        if len(due) > 1:  # More are likely to follow, as from a process that starts runs in a rush.
+            self._busy_until = monotonic() + _TICK
+        self._waking.every = _BUSY_TICK if monotonic() < self._busy_until else _TICK
+        lost, fresh, for_loops = (list[tuple[str, str]]() for _ in range(3))
+        for run_id, queue, starting in due:
+            is_lost, is_async = (
+                (run_id, queue) in self._lost,
+                (starting, queue) in self._begin_async,
+            )
+            (lost if is_lost else for_loops if is_async else fresh).append((run_id, queue))
         # Each alone: what kept them from being claimed may have been a run in their message.
-        for run_id, queue in (each for each in due if each in self._lost):
+        for run_id, queue in lost:
             message = Message(COORDINATE, run_id, queue)
             sent = self._publisher.send(message, everywhere=True)
             if sent and (self._publisher.deals_in_turn or len(self._lost) <= _FEW):
                 # Workers take turns, also one that is frozen or too old for the run. Of two, it
                 # could get every repeat, and the other every probe. Two in a row go to both.
                 self._publisher.send(message)
-        fresh = (each for each in due if each not in self._lost)
         waiting = partial(wakes.waiting, self._database)
-        for message in batched(fresh, waiting, self._settings.async_concurrency):
+        places = self._settings.async_concurrency
+        for message in (*batched(for_loops, waiting, places), *batched(fresh, waiting)):
             self._publisher.send(message)
         return len(due)
 

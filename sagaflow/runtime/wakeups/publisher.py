@@ -112,17 +112,18 @@ class Publisher:
 # With this many wake-ups waiting on a queue, `start` leaves its own to the sweeper.
 BACKLOG = 200
 RUNS_PER_MESSAGE = 10
-_MOST_PER_MESSAGE = 100  # For workers that take many at once.
+_MOST_PER_MESSAGE = 100
 
 
 def batched(
-    due: Iterable[tuple[str, str]], waiting: Callable[[str, int], int], async_concurrency: int = 1
+    due: Iterable[tuple[str, str]], waiting: Callable[[str, int], int], places: int = 1
 ) -> Iterator[Message]:
     """Lets one message wake several runs, but only behind a backlog, where nobody is idle anyway.
 
+    A process with many `places` takes them side by side, so for that no backlog is needed.
     `waiting(queue, most)` counts a queue's unclaimed wake-ups, those in `due` included.
     """
-    size = min(max(async_concurrency, RUNS_PER_MESSAGE), _MOST_PER_MESSAGE)
+    at_once = min(max(places // 5, 1), _MOST_PER_MESSAGE)
     by_queue = defaultdict(list)
     for run_id, queue in due:
         by_queue[queue].append(run_id)
@@ -130,8 +131,8 @@ def batched(
         ahead = waiting(queue, BACKLOG + len(ids)) - len(ids) if len(ids) > 1 else 0
         # Half, so that a backlog at the threshold is still batched.
         alone = max(BACKLOG // 2 - ahead, 0)
-        yield from in_groups(ids[:alone], queue, 1)
-        yield from in_groups(ids[alone:], queue, size)
+        yield from in_groups(ids[:alone], queue, at_once)
+        yield from in_groups(ids[alone:], queue, max(at_once, RUNS_PER_MESSAGE))
 
 
 def in_groups(run_ids: list[str], queue: str, size: int) -> Iterator[Message]:

@@ -1,5 +1,6 @@
 """Which task and which queue each action goes to."""
 
+from collections.abc import Collection
 from typing import Any
 
 from celery import Celery
@@ -13,7 +14,7 @@ from sagaflow.core.errors import ConfigurationError
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.log import Log
 from sagaflow.core.log.plan import Plan
-from sagaflow.core.log.states import Role
+from sagaflow.core.log.states import Kind, Role
 from sagaflow.core.rules.verdict import Work
 from sagaflow.runtime.broker import celery_internals
 from sagaflow.settings import Settings
@@ -50,6 +51,17 @@ class Routes:
             return self.of(log.plan, work.address)
         # Any worker can end a pause. To go on after settling takes the action.
         return Route(self.of(log.plan, work.address).queue if tried else log.queue)
+
+    def beginning_async(self, queues: Collection[str] | None = None) -> frozenset[tuple[str, str]]:
+        """The sagas whose first action can share a loop, each with its queue, if among these."""
+        found = set()
+        for name, saga in self._catalog.sagas.items():
+            action = self._catalog.action(Address(saga.plan.first_step))
+            if action and action.can_share_a_loop(Kind.CALL):
+                route = self._of_action(action)
+                if route.task == COORDINATE and (queues is None or route.queue in queues):
+                    found.add((name, route.queue))
+        return frozenset(found)
 
     def check(self) -> None:
         """Finds a routing mistake now, and not between an effect and its report."""

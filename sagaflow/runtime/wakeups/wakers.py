@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
+from time import monotonic
 from typing import Any
 
 from celery import Celery
@@ -23,19 +24,33 @@ from sagaflow.store.store import Store
 # An app itself is among them while its events are delivered.
 _in_hand: ContextVar[Mapping[object, deque[Message]]] = ContextVar("sagaflow_in_hand")
 _ALL = 2**30
+# A process is in a rush once its starts are this many ahead of so many a second.
+_RUSH, _RUSH_RATE = 50, 100
 OffLoop = Callable[[Callable[[], None]], None]
 
 
 class Waker:
     """Sends wake-ups through the broker. Whatever it does not send, a sweeper will."""
 
-    # With this many waiting on a queue, a start leaves its own to the sweeper. None is never.
     backlog: int | None = BACKLOG
     has_sweeper = True
 
     def __init__(self, celery: Celery) -> None:
         self._celery = celery
         self._publisher = PerProcess(partial(Publisher, celery))
+        self._rush = self._started_at = 0.0
+
+    def backlog_for_a_start(self, joined: CallerTransaction | None) -> int | None:
+        """With this many wake-ups waiting, a start leaves its own to the sweeper. None is never."""
+        if not self.will_send(joined):
+            return 0
+        if self.backlog is None:
+            return None
+        # In a rush it always does: a message costs more than a start, and the sweeper groups them.
+        now = monotonic()
+        level = max(self._rush - (now - self._started_at) * _RUSH_RATE, 0) + 1
+        self._rush, self._started_at = min(level, 1.2 * _RUSH), now
+        return 0 if level > _RUSH else self.backlog
 
     def will_send(self, joined: CallerTransaction | None) -> bool:
         return self._publisher.get().available and (joined is None or joined.announces_commit)

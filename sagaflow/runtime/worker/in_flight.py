@@ -5,7 +5,6 @@ by that: until its claim is committed a run still has its wake, and from then on
 """
 
 import asyncio
-import gc
 import math
 import mmap
 import threading
@@ -24,7 +23,6 @@ from sagaflow.store.db.fibers import Fiber, Home
 SECONDS_IN_FLIGHT = 10
 _LOOK_AGAIN = 0.02
 _LARGEST_PORTION = 50
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 class Shutdown:
@@ -70,7 +68,6 @@ class InFlight:
     def _start_loop(self) -> SharedLoop:
         with self._changed:
             if self._loop is None:
-                _collect_garbage_less_often()
                 (loop := SharedLoop()).start()
                 self._loop = loop
             return self._loop
@@ -126,10 +123,3 @@ class InFlight:
                 self._free += 1
                 if self._free == self._many:
                     self._changed.notify_all()
-
-
-def _collect_garbage_less_often() -> None:
-    """What waiting calls hold looks like growth. Searching it would take a fifth of the CPU."""
-    young, *older = gc.get_threshold()
-    if 0 < young < _OBJECTS_BETWEEN_COLLECTIONS:
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, *older)

@@ -46,6 +46,7 @@ Told = tuple[Report, str]
 Make = Callable[[], Told]
 # Makes the attempt inside its Celery task. Gives an error if the task never came to that.
 AsTask = Callable[[Attempt, Make], ErrorInfo | None]
+TasksFor = Callable[[Log, Attempt | None], AsTask]  # Given a run's log and its first claim.
 
 _STOPS = (SystemExit, KeyboardInterrupt)
 
@@ -66,7 +67,7 @@ class Coordinator:
         self._run: Loaded
         self._claimed: Attempt | None = None
         self._call_at = 0.0
-        self.waited = 0.0  # How long the run had been due, or infinity if it no longer was.
+        self.waited = 0.0
 
     def load(self, loaded: Loaded | None = None) -> bool:
         """False if the run cannot be worked on now. It keeps its wake, and so will come again."""
@@ -74,6 +75,8 @@ class Coordinator:
 
     def is_for_the_shared_loop(self) -> bool:
         """Whether what it would claim first belongs there. All that it claims is of one sort."""
+        if self._message.task != COORDINATE:  # The message is the attempt's own task.
+            return False
         log = self._run.log
         address, kind = Address(log.plan.first_step), Kind.CALL
         if log.version:  # For a new run that will do: a wrong guess costs one message.
@@ -83,7 +86,7 @@ class Coordinator:
         action = self._engine.catalog.action(address)
         return action is not None and action.can_share_a_loop(kind)
 
-    def work(self, tasks_for: Callable[[Log, Attempt | None], AsTask]) -> None:
+    def work(self, tasks_for: TasksFor) -> None:
         """Until there is nothing left that this worker can claim."""
         if not self._before_any_claim(self._claim_the_first):
             return
@@ -105,8 +108,7 @@ class Coordinator:
         self._run = run
         if run.lag is not Lag.NONE:
             runs.refresh(engine.database, run)
-        wake = run.log.wakes.get(self._message.queue)
-        self.waited = run.clock.earliest() - wake.due_at if wake else inf
+        self.waited = run.waited(self._message.queue)
 
     def _claim_the_first(self) -> None:
         if self._in_flight:

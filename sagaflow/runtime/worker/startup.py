@@ -1,5 +1,6 @@
 """Attaches a Sagaflow to its Celery app: its tasks, and a step of each worker's start."""
 
+import gc
 import logging
 import os
 import pickle
@@ -27,6 +28,7 @@ from sagaflow.runtime.worker.tasks import Tasks
 logger = logging.getLogger("sagaflow")
 
 _TIME_TO_REPORT = 300
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _BUILT_IN_SERIALIZERS = ("json", "msgpack", "pickle", "yaml")
 
 
@@ -69,12 +71,13 @@ def add_worker_step(engines: Engines, tasks: Tasks) -> None:
             watchdog.start(partial(celery_internals.pool_children, worker))
             self.ending = Shutdown()
             shares_a_loop = engine.settings.async_concurrency > 1 and not engine.runner.on_greenlets
+            tasks.prepare(self.ending, shares_a_loop=shares_a_loop)
+            signals.worker_shutting_down.connect(self.on_signal)
             if shares_a_loop:
-                tasks.share_a_loop(self.ending)
-                signals.worker_shutting_down.connect(self.on_signal)
                 celery_internals.before_cold_shutdown(worker, self.ending.begin)
             if shares_a_loop or celery_internals.has_many_slots(worker):
                 engine.store.share_commits()
+                _collect_garbage_less_often()
 
         def on_signal(self, **_: object) -> None:
             self.ending.begin()
@@ -116,6 +119,13 @@ def _prepare_tasks(engine: Engine, worker: Any) -> None:
             task.soft_time_limit = limit
 
 
+def _collect_garbage_less_often() -> None:
+    """What waiting calls hold looks like growth. Searching it would take a fifth of the CPU."""
+    young, *older = gc.get_threshold()
+    if 0 < young < _OBJECTS_BETWEEN_COLLECTIONS:
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, *older)
+
+
 def _check_schema(engine: Engine) -> None:
     """The worker stays up either way: it has the host's tasks to run."""
     try:
@@ -140,6 +150,7 @@ def _start_sweeper(engine: Engine, worker: Any) -> Supervisor:
         log_level=worker.loglevel or logging.WARNING,
         log_file=node_format(worker.logfile, worker.hostname) if worker.logfile else None,
         subscriptions=subscriptions.queues_of(engine),
+        begin_async=engine.routes.beginning_async(celery_internals.queues_read(engine.celery)),
     )
     try:
         return Supervisor(brief)

@@ -1,13 +1,9 @@
 """The Celery tasks: the coordinator, the probe, the events' delivery, and one for each action."""
 
 import logging
-import os
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from contextvars import ContextVar
 from functools import partial
-from math import inf
-from time import monotonic
 from typing import Any
 
 from celery import Task, signals
@@ -18,27 +14,23 @@ from sagaflow.core.errors import (
     DatabaseRefused,
     DatabaseUnavailable,
     MissingKey,
-    SchemaError,
-    Unreadable,
 )
 from sagaflow.core.log.log import Attempt, Log
-from sagaflow.core.text.printing import ErrorInfo, describe, printable
+from sagaflow.core.text.printing import ErrorInfo, describe
 from sagaflow.runtime.alerts.missing_key import alert_missing_key
 from sagaflow.runtime.broker import celery_internals
-from sagaflow.runtime.calls.error_summaries import frames_of
 from sagaflow.runtime.calls.pool_child import overlooking_sigterm, shielded
 from sagaflow.runtime.engine.engine import Engine, Engines
 from sagaflow.runtime.events import intake
 from sagaflow.runtime.log_context import logging_about
-from sagaflow.runtime.wakeups.publisher import in_groups
 from sagaflow.runtime.wakeups.routes import AttemptFailed, task_name
 from sagaflow.runtime.worker.in_flight import InFlight, Shutdown
-from sagaflow.runtime.worker.loop import AsTask, Coordinator, Make, Told
+from sagaflow.runtime.worker.loop import AsTask, Make, TasksFor, Told
+from sagaflow.runtime.worker.messages import Receipt
 from sagaflow.runtime.worker.task_events import EventSender, TaskEvents
-from sagaflow.runtime.worker.turns import LATE_AFTER, Turns
-from sagaflow.store import runs, wakes
+from sagaflow.runtime.worker.turns import Turns
+from sagaflow.store import wakes
 from sagaflow.store.db.per_process import PerProcess
-from sagaflow.store.runs import Loaded
 
 logger = logging.getLogger("sagaflow")
 
@@ -70,20 +62,14 @@ class Tasks:
         self._turns: dict[tuple[Engine, str], Turns] = {}
         self._event_sender = PerProcess(partial(EventSender, engines.celery))
         self._in_flight: PerProcess[InFlight] | None = None
+        self._shutdown: Shutdown | None = None
         signals.worker_process_shutdown.connect(self._before_child_exits)
         signals.worker_shutdown.connect(self.finish)
 
         def coordinate(task: Task, run_id: str, queue: str, more: Sequence[str] = ()) -> None:
-            turns, began = self._turns_on(task, queue), monotonic()
-            in_flight = self._in_flight_for(task)
-            if more or in_flight or (turns and turns.behind):
-                waited = self._coordinate_many(task, [run_id, *more], queue, turns)
-            else:
-                waited = self._coordinate(task, run_id, queue) or 0
-            if in_flight:
-                in_flight.wait_for_room()  # Or Celery would give a full process the next message.
-            if turns:
-                turns.behind = max(waited, monotonic() - began) > LATE_AFTER
+            message = Message(COORDINATE, run_id, queue, tuple(more))
+            receipt = self._receipt(task, message, partial(self._inline_tasks, task.request))
+            receipt.work(self._turns_on(task, queue), self._shutdown)
 
         def probe(task: Task, sent_at: float, queue: str) -> None:
             try:
@@ -118,11 +104,12 @@ class Tasks:
         def own_message(task: Task, run_id: str, queue: str) -> str:
             """This is already the attempt's task."""
             made: list[tuple[Attempt, Told]] = []
-            with logging_about(run_id, action.name):
-                if (coordinator := self._coordinator(task, run_id, queue)).load():
-                    coordinator.work(
-                        lambda *_: lambda attempt, make: made.append((attempt, make()))
-                    )
+
+            def as_task(attempt: Attempt, make: Make) -> None:
+                with logging_about(run_id, action.name):
+                    made.append((attempt, make()))
+
+            self._receipt(task, Message(name, run_id, queue), lambda *_: as_task).work_on(run_id)
             return _for_celery(*made[0]) if made else "nothing to do"
 
         shielded_message = shielded(own_message, self._flush_events)
@@ -130,9 +117,11 @@ class Tasks:
         name = task_name(action.role, action.name)
         self._engines.celery.task(name=name, **_OPTIONS)(attempt)
 
-    def share_a_loop(self, shutdown: Shutdown) -> None:
-        """Has each of this worker's processes run many `async def` actions at once."""
-        self._in_flight = PerProcess(partial(InFlight, self._engines.settings, shutdown))
+    def prepare(self, shutdown: Shutdown, *, shares_a_loop: bool) -> None:
+        """For a worker. With `shares_a_loop`, each process runs many async actions at once."""
+        self._shutdown = shutdown
+        if shares_a_loop:
+            self._in_flight = PerProcess(partial(InFlight, self._engines.settings, shutdown))
 
     def finish(self, **_: object) -> None:
         """Before a process ends."""
@@ -144,16 +133,13 @@ class Tasks:
         with overlooking_sigterm():
             self.finish()
 
-    def _in_flight_for(self, task: Task) -> InFlight | None:
-        return self._in_flight.get() if self._in_flight and not task.request.is_eager else None
-
     def _engine_of(self, task: Task) -> Engine:
         return self._engines.in_process() if task.request.is_eager else self._engines.deployed
 
-    def _coordinator(self, task: Task, run_id: str, queue: str) -> Coordinator:
-        worker = f"{task.request.hostname}:{os.getpid()}"
-        message = Message(task.name, run_id, queue)
-        return Coordinator(self._engine_of(task), message, worker, self._in_flight_for(task))
+    def _receipt(self, task: Task, message: Message, tasks_for: TasksFor) -> Receipt:
+        request = task.request
+        in_flight = self._in_flight.get() if self._in_flight and not request.is_eager else None
+        return Receipt(self._engine_of(task), message, request.hostname, tasks_for, in_flight)
 
     def _turns_on(self, task: Task, queue: str) -> Turns | None:
         """None where the broker alone decides the order."""
@@ -163,56 +149,6 @@ class Tasks:
         if (engine, queue) not in self._turns:
             self._turns[engine, queue] = Turns(engine.database, queue)
         return self._turns[engine, queue]
-
-    def _coordinate(
-        self, task: Task, id: str, queue: str, loaded: Loaded | None = None, until: float = inf
-    ) -> float | None:
-        """Returns how long the run had waited, or None if it found no place by `until`."""
-        coordinator, in_flight = self._coordinator(task, id, queue), self._in_flight_for(task)
-        work = partial(coordinator.work, partial(self._inline_tasks, task.request))
-        with logging_about(id):
-            if not coordinator.load(loaded):
-                return 0
-            if not (in_flight and coordinator.is_for_the_shared_loop()):
-                work()
-                return coordinator.waited
-        return coordinator.waited if in_flight.begin(partial(_apart, id, work), until) else None
-
-    def _coordinate_many(
-        self, task: Task, run_ids: list[str], queue: str, turns: Turns | None
-    ) -> float:
-        """Any other run whose turn it is goes first. What is not reached in time is sent back."""
-        engine, in_flight, reached, waited = (
-            self._engine_of(task),
-            self._in_flight_for(task),
-            0,
-            0.0,
-        )
-        ends_at = monotonic() + engine.runner.seconds_per_message
-        try:
-            logs, taken = _load_together(engine, run_ids), list[str]()
-            while run_ids and (not reached or monotonic() < ends_at):
-                if turns and not taken:
-                    taken = turns.take(run_ids[0], in_flight.next_portion() if in_flight else 1)
-                    if taken:
-                        run_ids = [*taken, *(each for each in run_ids if each not in taken)]
-                        logs = {id: logs[id] for id in logs.keys() - taken}
-                        logs |= _load_together(engine, taken)
-                run_id, until = run_ids[0], ends_at if reached else inf
-                try:
-                    found = self._coordinate(task, run_id, queue, logs.pop(run_id, None), until)
-                    if found is None:
-                        break
-                    waited = found
-                except Exception as error:  # Its fault is not that of the runs behind it.
-                    _log_failure(run_id, error)
-                run_ids, taken, reached = run_ids[1:], taken[1:], reached + 1
-            if run_ids:
-                run_ids = wakes.note_sent_again(engine.database, run_ids, queue)
-                engine.waker.send(list(in_groups(run_ids, queue, max(reached, 1))))
-        except (DatabaseRefused, DatabaseUnavailable, SchemaError) as error:
-            logger.error("%d runs will be woken again. %s", len(run_ids), error)
-        return waited
 
     def _inline_tasks(self, request: Any, log: Log, claimed: Attempt | None) -> AsTask:
         """There are no task events while they are off, or if every action is its own message."""
@@ -257,27 +193,6 @@ class Tasks:
             return None
         # The host's task class raised, or did not call the task.
         return describe(raised) if raised else ErrorInfo("NotCalled", "the task did not run")
-
-
-def _load_together(engine: Engine, run_ids: list[str]) -> dict[str, Loaded]:
-    with suppress(DatabaseRefused, Unreadable):  # Then each is read alone.
-        if run_ids[1:]:
-            return runs.load_many(engine.database, engine.keys, run_ids, abridged=True)
-    return {}
-
-
-def _apart(run_id: str, work: Callable[[], None]) -> None:
-    """On the shared loop, where even an action's `sys.exit` must end no other run."""
-    try:
-        with logging_about(run_id):
-            work()
-    except BaseException as error:
-        _log_failure(run_id, error)
-
-
-def _log_failure(run_id: str, error: BaseException) -> None:
-    failure = type(error).__name__ + frames_of(error)
-    logger.error("Run %s will be woken again: %s", printable(run_id), failure)
 
 
 def _for_celery(attempt: Attempt, told: Told) -> str:

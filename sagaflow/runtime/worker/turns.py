@@ -19,6 +19,7 @@ class Turns:
 
     def __init__(self, database: Database, queue: str) -> None:
         self.behind = False  # Whether its last message had waited, or has kept others waiting.
+        self.late_message_at = 0.0  # When one last came that had waited.
         self._database, self._queue = database, queue
         self._next_turns: dict[tuple[str, str], int] = {}
         self._turn = 0
