@@ -51,7 +51,7 @@ CASES = {
     "threads": Case(
         "Plain steps that wait 50 ms, on threads, drained",
         "sagas/s",
-        [Trial(Sagaflow, setups.THREADS, drained, 3000, WAIT), _DBOS_WAITING],
+        [Trial(Sagaflow, setups.THREADS, drained, 5000, WAIT), _DBOS_WAITING],
     ),
     "flower": Case(
         "Async steps that wait 50 ms, Flower attached",

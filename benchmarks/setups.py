@@ -13,7 +13,7 @@ class Setup:
 
 
 # sagaflow. The chain has PREFORK too.
-PREFORK = Setup("steps_4", 1, "--concurrency=4")
+PREFORK = Setup("steps_4", 1)
 THREADS = Setup("steps_4", 2, "--pool=threads --concurrency=128")
 ASYNC = Setup("async_4", 1, "--concurrency=2", {"SAGAFLOW_ASYNC_CONCURRENCY": "500"})
 ASYNC_WITH_FLOWER = replace(ASYNC, flower=True)

@@ -8,6 +8,8 @@ import threading
 from collections import deque
 from dataclasses import dataclass
 
+from sagaflow.core.changes.draft import Changes
+from sagaflow.core.values.encryption import Keys
 from sagaflow.store import runs
 from sagaflow.store.db import fibers
 from sagaflow.store.db.database import Database
@@ -16,7 +18,7 @@ from sagaflow.store.runs import Declined, Packed, Saved
 # Why a save must be tried again, in a statement of its own. It may have been committed.
 BATCH_FAILED = "failed"
 
-LARGEST = 100_000  # Characters of a result. More would hold the others up, and gain nothing.
+_LARGEST = 100_000  # Characters of a result. More would hold the others up, and gain nothing.
 _MOST_SAVES = 250
 
 
@@ -32,15 +34,25 @@ class _Seat:
 class SharedCommits:
     """One process's line of saves. One batch at a time is on its way."""
 
-    def __init__(self, database: Database, lead: float) -> None:
-        self._database, self._lead = database, lead
+    def __init__(self, database: Database, keys: Keys, lead: float) -> None:
+        self._database, self._keys, self._lead = database, keys, lead
         self._line: deque[_Seat] = deque()
         self._any_waiting = threading.Event()
         self._started = threading.Lock()
+        self._is_idle = True
+        self._alone = threading.Lock()
 
-    def save(self, save: Packed) -> Saved | Declined | None:
+    def save(self, id: str, changes: Changes) -> Saved | Declined | None:
         """None if someone else wrote first."""
-        self._line.append(seat := _Seat(save, fibers.Waiter()))
+        if len((changes.report and changes.report.result) or "") > _LARGEST:
+            return runs.save(self._database, self._keys, id, changes, lead=self._lead)
+        # With nobody to share with, a thread goes straight on. Only one, as it may meet a lock.
+        if self._is_idle and not fibers.current() and self._alone.acquire(blocking=False):
+            try:
+                return runs.save(self._database, self._keys, id, changes, lead=self._lead)
+            finally:
+                self._alone.release()
+        self._line.append(seat := _Seat(runs.pack(self._keys, id, changes), fibers.Waiter()))
         if not self._any_waiting.is_set():
             self._any_waiting.set()
             if self._started.acquire(blocking=False):
@@ -51,8 +63,10 @@ class SharedCommits:
     def _keep(self) -> None:
         while self._any_waiting.wait():
             self._any_waiting.clear()
+            self._is_idle = False
             while count := min(len(self._line), _MOST_SAVES):
                 self._commit([self._line.popleft() for _ in range(count)])
+            self._is_idle = True
 
     def _commit(self, seats: list[_Seat]) -> None:
         # Of two saves of one run, only one can be in time. The other stays a write conflict.

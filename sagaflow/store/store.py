@@ -19,7 +19,7 @@ from sagaflow.store.db.transactions import (
     read_committed,
 )
 from sagaflow.store.runs import Declined, Saved
-from sagaflow.store.shared_commits import LARGEST, SharedCommits
+from sagaflow.store.shared_commits import SharedCommits
 
 
 class Store:
@@ -38,7 +38,7 @@ class Store:
 
     def share_commits(self) -> None:
         """For a worker whose processes each have several runs in flight."""
-        self._commits = PerProcess(partial(SharedCommits, self.database, self.lead))
+        self._commits = PerProcess(partial(SharedCommits, self.database, self.keys, self.lead))
 
     def require_schema(self, joined: CallerTransaction | None = None) -> None:
         if (database := joined and joined.database) not in self._checked:
@@ -57,8 +57,8 @@ class Store:
 
     def save_with_others(self, id: str, changes: Changes) -> Saved | Declined | None:
         """In whichever commit this process makes next."""
-        if self._commits and len((changes.report and changes.report.result) or "") <= LARGEST:
-            return self._commits.get().save(runs.pack(self.keys, id, changes))
+        if self._commits:
+            return self._commits.get().save(id, changes)
         return self.save(self.database, id, changes)
 
     def commit(self, transaction: AtomicTransaction) -> None:

@@ -193,8 +193,6 @@ class Faults:
 def _can_strike(fault, posts):
     if "batch" in fault:
         return any(post.shares_commits for post in posts)
-    if "after a save" in fault:  # An atomic action's is apart, but its reply is not a commit's.
-        return not all(post.shares_commits for post in posts)
     return "pool child" not in fault or any(post.pool == "prefork" for post in posts)
 
 

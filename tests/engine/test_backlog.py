@@ -93,15 +93,16 @@ def together(shop, ledgers):
 
 
 def test_only_what_is_behind_a_backlog_is_batched():
-    def sizes(count, ahead):
+    def sizes(count, ahead, places=1):
         due = [(f"run-{number}", "queue") for number in range(count)]
-        messages = list(batched(due, lambda queue, most: min(ahead + count, most)))
+        messages = list(batched(due, lambda queue, most: min(ahead + count, most), places))
         assert [id for m in messages for id in (m.subject, *m.more)] == [id for id, _ in due]
         return [1 + len(message.more) for message in messages]
 
-    assert sizes(50, ahead=0) == [1] * 50
-    assert sizes(115, ahead=0) == [1] * 100 + [10, 5]
-    assert sizes(20, ahead=BACKLOG) == [10, 10]
+    assert sizes(120, ahead=0) == [1] * 120
+    assert sizes(320, ahead=0) == [5] * 64
+    assert sizes(25, ahead=0, places=100) == [20, 5]
+    assert sizes(20, ahead=5000) == [10, 10]
 
 
 def test_behind_a_bulk_sagas_take_turns_and_new_runs_keep_a_share(deploy):

@@ -113,12 +113,13 @@ class Publisher:
 BACKLOG = 200
 RUNS_PER_MESSAGE = 10
 _MOST_PER_MESSAGE = 100
+_SLOTS = 64  # So many messages are taken to keep every worker busy.
 
 
 def batched(
     due: Iterable[tuple[str, str]], waiting: Callable[[str, int], int], places: int = 1
 ) -> Iterator[Message]:
-    """Lets one message wake several runs, but only behind a backlog, where nobody is idle anyway.
+    """Lets one message wake several runs: the more, the longer the backlog.
 
     A process with many `places` takes them side by side, so for that no backlog is needed.
     `waiting(queue, most)` counts a queue's unclaimed wake-ups, those in `due` included.
@@ -128,11 +129,8 @@ def batched(
     for run_id, queue in due:
         by_queue[queue].append(run_id)
     for queue, ids in by_queue.items():
-        ahead = waiting(queue, BACKLOG + len(ids)) - len(ids) if len(ids) > 1 else 0
-        # Half, so that a backlog at the threshold is still batched.
-        alone = max(BACKLOG // 2 - ahead, 0)
-        yield from in_groups(ids[:alone], queue, at_once)
-        yield from in_groups(ids[alone:], queue, max(at_once, RUNS_PER_MESSAGE))
+        count = waiting(queue, _SLOTS * RUNS_PER_MESSAGE) if len(ids) > 1 else 1
+        yield from in_groups(ids, queue, max(count // _SLOTS, at_once))
 
 
 def in_groups(run_ids: list[str], queue: str, size: int) -> Iterator[Message]:

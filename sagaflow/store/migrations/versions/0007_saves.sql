@@ -13,6 +13,7 @@ LANGUAGE plpgsql SET enable_seqscan = off SET enable_hashjoin = off SET enable_m
 SET enable_memoize = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     _names text[] := ARRAY(SELECT json_array_elements_text(_providers::json));
+    _all jsonb := _saves::jsonb;
     _now timestamptz := sagaflow.now();
     _watched text[];
     _plain jsonb[];
@@ -45,7 +46,7 @@ BEGIN
                 OR a.ctid IS NULL AND report IS NOT NULL THEN 'other'
             ELSE 'plain' END AS way
         FROM (
-            SELECT s, s->9->'report' AS report FROM jsonb_array_elements(_saves::jsonb) s OFFSET 0
+            SELECT s, s->9->'report' AS report FROM jsonb_array_elements(_all) s OFFSET 0
         ) given
         LEFT JOIN LATERAL (
             SELECT ctid, version FROM sagaflow.run WHERE id = s->>0 FOR UPDATE SKIP LOCKED
@@ -57,42 +58,45 @@ BEGIN
         OFFSET 0
     ) sorted;
 
-    WITH given AS MATERIALIZED (
-        SELECT s->>0 AS id, s, run, reported, s->9->'claim' AS claim, s->9->'report' AS report,
-               s->9 ? 'ended' AS ended, s->9 ? 'wakes' AS woken
-        FROM unnest(_plain, _runs, _reported) AS each(s, run, reported)
-    ), runs AS (
-        UPDATE sagaflow.run r SET version = (s->2)::integer, state = s->>3, updated_at = _now,
-            idle_since = to_timestamp((s->>4)::float8), stuck = stuck AND (s->5)::boolean,
-            format = greatest(format, _format)
-        FROM given WHERE r.ctid = run
-    ), ends AS (
-        INSERT INTO sagaflow.untallied SELECT id FROM given WHERE ended
-    ), claims AS (
-        INSERT INTO sagaflow.attempt (
-            run_id, seq, id, step, side, kind, action, number, key, terms, queue, worker,
-            started_at, lease_until
+    IF _plain IS NOT NULL THEN
+        WITH given AS MATERIALIZED (
+            SELECT s->>0 AS id, s, run, reported, s->9->'claim' AS claim, s->9->'report' AS report,
+                   s->9 ? 'ended' AS ended, s->9 ? 'wakes' AS woken
+            FROM unnest(_plain, _runs, _reported) AS each(s, run, reported)
+        ), runs AS (
+            UPDATE sagaflow.run r SET version = (s->2)::integer, state = s->>3, updated_at = _now,
+                idle_since = to_timestamp((s->>4)::float8), stuck = stuck AND (s->5)::boolean,
+                format = greatest(format, _format)
+            FROM given WHERE r.ctid = run
+        ), ends AS (
+            INSERT INTO sagaflow.untallied SELECT id FROM given WHERE ended
+        ), claims AS (
+            INSERT INTO sagaflow.attempt (
+                run_id, seq, id, step, side, kind, action, number, key, terms, queue, worker,
+                started_at, lease_until
+            )
+            SELECT id, (claim->0)::integer, (claim->>1)::uuid, claim->>2, claim->>3, claim->>4,
+                claim->>5, (claim->6)::integer, (claim->>7)::uuid, claim->>8, claim->>9, claim->>10,
+                to_timestamp((claim->11)::float8), to_timestamp((claim->12)::float8)
+            FROM given WHERE claim IS NOT NULL
+        ), wakes AS (
+            DELETE FROM sagaflow.wake WHERE run_id = ANY (ARRAY(SELECT id FROM given WHERE woken))
+        ), reports AS (
+            UPDATE sagaflow.attempt a SET
+                outcome = report->>1, end_seq = (report->2)::integer,
+                ended_at = to_timestamp((report->3)::float8), result = report->>4,
+                error_type = report->>5, error_text = report->>6,
+                retry_after = (report->>7)::float8, conclusive = (report->8)::boolean,
+                error_summary = report->>10
+            FROM given WHERE a.ctid = reported
+            RETURNING reported
         )
-        SELECT id, (claim->0)::integer, (claim->>1)::uuid, claim->>2, claim->>3, claim->>4,
-            claim->>5, (claim->6)::integer, (claim->>7)::uuid, claim->>8, claim->>9, claim->>10,
-            to_timestamp((claim->11)::float8), to_timestamp((claim->12)::float8)
-        FROM given WHERE claim IS NOT NULL
-    ), wakes AS (
-        DELETE FROM sagaflow.wake WHERE run_id = ANY (ARRAY(SELECT id FROM given WHERE woken))
-    ), reports AS (
-        UPDATE sagaflow.attempt a SET
-            outcome = report->>1, end_seq = (report->2)::integer,
-            ended_at = to_timestamp((report->3)::float8), result = report->>4,
-            error_type = report->>5, error_text = report->>6,
-            retry_after = (report->>7)::float8, conclusive = (report->8)::boolean,
-            error_summary = report->>10
-        FROM given WHERE a.ctid = reported
-        RETURNING reported
-    )
-    SELECT ARRAY(SELECT reported FROM given WHERE reported IS NOT NULL EXCEPT SELECT * FROM reports)
-    INTO _reported;
-    IF _reported <> '{}' THEN -- still_running needs no lock on the run.
-        RAISE serialization_failure USING MESSAGE = 'an attempt has changed meanwhile';
+        SELECT ARRAY(
+            SELECT reported FROM given WHERE reported IS NOT NULL EXCEPT SELECT * FROM reports
+        ) INTO _reported;
+        IF _reported <> '{}' THEN -- still_running needs no lock on the run.
+            RAISE serialization_failure USING MESSAGE = 'an attempt has changed meanwhile';
+        END IF;
     END IF;
 
     IF _others IS NOT NULL THEN
