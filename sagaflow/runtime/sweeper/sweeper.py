@@ -145,7 +145,7 @@ class Sweeper:
         due = wakes.take_due(self._database, BATCH)
         if len(due) > 1:  # More are likely to follow, as from a process that starts runs in a rush.
             self._busy_until = monotonic() + _TICK
-        self._waking.every = _BUSY_TICK if monotonic() < self._busy_until else _TICK
+        self._waking.every = _BUSY_TICK if monotonic() < self._busy_until else _TICK / 2
         lost, fresh, for_loops = (list[tuple[str, str]]() for _ in range(3))
         for run_id, queue, starting in due:
             is_lost, is_async = (
