@@ -14,6 +14,7 @@ class Setup:
 
 # sagaflow. The chain has PREFORK too.
 PREFORK = Setup("steps_4", 1)
+FOUR_CHILDREN = Setup("steps_4", 1, "--concurrency=4")  # For the cases at scale.
 THREADS = Setup("steps_4", 2, "--pool=threads --concurrency=128")
 ASYNC = Setup("async_4", 1, "--concurrency=2", {"SAGAFLOW_ASYNC_CONCURRENCY": "500"})
 ASYNC_WITH_FLOWER = replace(ASYNC, flower=True)

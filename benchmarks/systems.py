@@ -19,7 +19,7 @@ from celery import Celery
 
 import sagaflow
 from benchmarks import usage
-from benchmarks.setups import PREFORK, Setup
+from benchmarks.setups import FOUR_CHILDREN, Setup
 from sagaflow.testing.processes import Process, Scratch, wait_until
 from sagaflow.testing.servers import Postgres, Redis
 
@@ -39,7 +39,9 @@ class System(ABC):
     app: str
     store = "PostgreSQL"
 
-    def __init__(self, servers: Servers, setup: Setup = PREFORK, step_seconds: float = 0) -> None:
+    def __init__(
+        self, servers: Servers, setup: Setup = FOUR_CHILDREN, step_seconds: float = 0
+    ) -> None:
         self.setup = setup
         self._servers = servers
         self._cleanup = ExitStack()
@@ -179,7 +181,9 @@ class Sagaflow(_OnCelery):
     name = "sagaflow"
     app = "benchmarks.apps.on_sagaflow"
 
-    def __init__(self, servers: Servers, setup: Setup = PREFORK, step_seconds: float = 0) -> None:
+    def __init__(
+        self, servers: Servers, setup: Setup = FOUR_CHILDREN, step_seconds: float = 0
+    ) -> None:
         super().__init__(servers, setup, step_seconds)
         sagas = sagaflow.Sagaflow(Celery(set_as_current=False), self.url)
         sagas.migrate()
