@@ -4,9 +4,11 @@ A batch is whatever has gathered during the one before, so nothing waits for a t
 waits until its batch has been committed, and so a call still begins only after its claim.
 """
 
+import logging
 import threading
 from collections import deque
 from dataclasses import dataclass
+from functools import partial
 
 from sagaflow.core.changes.draft import Changes
 from sagaflow.core.values.encryption import Keys
@@ -14,6 +16,8 @@ from sagaflow.store import runs
 from sagaflow.store.db import fibers
 from sagaflow.store.db.database import Database
 from sagaflow.store.runs import Declined, Packed, Saved
+
+logger = logging.getLogger("sagaflow")
 
 # Why a save must be tried again, in a statement of its own. It may have been committed.
 BATCH_FAILED = "failed"
@@ -42,10 +46,12 @@ class SharedCommits:
         self._is_idle = True
         self._alone = threading.Lock()
 
-    def save(self, id: str, changes: Changes) -> Saved | Declined | None:
+    def save(self, id: str, changes: Changes, *, alone: bool) -> Saved | Declined | None:
         """None if someone else wrote first."""
-        if len((changes.report and changes.report.result) or "") > _LARGEST:
-            return runs.save(self._database, self._keys, id, changes, lead=self._lead)
+        if alone or len((changes.report and changes.report.result) or "") > _LARGEST:
+            saves = [runs.pack(self._keys, id, changes)]  # A batch of one waits for no lock either.
+            save = partial(runs.save_shared, self._database, saves, self._lead)
+            return fibers.with_connection(save)[id]
         # With nobody to share with, a thread goes straight on. Only one, as it may meet a lock.
         if self._is_idle and not fibers.current() and self._alone.acquire(blocking=False):
             try:
@@ -75,7 +81,8 @@ class SharedCommits:
             saves = [seat.save for seat in reversed(firsts.values())]
             for id, outcome in runs.save_shared(self._database, saves, self._lead).items():
                 firsts[id].outcome = outcome
-        except Exception:  # Whoever has caused it will meet it again, alone.
+        except Exception as error:  # Whoever has caused it will meet it again, alone.
+            logger.info("A batch of %d saves failed (%s).", len(firsts), type(error).__name__)
             for seat in firsts.values():
                 seat.outcome = Declined(BATCH_FAILED)
         fibers.wake([seat.waiter for seat in seats])

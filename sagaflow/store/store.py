@@ -55,10 +55,12 @@ class Store:
         """None if someone else wrote first."""
         return runs.save(executor, self.keys, id, changes, atomic=atomic, lead=self.lead)
 
-    def save_with_others(self, id: str, changes: Changes) -> Saved | Declined | None:
-        """In whichever commit this process makes next."""
+    def save_for_a_worker(
+        self, id: str, changes: Changes, *, alone: bool
+    ) -> Saved | Declined | None:
+        """Unless `alone`, in whichever commit this process makes next."""
         if self._commits:
-            return self._commits.get().save(id, changes)
+            return self._commits.get().save(id, changes, alone=alone)
         return self.save(self.database, id, changes)
 
     def commit(self, transaction: AtomicTransaction) -> None:

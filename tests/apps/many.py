@@ -5,10 +5,10 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from datetime import timedelta
 
-from celery import current_task
+from celery import current_task, signals
 
 from sagaflow import Sagaflow, each
 from tests.support.host import ProviderClient, make_celery, write_journal
@@ -21,6 +21,7 @@ narrow = sagas.provider("narrow", concurrency=3)
 
 QUICKLY = {"backoff": 0.05, "backoff_max": 0.2}
 KEYED = {"idempotent": timedelta(hours=24), "settle": 0, **QUICKLY}
+shared = {}
 note = ContextVar("note", default=None)
 
 
@@ -118,6 +119,50 @@ async def stuck(ctx) -> None:
             time.sleep(600)
 
 
+@sagas.step(harmless=True, timeout=1, **KEYED)
+async def linger(ctx) -> None:
+    """Its first attempt times out, and would call long after, as it tidies up."""
+    if ctx.attempt == 1:
+        try:
+            await asyncio.Event().wait()
+        finally:
+            await asyncio.sleep(20)
+            await provider.acall(ctx, "too late")
+
+
+@sagas.step(harmless=True, **KEYED)
+async def litter(ctx) -> None:
+    async def stubborn():
+        while True:
+            with suppress(asyncio.CancelledError):
+                await asyncio.sleep(600)
+
+    async def noisy():
+        try:
+            await asyncio.sleep(600)
+        finally:
+            raise ValueError(ctx.input)
+
+    shared["stubborn"], _ = asyncio.create_task(stubborn()), asyncio.create_task(noisy())
+    shared["refresh"] = asyncio.create_task(provider.acall(ctx, "refresh"), context=Context())
+    await asyncio.sleep(0)
+
+
+@sagas.step(harmless=True, **KEYED)
+async def bulky(ctx) -> str:
+    await provider.acall(ctx, "bulky")
+    return "x" * 200_000
+
+
+@signals.task_prerun.connect
+def wait_before_a_task(task, args, **_):
+    if task.name.endswith("litter"):
+        time.sleep(0.5)
+
+
+lingering = sagas.saga("lingering", linger)
+littering = sagas.saga("littering", litter)
+large = sagas.saga("large", bulky)
 checkout = sagas.saga("checkout", charge | ship)
 transfer = sagas.saga("transfer", wire)
 squeezing = sagas.saga("squeezing", squeeze)

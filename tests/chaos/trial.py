@@ -61,7 +61,7 @@ SELECT value FROM sagaflow.match m WHERE kept_at IS NOT NULL AND NOT EXISTS (
 """
 _CRASH = re.compile(
     r"raised unexpected: .*|Unrecoverable error: .*|Exception in thread .*"
-    r"|Exception in callback .*|will be woken again: .*"
+    r"|Unhandled on the event loop: .*|will be woken again: .*"
 )
 
 

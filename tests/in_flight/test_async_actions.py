@@ -96,6 +96,39 @@ def test_a_timeout_cancels_its_own_tasks_waits_for_its_thread_and_touches_no_oth
     assert site.outcomes(other, "wire") == ["applied"]
 
 
+def test_a_call_that_lingers_after_its_cancel_is_cancelled_again(site):
+    ledger = site.ledger()
+
+    assert site.finish("lingering", ledger).state == "completed"
+
+    wait_until(lambda: "timeout" in site.outcomes(ledger, "linger"), PATIENCE, "its report")
+    assert ledger.called == []
+
+
+def test_what_an_action_leaves_behind_or_blocks_around_it_is_named_without_its_values(site):
+    ledger = site.ledger()
+    refresh = ledger.hold("refresh")
+
+    assert site.finish("littering", ledger, "a private word").state == "completed"
+
+    refresh.release()
+    wait_until(lambda: ledger.effects == ["refresh"], PATIENCE, "the shared task's call")
+    site.workers[0].wait_for_output("Unhandled on the event loop: ValueError")
+    assert "a private word" not in site.workers[0].output()
+    assert re.search(r"many\.py:\d+ in wait_before_a_task", site.workers[0].output())
+
+
+def test_plain_steps_go_on_while_every_place_hangs(site):
+    hanging, holds = in_their_calls(site, "transfer", "wire", 40)
+    site.start("transfer", waiting := site.ledger())
+
+    assert site.finish("only_plain", site.ledger()).state == "completed"
+
+    assert not waiting.called
+    release(holds)
+    assert states(site, [*hanging, waiting]) == {"completed"}
+
+
 def test_an_action_that_exits_ends_no_other(site):
     [other], [others_call] = in_their_calls(site, "transfer", "wire", 1)
     ledger = site.ledger()

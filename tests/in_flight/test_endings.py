@@ -33,6 +33,17 @@ def test_a_warm_shutdown_finishes_what_is_in_hand_and_begins_no_more(deploy, poo
     assert all(ledger.called == ["charge", "ship"] for ledger in ledgers)
 
 
+def test_a_cold_shutdown_does_not_wait_for_a_call_that_has_a_thread(deploy):
+    site = deploy("tests.apps.many_tenants", async_concurrency=5)
+    worker = site.worker(pool="solo")
+    [ledger], _ = in_their_calls(site, "greeting", "greet", 1)
+
+    worker.signal(signal.SIGQUIT)
+
+    worker.wait(PATIENCE)
+    assert "timeout" not in outcomes(site, [ledger])
+
+
 def test_a_cold_shutdown_does_not_wait(deploy):
     site = deploy(MANY, async_concurrency=20)
     worker = site.worker()
@@ -46,7 +57,7 @@ def test_a_cold_shutdown_does_not_wait(deploy):
 
 def test_a_child_that_is_recycled_leaves_no_doubt(deploy):
     site = deploy(MANY, async_concurrency=20)
-    site.worker(concurrency=1, arguments=["--max-tasks-per-child=2"])
+    site.worker(concurrency=1, arguments=["--max-tasks-per-child=1"])
     ledgers, holds = in_their_calls(site, "transfer", "wire", 2)
 
     release(holds)

@@ -1,5 +1,7 @@
 """Runs in one process share commits, and none of them pays for another's trouble."""
 
+from itertools import chain
+
 import psycopg
 import pytest
 from sqlalchemy import make_url
@@ -7,7 +9,7 @@ from sqlalchemy import make_url
 from sagaflow.testing.processes import wait_until
 from tests.in_flight.support import MANY, in_their_calls, outcomes, release, start_held, states
 from tests.support.database import DEADLOCK, failing_reports, held_claims, set_isolation
-from tests.support.provider import PATIENCE, REFUSE
+from tests.support.provider import BUSY, FAIL_WITH_500, PATIENCE, REFUSE
 from tests.support.proxy import PostgresProxy
 from tests.support.servers import PgBouncer
 
@@ -71,6 +73,39 @@ def test_locked_runs_delay_no_other_though_they_outnumber_the_connections(site):
 
     assert states(site, locked) == {"completed"}
     assert all(ledger.called == ["charge", "ship"] for ledger in ledgers)
+
+
+def test_a_locked_run_that_is_saved_alone_delays_no_other(site):
+    [large], [hold] = in_their_calls(site, "large", "bulky", 1)
+    other = site.ledger()
+    other.script("charge", BUSY, FAIL_WITH_500)  # After that it must read its log.
+    with psycopg.connect(site.database_url) as holder:
+        holder.execute("SELECT FROM sagaflow.run WHERE id = %s FOR UPDATE", [large.run_id])
+        hold.release()
+
+        assert site.finish("checkout", other).state == "completed"
+
+    assert states(site, [large]) == {"completed"}
+
+
+def test_a_batch_writes_the_same_rows_as_a_save_of_one_run(site, deploy):
+    def rows(site):
+        site.finish("checkout", ledger := site.ledger())
+        tables = (("run", "id"), ("attempt", "run_id"), ("wake", "run_id"))
+        found = [
+            site.query(f"SELECT to_jsonb(t) FROM sagaflow.{table} t WHERE {id} = %s", ledger.run_id)
+            for table, id in tables
+        ]
+        varying = ("id", "key", "secret", "worker", "_at", "_until")
+        return sorted(
+            str({k: v is None if k.endswith(varying) else v for k, v in row.items()})
+            for (row,) in chain(*found)
+        )
+
+    one_by_one = deploy(MANY)
+    one_by_one.worker(concurrency=1)
+
+    assert rows(site) == rows(one_by_one)
 
 
 def test_runs_in_conflict_or_rolling_back_travel_with_the_others(site):

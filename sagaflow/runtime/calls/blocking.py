@@ -5,7 +5,8 @@ import sys
 import threading
 import time
 import traceback
-from itertools import takewhile
+from collections.abc import Iterable
+from itertools import islice, takewhile
 from time import monotonic
 from types import FrameType
 
@@ -46,14 +47,18 @@ class BlockWatch:
             self._name(*step, "")
 
     def _look(self, loop_thread: int) -> None:
-        seen = None
+        seen: object = None
         while True:
             time.sleep(_TICK)
-            if (step := self._step) and step is seen:
-                where = _frames_of_action(sys._current_frames()[loop_thread])
-                if self._step is step:
-                    self._name(*step, f" It is at:{where}")
-            seen = step
+            step, frame = self._step, sys._current_frames()[loop_thread]
+            # Outside any step, as in a handler of `task_prerun`, it shows by standing on one spot.
+            now = step or (frame, frame.f_lasti)
+            if now == seen and step:
+                self._name(*step, f" It is at:{_frames_of_action(frame)}")
+            elif now == seen and frame.f_globals.get("__name__") != "selectors":
+                where = _lines(islice(traceback.walk_stack(frame), _FRAMES))
+                self._name("Code around an action", monotonic() - _TICK, f" It is at:{where}")
+            seen = now
 
     def _name(self, action: str, began: float, where: str) -> None:
         now = monotonic()
@@ -67,12 +72,17 @@ class BlockWatch:
 
 
 def _frames_of_action(innermost: FrameType) -> str:
-    """From the action inwards. Without their source, which may hold a value."""
+    """From the action inwards."""
     outwards = traceback.walk_stack(innermost)
     frames = [
         *takewhile(lambda each: each[0].f_globals.get("__package__") != __package__, outwards)
     ]
+    return _lines(frames[-_FRAMES:])
+
+
+def _lines(outwards: Iterable[tuple[FrameType, int]]) -> str:
+    """Without their source, which may hold a value."""
     return "".join(
         f"\n  {frame.f_code.co_filename}:{line} in {frame.f_code.co_name}"
-        for frame, line in frames[: -_FRAMES - 1 : -1]
+        for frame, line in reversed([*outwards])
     )

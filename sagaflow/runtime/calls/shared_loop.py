@@ -6,6 +6,8 @@ loop, a late call is cancelled before it can do anything more.
 """
 
 import asyncio
+import logging
+import socket
 import threading
 from collections.abc import Callable, Coroutine, Generator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
@@ -17,9 +19,13 @@ from typing import Any
 
 from sagaflow.runtime.broker.celery_internals import CurrentTask
 from sagaflow.runtime.calls.blocking import BlockWatch
+from sagaflow.runtime.calls.error_summaries import frames_of
 from sagaflow.store.db import fibers
 
-_BETWEEN_EXPIRIES = 0.02
+logger = logging.getLogger("sagaflow")
+
+_BETWEEN_LOOKS = 0.02
+_CANCEL_TIME = 0.4  # What a cancelled task gets to unwind in, before it is cancelled again.
 
 _call: ContextVar["SharedCall | None"] = ContextVar("sagaflow_call", default=None)
 
@@ -30,7 +36,8 @@ class SharedLoop(asyncio.SelectorEventLoop):
     def start(self) -> None:
         self.watch = BlockWatch()
         self.calls: set[SharedCall] = set()
-        self._next_deadline: asyncio.TimerHandle | None = None
+        self._next_look: asyncio.TimerHandle | None = None
+        self.set_exception_handler(_log_without_values)
         threading.Thread(target=self._keep_running, name="sagaflow-loop", daemon=True).start()
 
     def _keep_running(self) -> None:
@@ -39,23 +46,30 @@ class SharedLoop(asyncio.SelectorEventLoop):
             with suppress(SystemExit, KeyboardInterrupt):  # Of one task, which keeps it.
                 self.run_forever()
 
-    def expire_calls_at(self, deadline: float) -> None:
+    def look_at_calls_by(self, moment: float) -> None:
         """One timer for all, since one for each would cost every call and is seldom needed."""
-        if self._next_deadline is None or deadline < self._next_deadline.when():
-            if self._next_deadline:
-                self._next_deadline.cancel()
-            self._next_deadline = self.call_at(deadline, self._expire_calls, context=Context())
+        if self._next_look is None or moment < self._next_look.when():
+            if self._next_look:
+                self._next_look.cancel()
+            self._next_look = self.call_at(moment, self._look_at_calls, context=Context())
 
-    def _expire_calls(self) -> None:
-        now, self._next_deadline = monotonic(), None
-        for call in [each for each in self.calls if each.deadline <= now]:
-            call.expire()
-        if later := [each.deadline for each in self.calls if each.deadline > now]:
-            self.expire_calls_at(max(min(later), now + _BETWEEN_EXPIRIES))
+    def _look_at_calls(self) -> None:
+        now, self._next_look = monotonic(), None
+        for call in [each for each in self.calls if each.cancel_at <= now]:
+            call.on_time_up()
+        if self.calls:
+            soonest = min(each.cancel_at for each in self.calls)
+            self.look_at_calls_by(max(soonest, now + _BETWEEN_LOOKS))
+
+    def release_threads(self) -> None:
+        """Cancels the calls that a thread waits for, since Python would wait for those to exit."""
+        for call in [each for each in self.calls if each.has_a_thread]:
+            call.cancel()
 
     def create_task(self, coro: Any, **options: Any) -> "asyncio.Task[Any]":
+        """A task with an empty context is no call's."""
         context = options.get("context")
-        call = (context and context.get(_call)) or _call.get()
+        call = _call.get() if context is None else context.get(_call)
         if call is None or not call.open or not asyncio.iscoroutine(coro):
             return super().create_task(coro, **options)
         return call.adopt(super().create_task(_Steps(coro, call), **options))
@@ -63,9 +77,16 @@ class SharedLoop(asyncio.SelectorEventLoop):
     def run_in_executor(  # type: ignore[override]
         self, executor: Executor | None, function: Callable[..., Any], *arguments: Any
     ) -> "asyncio.Future[Any]":
-        if (call := _call.get()) is None or not call.open:
+        # A name look-up has no effect, and must not cost each call a thread.
+        if (call := _call.get()) is None or not call.open or function is socket.getaddrinfo:
             return super().run_in_executor(executor, function, *arguments)
         return asyncio.wrap_future(call.submit(executor, function, *arguments), loop=self)
+
+
+def _log_without_values(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    error = context.get("exception")
+    what = type(error).__name__ + frames_of(error) if error else context["message"]
+    logger.error("Unhandled on the event loop: %s", what)
 
 
 class SharedCall:
@@ -73,6 +94,7 @@ class SharedCall:
 
     def __init__(self, loop: SharedLoop, name: str, deadline: float) -> None:
         self.loop, self.name, self.deadline = loop, name, deadline
+        self.cancel_at = deadline
         self.celery_task = CurrentTask()
         self.open = True
         self.expired = False
@@ -81,12 +103,13 @@ class SharedCall:
         self._threads: ThreadPoolExecutor | None = None
         self._main: asyncio.Task[object] | None = None
         self._waiter = fibers.Waiter()
+        self.has_a_thread = self._waiter.fiber is None
 
     def run(self, coroutine: Coroutine[Any, Any, object]) -> object:
         """Waits for it, and until what it has left running is cancelled."""
         context = copy_context()
         context.run(_call.set, self)
-        if self._waiter.fiber is None:
+        if self.has_a_thread:
             self.loop.call_soon_threadsafe(self._begin, coroutine, context)
         else:
             self._begin(coroutine, context)
@@ -126,27 +149,41 @@ class SharedCall:
         if self.expired or self._main is None or self._main.done():
             return False
         self.expired = True
+        self.cancel()
+        return True
+
+    def cancel(self) -> None:
         for task in self._tasks - {asyncio.current_task(self.loop)}:
             task.cancel()
-        return True
+        self.cancel_at = monotonic() + _CANCEL_TIME
+        self.loop.look_at_calls_by(self.cancel_at)
+
+    def on_time_up(self) -> None:
+        """A task that will not end is never abandoned in doubt: it may be waiting for a thread."""
+        main = self._main
+        if main and main.done() and not (main.cancelled() or main.exception() or self.expired):
+            self._close()  # It has returned, and so said that it is done.
+        elif not self.expire():
+            self.cancel()
 
     def _begin(self, coroutine: Coroutine[Any, Any, object], context: Context) -> None:
         self.loop.calls.add(self)
-        self.loop.expire_calls_at(self.deadline)
+        self.loop.look_at_calls_by(self.deadline)
         self._main = self.loop.create_task(coroutine, context=context)
 
     def _ended(self, task: "asyncio.Task[Any]") -> None:
         self._tasks.discard(task)
-        if self._main is None or not self._main.done():
+        if self._main is None or not (self.open and self._main.done()):
             return
-        # What the call left running must not have its effect after the attempt has ended.
-        for leftover in self._tasks:
-            if not leftover.cancelling():
-                leftover.cancel()
         if not self._tasks:
-            self.open = False
-            self.loop.calls.discard(self)
-            self._waiter.wake_here()
+            self._close()
+        elif task is self._main:
+            self.cancel()  # What it has left running must not have its effect later.
+
+    def _close(self) -> None:
+        self.open = False
+        self.loop.calls.discard(self)
+        self._waiter.wake_here()
 
 
 class _Steps(Coroutine[Any, Any, Any]):

@@ -147,7 +147,7 @@ class Writer:
         refused: dict[Address, str] = {}
         heard, atomic = False, untold is not None
         # What has failed before may be what fails a batch.
-        alone = bool(run.unconfirmed) or claimant is None
+        alone = bool(run.unconfirmed)
         conflicts, pause = 0, 0.001
 
         def try_once() -> tuple[Answer, Changes, Saved | Declined | None]:
@@ -159,9 +159,10 @@ class Writer:
                     return answer, changes, Saved(run.clock)
                 if heard or not self._waker.has_sweeper:  # Nothing else would end an outage.
                     changes.answered = changes.failure = None
-                if connection is self._store.database and not alone:
-                    return answer, changes, self._store.save_with_others(run.log.id, changes)
-                outcome = self._store.save(connection, run.log.id, changes, atomic=atomic)
+                if claimant and connection is self._store.database:
+                    outcome = self._store.save_for_a_worker(run.log.id, changes, alone=alone)
+                else:
+                    outcome = self._store.save(connection, run.log.id, changes, atomic=atomic)
                 return answer, changes, outcome
 
         while True:

@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from time import monotonic
 
+from sagaflow.runtime.broker import celery_internals
 from sagaflow.runtime.calls.shared_loop import SharedLoop
 from sagaflow.settings import Settings
 from sagaflow.store.db.fibers import Fiber, Home
@@ -90,7 +91,7 @@ class InFlight:
         begun, self._begun = self._begun, 0
         return max(min(2 * begun, self._many, _LARGEST_PORTION), 1)
 
-    def wait_for_room(self, until: float = math.inf) -> bool:
+    def wait_for_room(self, until: float) -> bool:
         with self._changed:
             while not self._free and not self.is_closing and monotonic() < until:
                 self._changed.wait(_LOOK_AGAIN)
@@ -102,6 +103,8 @@ class InFlight:
             self._closed = True
             while self._free < self._places and not self._shutdown.gives_up:
                 self._changed.wait(_LOOK_AGAIN)
+        if self._loop and celery_internals.index_in_pool() is None:
+            self._loop.call_soon_threadsafe(self._loop.release_threads)
 
     def _start_fibers(self) -> None:
         self._home = self._home or Home(

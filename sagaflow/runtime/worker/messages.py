@@ -40,6 +40,7 @@ class Receipt:
         self._engine, self._message = engine, message
         self._worker = f"{hostname}:{os.getpid()}"
         self._tasks_for, self._in_flight = tasks_for, in_flight
+        self._has_handed_over = False
         self._waited = 0.0  # How long the latest of its runs had been due.
 
     def work(self, turns: Turns | None, shutdown: Shutdown | None) -> None:
@@ -48,8 +49,9 @@ class Receipt:
             self._work_on_many(turns, shutdown)
         else:
             self.work_on(str(self._message.subject))
-        if in_flight:
-            in_flight.wait_for_room()  # Or Celery would give a full process the next message.
+        if in_flight and self._has_handed_over:
+            # For a while, so that Celery gives the next message to a process that has room.
+            in_flight.wait_for_room(monotonic() + self._engine.runner.seconds_per_message)
         if turns:
             turns.behind = max(self._waited, monotonic() - began) > LATE_AFTER
 
@@ -64,7 +66,9 @@ class Receipt:
             if not (in_flight and coordinator.is_for_the_shared_loop()):
                 coordinator.work(self._tasks_for)
                 return True
-        return in_flight.begin(partial(self._work_apart, id, coordinator), until)
+        begun = in_flight.begin(partial(self._work_apart, id, coordinator), until)
+        self._has_handed_over |= begun
+        return begun
 
     def _work_apart(self, id: str, coordinator: Coordinator) -> None:
         try:
@@ -84,9 +88,10 @@ class Receipt:
             for _ in range(_MOST_EXTENSIONS):
                 run_ids, reached = self._work_for_a_while(run_ids, logs, turns)
                 run_ids = run_ids and wakes.note_sent_again(engine.database, run_ids, queue)
-                if not run_ids or not shutdown or shutdown.has_begun or not _is_backed_up(turns):
+                is_ending = shutdown is None or shutdown.has_begun
+                if is_ending or not (run_ids and reached and _is_backed_up(turns)):
                     break
-            engine.waker.send(list(in_groups(run_ids, queue, max(reached, 1))))
+            engine.waker.send(list(in_groups(run_ids, queue, reached or len(run_ids) or 1)))
         except (DatabaseRefused, DatabaseUnavailable, SchemaError) as error:
             logger.error("%d runs will be woken again. %s", len(run_ids), error)
 
@@ -106,7 +111,7 @@ class Receipt:
                     logs |= self._load_together(taken)
             id = run_ids[0]
             try:
-                if not self.work_on(id, logs.pop(id, None), ends_at if reached else inf):
+                if not self.work_on(id, logs.pop(id, None), ends_at):
                     break
             except Exception as error:  # Its fault is not that of the runs behind it.
                 _log_failure(id, error)
