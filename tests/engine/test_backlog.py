@@ -38,7 +38,7 @@ def test_a_run_that_hangs_does_not_hold_up_those_in_its_message(shop):
     assert [ledger.called for ledger in ledgers] == [["charge", "pack"]] * 3
 
 
-@pytest.mark.parametrize(("reached", "sizes"), [(0, [1] * 7), (1, [1] * 6), (3, [3, 1]), (7, [])])
+@pytest.mark.parametrize(("reached", "sizes"), [(1, [1] * 6), (3, [3, 1]), (7, [])])
 def test_slow_runs_go_back_in_groups_that_fit_a_message(deploy, monkeypatch, reached, sizes):
     shop = deploy()
     ledgers = [shop.ledger() for _ in range(7)]
@@ -48,9 +48,9 @@ def test_slow_runs_go_back_in_groups_that_fit_a_message(deploy, monkeypatch, rea
     shop.query("UPDATE sagaflow.wake SET sent_at = now()")
 
     with monkeypatch.context() as patch:
-        readings = iter([0] * (2 + reached))  # Then the message's time is up.
+        readings = iter([0] * (1 + reached))  # Then the message's time is up.
         patch.setattr(
-            "sagaflow.runtime.worker.tasks.monotonic",
+            "sagaflow.runtime.worker.messages.monotonic",
             lambda: next(readings, Runner.seconds_per_message),
         )
         patch.setattr(shop.app.sagas._engines.in_process().waker, "_send", sent.append)

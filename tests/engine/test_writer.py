@@ -9,9 +9,9 @@ import pytest
 from sagaflow import DatabaseUnavailable, Refused
 from sagaflow.core.changes.moves import Request
 from sagaflow.core.move import Move
-from sagaflow.runtime.engine import writer
 from sagaflow.runtime.engine.writer import Write
 from sagaflow.store import runs
+from sagaflow.store.db import fibers
 from tests.support.provider import PATIENCE, REFUSE
 
 LAST_COMMITS = "SELECT count(DISTINCT xmin::text) FROM sagaflow.event WHERE type = 'retry'"
@@ -51,7 +51,7 @@ def test_a_claim_that_commits_after_many_failed_saves_is_called(shop, monkeypatc
         return save(executor, id, changes, **how)
 
     monkeypatch.setattr(engine.store, "save", commit_late)
-    monkeypatch.setattr(writer, "sleep", lambda _: time.sleep(0.03))  # Later tries claim nothing.
+    monkeypatch.setattr(fibers, "sleep", lambda _: time.sleep(0.03))  # Later tries claim nothing.
     shop.start("orders.pickup", ledger)
 
     assert shop.app.sagas.get(ledger.run_id).state == "completed"
