@@ -1,6 +1,7 @@
 """Async steps, for workers that run many at once."""
 
 import asyncio
+import os
 import sys
 import threading
 import time
@@ -160,6 +161,28 @@ def wait_before_a_task(task, args, **_):
         time.sleep(0.5)
 
 
+@sagas.step(harmless=True, **KEYED)
+async def use_libraries(ctx) -> list:
+    import anyio
+    import httpx
+
+    if "client" not in shared:
+        shared["client"] = httpx.AsyncClient(trust_env=False)
+    url = f"http://localhost:{os.environ['TEST_PROVIDER_PORT']}/look-up"
+    async with asyncio.TaskGroup() as group:
+        asked = {"run_id": ctx.run_id, "operation": "none", "key": ctx.key}
+        response = group.create_task(shared["client"].post(url, json=asked))
+        tool = await asyncio.create_subprocess_exec("echo", "hello", stdout=asyncio.subprocess.PIPE)
+        said, _ = await tool.communicate()
+    with anyio.move_on_after(0.01) as scope:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(anyio.sleep_forever)
+    child = await transfer.astart(None, id=f"{ctx.run_id}-child")
+    state = (await child.async_wait(30)).state
+    return [response.result().status_code, said.decode(), scope.cancelled_caught, str(state)]
+
+
+with_libraries = sagas.saga("with_libraries", use_libraries)
 lingering = sagas.saga("lingering", linger)
 littering = sagas.saga("littering", litter)
 large = sagas.saga("large", bulky)

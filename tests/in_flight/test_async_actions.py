@@ -50,6 +50,14 @@ def test_plain_and_atomic_steps_of_the_same_run_take_the_pools_slot(site):
     assert site.journal(ledger) == ["booked"]
 
 
+def test_httpx_anyio_task_groups_processes_and_other_runs_work_side_by_side(site):
+    runs = site.app.with_libraries.start_many([None] * 4)
+
+    for run in runs:
+        found = run.wait(PATIENCE).result(site.app.use_libraries)
+        assert found == [200, "hello\n", True, "completed"]
+
+
 def test_each_has_its_own_context_and_celery_task(site):
     ledgers, holds = in_their_calls(site, "introducing", "introduce", 5)
 
