@@ -49,7 +49,10 @@ class BlockWatch:
     def _look(self, loop_thread: int) -> None:
         seen: object = None
         while True:
+            late_at = monotonic() + 1.5 * _TICK
             time.sleep(_TICK)
+            if monotonic() > late_at:  # The whole process is short of time, or was frozen.
+                seen = None
             step, frame = self._step, sys._current_frames()[loop_thread]
             # Outside any step, as in a handler of `task_prerun`, it shows by standing on one spot.
             now = step or (frame, frame.f_lasti)
