@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 from contextvars import Context, ContextVar
 from datetime import timedelta
+from types import SimpleNamespace
 
 from celery import current_task, signals
 
@@ -158,7 +159,7 @@ async def bulky(ctx) -> str:
 @signals.task_prerun.connect
 def wait_before_a_task(task, args, **_):
     if task.name.endswith("litter"):
-        time.sleep(0.5)
+        provider.call(SimpleNamespace(run_id=args[0], key="", attempt=0), "prerun")
 
 
 @sagas.step(harmless=True, **KEYED)

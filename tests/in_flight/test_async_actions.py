@@ -115,15 +115,17 @@ def test_a_call_that_lingers_after_its_cancel_is_cancelled_again(site):
 
 def test_what_an_action_leaves_behind_or_blocks_around_it_is_named_without_its_values(site):
     ledger = site.ledger()
-    refresh = ledger.hold("refresh")
+    prerun, refresh = ledger.hold("prerun"), ledger.hold("refresh")
+    site.start("littering", ledger, "a private word")
+    site.workers[0].wait_for_output(" in wait_before_a_task")
+    prerun.release()
 
-    assert site.finish("littering", ledger, "a private word").state == "completed"
+    assert site.wait(ledger).state == "completed"
 
     refresh.release()
-    wait_until(lambda: ledger.effects == ["refresh"], PATIENCE, "the shared task's call")
+    wait_until(lambda: "refresh" in ledger.effects, PATIENCE, "the shared task's call")
     site.workers[0].wait_for_output("Unhandled on the event loop: ValueError")
     assert "a private word" not in site.workers[0].output()
-    assert re.search(r"many\.py:\d+ in wait_before_a_task", site.workers[0].output())
 
 
 def test_plain_steps_go_on_while_every_place_hangs(site):
@@ -160,6 +162,7 @@ def test_a_blocked_loop_is_named_and_causes_no_false_not_applied(deploy):
     for ledger in (bystander, blocker):
         wait_until(lambda ledger=ledger: len(ledger.lookups) >= 3, PATIENCE, "look-ups in vain")
     assert (bystander.called, blocker.called) == (["knock"], ["block"])
+    worker.wait_for_output(" in blocker")
     block.release()
 
     assert states(site, [bystander, blocker]) == {"completed"}

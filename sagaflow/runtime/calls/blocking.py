@@ -60,27 +60,25 @@ class BlockWatch:
                 self._name(*step, f" It is at:{_frames_of_action(frame)}")
             elif now == seen and frame.f_globals.get("__name__") != "selectors":
                 where = _lines(islice(traceback.walk_stack(frame), _FRAMES))
-                self._name("Code around an action", monotonic() - _TICK, f" It is at:{where}")
+                self._name("", monotonic() - _TICK, f" It is at:{where}")
             seen = now
 
     def _name(self, action: str, began: float, where: str) -> None:
-        now = monotonic()
-        if now >= self._named_at.get(action, -_AGAIN_AFTER) + _AGAIN_AFTER:
-            self._named_at[action] = now
+        now, culprit = monotonic(), action or where
+        if now >= self._named_at.get(culprit, -_AGAIN_AFTER) + _AGAIN_AFTER:
+            self._named_at[culprit] = now
             logger.warning(
                 "%s has blocked the event loop for %.1f s, and with it every other async action of "
                 "this process. Use an async client, or asyncio.to_thread.%s",
-                *(action, now - began, where),
+                *(action or "Code around an action", now - began, where),
             )
 
 
 def _frames_of_action(innermost: FrameType) -> str:
     """From the action inwards."""
     outwards = traceback.walk_stack(innermost)
-    frames = [
-        *takewhile(lambda each: each[0].f_globals.get("__package__") != __package__, outwards)
-    ]
-    return _lines(frames[-_FRAMES:])
+    frames = takewhile(lambda each: each[0].f_globals.get("__package__") != __package__, outwards)
+    return _lines([*frames][-_FRAMES:])
 
 
 def _lines(outwards: Iterable[tuple[FrameType, int]]) -> str:
