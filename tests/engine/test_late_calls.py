@@ -11,7 +11,7 @@ LATE = ApplyLate(3)  # After its timeout and its repeat, and before it has settl
 @pytest.fixture
 def accounts(deploy):
     accounts = deploy(ACCOUNTS)
-    accounts.worker()
+    accounts.worker().wait_for_sweeper()  # Or a repeat may come only after the settling.
     return accounts
 
 
