@@ -76,9 +76,11 @@ class SharedCommits:
 
     def _commit(self, seats: list[_Seat]) -> None:
         # Of two saves of one run, only one can be in time. The other stays a write conflict.
-        firsts = {seat.save.id: seat for seat in reversed(seats)}
+        firsts: dict[str, _Seat] = {}
+        for seat in seats:
+            firsts.setdefault(seat.save.id, seat)
         try:
-            saves = [seat.save for seat in reversed(firsts.values())]
+            saves = [seat.save for seat in firsts.values()]
             for id, outcome in runs.save_shared(self._database, saves, self._lead).items():
                 firsts[id].outcome = outcome
         except Exception as error:  # Whoever has caused it will meet it again, alone.

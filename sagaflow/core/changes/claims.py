@@ -37,10 +37,7 @@ class Claimant(NamedTuple):
     def suits(self, catalog: Catalog, work: Work) -> bool:
         if self.shares_a_loop is None or self.message.task != COORDINATE:
             return True
-        action = catalog.action(work.address)
-        return (
-            bool(action and work.kind and action.can_share_a_loop(work.kind)) is self.shares_a_loop
-        )
+        return catalog.can_share_a_loop(work.address, work.kind) is self.shares_a_loop
 
 
 def hand_out(

@@ -22,7 +22,7 @@ from sagaflow.core.declare.providers import Provider
 from sagaflow.core.errors import DefinitionError, InvalidValue
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.plan import Plan
-from sagaflow.core.log.states import Role
+from sagaflow.core.log.states import Kind, Role
 from sagaflow.core.text.ids import check_id
 from sagaflow.core.text.tags import tags_to_store
 from sagaflow.core.values.codec import Codec, Untyped
@@ -158,6 +158,10 @@ class Catalog:
         if address.role is Role.STEP:
             return step
         return step.undo if address.role is Role.COMPENSATION else step.condition
+
+    def can_share_a_loop(self, address: Address, kind: Kind | None = Kind.CALL) -> bool:
+        action = self.action(address)
+        return action is not None and kind is not None and action.can_share_a_loop(kind)
 
     def input_codec(self, saga: str, address: Address) -> Codec | None:
         """A worker that has the step but not its saga goes by the step's annotation."""

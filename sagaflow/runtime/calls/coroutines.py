@@ -5,26 +5,52 @@ import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
+from functools import partial
 from typing import Any
+
+from sagaflow.store.db import fibers
+
+CANCEL_TIME = 0.4  # What a cancelled coroutine gets to unwind in, before it is interrupted again.
 
 _threads = threading.local()
 
 
+class Jobs:
+    """What coroutines have handed to threads, which a cancel does not stop."""
+
+    def __init__(self) -> None:
+        self._running: set[Future[Any]] = set()
+        self._own_threads: ThreadPoolExecutor | None = None
+
+    def submit(self, executor: Executor | None, *job: Any) -> Future[Any]:
+        if executor is None:
+            self._own_threads = self._own_threads or ThreadPoolExecutor(None, "sagaflow-async")
+            executor = self._own_threads
+        self._running.add(future := executor.submit(*job))
+        future.add_done_callback(self._running.discard)
+        return future
+
+    def wait(self) -> None:
+        """For those that have begun. The others never will."""
+        if self._running and (begun := [job for job in self._running.copy() if not job.cancel()]):
+            fibers.off_loop(partial(wait, begun))
+
+    def close(self) -> None:
+        if self._own_threads:
+            self._own_threads.shutdown(wait=False)
+
+
 class _Loop(asyncio.SelectorEventLoop):
-    """An event loop that knows what it handed to threads, which a cancel does not stop."""
+    """An event loop that knows its jobs."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._own_threads = ThreadPoolExecutor(thread_name_prefix="sagaflow-async")
-        self.handed_over: set[Future[Any]] = set()
+        self.jobs = Jobs()
 
     def run_in_executor(  # type: ignore[override]
         self, executor: Executor | None, function: Callable[..., Any], *arguments: Any
     ) -> "asyncio.Future[Any]":
-        future = (executor or self._own_threads).submit(function, *arguments)
-        self.handed_over.add(future)
-        future.add_done_callback(self.handed_over.discard)
-        return asyncio.wrap_future(future, loop=self)
+        return asyncio.wrap_future(self.jobs.submit(executor, function, *arguments), loop=self)
 
 
 def run(coroutine: Coroutine[Any, Any, object]) -> object:
@@ -48,4 +74,4 @@ def run(coroutine: Coroutine[Any, Any, object]) -> object:
 def wait_for_threads() -> None:
     """An attempt has not ended while a call that it made in a thread goes on."""
     if loop := getattr(_threads, "loop", None):
-        wait([future for future in loop.handed_over.copy() if not future.cancel()])
+        loop.jobs.wait()

@@ -10,22 +10,21 @@ import logging
 import socket
 import threading
 from collections.abc import Callable, Coroutine, Generator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
+from concurrent.futures import Executor
 from contextlib import suppress
 from contextvars import Context, ContextVar, copy_context
-from functools import partial
 from time import monotonic
 from typing import Any
 
 from sagaflow.runtime.broker.celery_internals import CurrentTask
 from sagaflow.runtime.calls.blocking import BlockWatch
+from sagaflow.runtime.calls.coroutines import CANCEL_TIME, Jobs
 from sagaflow.runtime.calls.error_summaries import frames_of
 from sagaflow.store.db import fibers
 
 logger = logging.getLogger("sagaflow")
 
 _BETWEEN_LOOKS = 0.02
-_CANCEL_TIME = 0.4  # What a cancelled task gets to unwind in, before it is cancelled again.
 
 _call: ContextVar["SharedCall | None"] = ContextVar("sagaflow_call", default=None)
 
@@ -80,7 +79,7 @@ class SharedLoop(asyncio.SelectorEventLoop):
         # A name look-up has no effect, and must not cost each call a thread.
         if (call := _call.get()) is None or not call.open or function is socket.getaddrinfo:
             return super().run_in_executor(executor, function, *arguments)
-        return asyncio.wrap_future(call.submit(executor, function, *arguments), loop=self)
+        return asyncio.wrap_future(call.jobs.submit(executor, function, *arguments), loop=self)
 
 
 def _log_without_values(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
@@ -99,8 +98,7 @@ class SharedCall:
         self.open = True
         self.expired = False
         self._tasks: set[asyncio.Task[Any]] = set()
-        self._jobs: set[Future[Any]] = set()
-        self._threads: ThreadPoolExecutor | None = None
+        self.jobs = Jobs()  # Its own, so that it waits behind no other and shares no connection.
         self._main: asyncio.Task[object] | None = None
         self._waiter = fibers.Waiter()
         self.has_a_thread = self._waiter.fiber is None
@@ -124,25 +122,10 @@ class SharedCall:
         main, self._main = self._main, None
         return main.result()
 
-    def wait_for_threads(self) -> None:
-        """A cancel does not stop them."""
-        if self._jobs and (jobs := [job for job in self._jobs.copy() if not job.cancel()]):
-            fibers.off_loop(partial(wait, jobs))
-        if self._threads:
-            self._threads.shutdown(wait=False)
-
     def adopt(self, task: "asyncio.Task[Any]") -> "asyncio.Task[Any]":
         self._tasks.add(task)
         task.add_done_callback(self._ended)
         return task
-
-    def submit(self, executor: Executor | None, *job: Any) -> Future[Any]:
-        """Its own threads, so that it waits behind no other call and shares no connection."""
-        if executor is None:
-            self._threads = executor = self._threads or ThreadPoolExecutor(None, "sagaflow-async")
-        self._jobs.add(future := executor.submit(*job))
-        future.add_done_callback(self._jobs.discard)
-        return future
 
     def expire(self) -> bool:
         """Cancels its tasks, except one that is taking a step. False if it is too late for that."""
@@ -155,7 +138,7 @@ class SharedCall:
     def cancel(self) -> None:
         for task in self._tasks - {asyncio.current_task(self.loop)}:
             task.cancel()
-        self.cancel_at = monotonic() + _CANCEL_TIME
+        self.cancel_at = monotonic() + CANCEL_TIME
         self.loop.look_at_calls_by(self.cancel_at)
 
     def on_time_up(self) -> None:

@@ -26,7 +26,6 @@ logger = logging.getLogger("sagaflow")
 # What `signal.signal` wraps. The wrapper's look-ups in enums cost more than a quick step.
 _set_handler = importlib.import_module("_signal").signal
 
-_CANCEL_TIME = 0.4  # What a coroutine gets to unwind in before the signal comes.
 _TO_UNWIND = 0.3  # What a thread gets before its process is ended for it.
 # Where no process can be ended, a thread that lasts this long is taken for a library's own.
 _FOR_THREADS = 300
@@ -82,7 +81,8 @@ class TimeLimit:
             if not self._retiring:
                 coroutines.wait_for_threads()
                 if self._shared:
-                    self._shared.wait_for_threads()
+                    self._shared.jobs.wait()
+                    self._shared.jobs.close()
         finally:
             self._watchdog.clear()
             if self._in_worker:
@@ -149,7 +149,7 @@ class TimeLimit:
                 return None
             self._watchdog.set(self._deadline)
         if self._alarm:
-            signal.setitimer(signal.ITIMER_REAL, self._left() + _CANCEL_TIME)
+            signal.setitimer(signal.ITIMER_REAL, self._left() + coroutines.CANCEL_TIME)
         return coroutines.run(self._within_time(value))
 
     def _finish_shared(self, awaitable: Awaitable[object], sharing: Sharing) -> object:

@@ -148,11 +148,12 @@ class Sweeper:
         self._waking.every = _BUSY_TICK if monotonic() < self._busy_until else _TICK / 2
         lost, fresh, for_loops = (list[tuple[str, str]]() for _ in range(3))
         for run_id, queue, starting in due:
-            is_lost, is_async = (
-                (run_id, queue) in self._lost,
-                (starting, queue) in self._begin_async,
-            )
-            (lost if is_lost else for_loops if is_async else fresh).append((run_id, queue))
+            if (run_id, queue) in self._lost:
+                lost.append((run_id, queue))
+            elif (starting, queue) in self._begin_async:
+                for_loops.append((run_id, queue))
+            else:
+                fresh.append((run_id, queue))
         # Each alone: what kept them from being claimed may have been a run in their message.
         for run_id, queue in lost:
             message = Message(COORDINATE, run_id, queue)

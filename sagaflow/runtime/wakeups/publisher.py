@@ -129,7 +129,8 @@ def batched(
     for run_id, queue in due:
         by_queue[queue].append(run_id)
     for queue, ids in by_queue.items():
-        count = waiting(queue, _SLOTS * RUNS_PER_MESSAGE) if len(ids) > 1 else 1
+        backlog_matters = len(ids) > 1 and at_once < RUNS_PER_MESSAGE
+        count = waiting(queue, _SLOTS * RUNS_PER_MESSAGE) if backlog_matters else 0
         yield from in_groups(ids, queue, max(count // _SLOTS, at_once))
 
 

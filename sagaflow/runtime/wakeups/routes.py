@@ -14,7 +14,7 @@ from sagaflow.core.errors import ConfigurationError
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.log import Log
 from sagaflow.core.log.plan import Plan
-from sagaflow.core.log.states import Kind, Role
+from sagaflow.core.log.states import Role
 from sagaflow.core.rules.verdict import Work
 from sagaflow.runtime.broker import celery_internals
 from sagaflow.settings import Settings
@@ -56,9 +56,8 @@ class Routes:
         """The sagas whose first action can share a loop, each with its queue, if among these."""
         found = set()
         for name, saga in self._catalog.sagas.items():
-            action = self._catalog.action(Address(saga.plan.first_step))
-            if action and action.can_share_a_loop(Kind.CALL):
-                route = self._of_action(action)
+            if self._catalog.can_share_a_loop(first := Address(saga.plan.first_step)):
+                route = self.of(saga.plan, first)
                 if route.task == COORDINATE and (queues is None or route.queue in queues):
                     found.add((name, route.queue))
         return frozenset(found)

@@ -77,14 +77,11 @@ class Coordinator:
         """Whether what it would claim first belongs there. All that it claims is of one sort."""
         if self._message.task != COORDINATE:  # The message is the attempt's own task.
             return False
-        log = self._run.log
-        address, kind = Address(log.plan.first_step), Kind.CALL
-        if log.version:  # For a new run that will do: a wrong guess costs one message.
-            if not (claim := self._engine.writer.preview(self._write(None, just_woken=True)).claim):
-                return False
-            address, kind = claim.address, claim.kind
-        action = self._engine.catalog.action(address)
-        return action is not None and action.can_share_a_loop(kind)
+        log, engine = self._run.log, self._engine
+        if not log.version:  # For a new run that will do: a wrong guess costs one message.
+            return engine.catalog.can_share_a_loop(Address(log.plan.first_step))
+        claim = engine.writer.preview(self._write(None, just_woken=True)).claim
+        return claim is not None and engine.catalog.can_share_a_loop(claim.address, claim.kind)
 
     def work(self, tasks_for: TasksFor) -> None:
         """Until there is nothing left that this worker can claim."""
