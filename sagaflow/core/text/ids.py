@@ -11,7 +11,7 @@ _VERSION_4 = UUID(int=0, version=4).int
 
 
 def uuid_text(bits: int) -> str:
-    """`str(UUID(int=bits, version=4))`, in a quarter of the time. Each step needs two."""
+    """`str(UUID(int=bits, version=4))`, with less work. Each step needs two."""
     text = f"{bits & _NOT_VERSION | _VERSION_4:032x}"
     return f"{text[:8]}-{text[8:12]}-{text[12:16]}-{text[16:20]}-{text[20:]}"
 

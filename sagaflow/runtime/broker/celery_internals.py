@@ -115,7 +115,7 @@ class CurrentTask:
     def __init__(self) -> None:
         task = _task_stack.top
         stacks = (_task_stack, task.request_stack) if task is not None else ()
-        # Whole stacks are put in place: `push` and `pop` cost five times as much.
+        # Whole stacks are put in place: `push` and `pop` take many more calls.
         self._stacks = [(each._local, [*each._local.stack]) for each in stacks]
 
     def __enter__(self) -> None:
