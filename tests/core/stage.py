@@ -1,5 +1,7 @@
 """Plays a saga in memory with its real functions and contexts."""
 
+from types import SimpleNamespace
+
 from sagaflow import Rejected
 from sagaflow.core.changes.moves import Request, explain
 from sagaflow.core.declare.definitions import Step
@@ -60,8 +62,9 @@ class Stage(Play):
 
     def call(self, attempt):
         action, codec = self.catalog.action(attempt.address), self.catalog.sagas["saga"].codec
+        clock = SimpleNamespace(earliest=lambda: self.now, latest=lambda: self.now)
         ctx = AttemptContext(
-            self.log, attempt, codec, lambda: self.now, None, None, self.catalog, lambda: self.log
+            self.log, attempt, codec, clock, None, None, self.catalog, lambda: self.log
         )
         try:
             report = Report(Outcome.APPLIED, action.store(action.function(ctx), self.log))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from sagaflow.core.declare.catalog import Catalog
 from sagaflow.core.log.address import Address
 from sagaflow.core.log.log import Attempt, DeadLetterRow, Entry, Hold, Log, Wake
-from sagaflow.core.log.states import TRANSITIONS, RunState
+from sagaflow.core.log.states import TRANSITIONS, EntryType, Outcome, Role, RunState
 from sagaflow.core.rules.decision import Bookmarks, NewDeadLetter, Situation
 from sagaflow.core.rules.holding import CallFailure, CallRequest
 from sagaflow.core.text.printing import command
@@ -68,6 +68,15 @@ class Changes:
             log.wakes = self.wakes
         if self.holds is not None:
             log.holds = self.holds
+
+    @property
+    def begins_a_wait(self) -> bool:
+        """Whether settling, a backoff, a round's delay or a pause counts from its report."""
+        if self.report is None:
+            return False
+        if self.report.outcome is not Outcome.APPLIED or self.report.address.role is Role.UNTIL:
+            return True
+        return any(entry.type is EntryType.WAITING for entry in self.entries)
 
     @property
     def mark(self) -> object:

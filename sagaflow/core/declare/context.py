@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Generic, Never, cast, overload
+from typing import TYPE_CHECKING, Any, Generic, Never, Protocol, cast, overload
 
 from typing_extensions import TypeVar
 
@@ -24,6 +24,14 @@ if TYPE_CHECKING:
 In_co = TypeVar("In_co", covariant=True, default=Any)
 Result = TypeVar("Result")
 Result_co = TypeVar("Result_co", covariant=True)
+
+
+class TimeBounds(Protocol):
+    """The engine's time, which a worker knows only to within a round trip."""
+
+    def earliest(self) -> float: ...
+
+    def latest(self) -> float: ...
 
 
 class HasResult(Generic[Result_co]):
@@ -75,7 +83,7 @@ class Context(ABC, Generic[In_co]):
     _log: Log
     _attempt: Attempt
     _codec: Codec
-    _now: Callable[[], float]
+    _clock: TimeBounds
     _db: "Session | None"
     _publish: Callable[[str, object, str | None], str] | None
     _decode: Decode = field(default=Codec.decode, kw_only=True)
@@ -118,7 +126,11 @@ class Context(ABC, Generic[In_co]):
     @property
     def time_left(self) -> float:
         """Seconds until this attempt times out. Never 0, which many clients read as no limit."""
-        return max(self._attempt.deadline - self._now(), 0.001)
+        return max(self._attempt.deadline - self._clock.latest(), 0.001)
+
+    def _now(self) -> float:
+        """Never ahead, or a wait that is worked out from it would end early."""
+        return self._clock.earliest()
 
     @cached_property
     def input(self) -> In_co:

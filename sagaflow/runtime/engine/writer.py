@@ -25,7 +25,7 @@ from sagaflow.core.text.printing import ErrorInfo, printable
 from sagaflow.runtime.wakeups.wakers import Waker
 from sagaflow.store import matches, providers, runs
 from sagaflow.store.db import fibers
-from sagaflow.store.db.clock import Clock
+from sagaflow.store.db.clock import Clock, read_clock
 from sagaflow.store.db.database import Executor
 from sagaflow.store.db.transactions import AtomicTransaction, CallerTransaction
 from sagaflow.store.runs import APART, LOCKED, Declined, Lag, Loaded, Saved
@@ -197,7 +197,7 @@ class Writer:
         self, connection: Executor, write: Write, refused: Mapping[Address, str]
     ) -> tuple[Answer, Changes]:
         run = write.run
-        if run.lag is not Lag.NONE:
+        if just_read := run.lag is not Lag.NONE:
             runs.refresh(connection, run)
         if own := run.unconfirmed and _own_save(run):
             # A primary shows commits that its standby never got. Only a save that returns proves
@@ -206,6 +206,10 @@ class Writer:
             changes.version += 1
             return own, changes
         answer = self._ask(write, refused)
+        if answer.changes.begins_a_wait and not just_read:
+            # Our time lags by as long as the claim took to commit, and the wait would end early.
+            run.clock = read_clock(connection)
+            answer = self._ask(write, refused)
         return answer, answer.changes
 
     def _ask(self, write: Write, refused: Mapping[Address, str] = {}) -> Answer:

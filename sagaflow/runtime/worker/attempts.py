@@ -98,7 +98,7 @@ class Caller:
         publish = publisher_for(engine, transaction, log, attempt) if transaction else None
         decode = self._run.copies.decode if attempt.address.indexes else Codec.decode
         ctx = AttemptContext(
-            *(log, attempt, codec, clock.latest, session, publish, engine.catalog),
+            *(log, attempt, codec, clock, session, publish, engine.catalog),
             _load_whole=lambda: engine.load(log.id).log,
             _decode=decode,
             _read_event=lambda: inbox.event_of(transaction or engine.database, log.id),

@@ -175,8 +175,6 @@ class Coordinator:
     def _commit(self, attempt: Attempt, report: Report, *, goes_on: bool = True) -> None:
         """Records the attempt and claims the next."""
         engine, run, news = self._engine, self._run, Reported(attempt, report)
-        if report.outcome in NO_ANSWER and run.lag is Lag.NONE:
-            run.lag = Lag.NEWS  # Settling counts from the recorded end, so ask the store's clock.
         try:
             self._take(engine.writer.write_patiently(self._write(news, goes_on=goes_on)))
         except (errors.DatabaseRefused, errors.SchemaError, errors.RunNotFound) as error:

@@ -28,3 +28,8 @@ class Clock(NamedTuple):
     def latest(self) -> float:
         """For "is there still time?"."""
         return self.reading + (monotonic() - self.asked)
+
+
+def read_clock(executor: Executor) -> Clock:
+    asked = monotonic()
+    return Clock(database_time(executor), asked, monotonic())
