@@ -11,9 +11,12 @@ import sys
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextvars import Context
 from functools import cache, partial
 from os import system
 from pathlib import Path
+
+from anyio import to_thread
 
 from sagaflow import Rejected
 from sagaflow.runtime.calls import timeouts
@@ -121,6 +124,12 @@ def joined(payment):
     thread.join()
 
 
+async def through_anyio(payment):
+    """On a thread that anyio had before this attempt, and with nobody left to wait for it."""
+    await asyncio.create_task(to_thread.run_sync(int), context=Context())
+    await to_thread.run_sync(slow_tool.pay, *payment.arguments, abandon_on_cancel=True)
+
+
 def in_a_greenlet(payment):
     import gevent
 
@@ -133,7 +142,7 @@ WAYS = {
         for way in (
             *(pipeline, own_timeout, left_behind, daemonized, through_system, spawned),
             *(forked_twice, waited_for_on_exit, from_a_thread, stuck_in_c, awaited),
-            *(joined, in_a_greenlet, while_starting_more),
+            *(joined, through_anyio, in_a_greenlet, while_starting_more),
         )
     },
     **{method: in_a_process(method) for method in ("fork", "spawn", "forkserver")},

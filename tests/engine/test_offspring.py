@@ -217,6 +217,19 @@ def test_where_they_cannot_be_ended_settling_waits_for_them(deploy, pool, ways):
         assert [call.attempt for call in payment.ledger.calls("pay")] == [0], payment.way
 
 
+@pytest.mark.parametrize(("pool", "places"), [("prefork", 1), ("threads", 1), ("prefork", 8)])
+def test_a_job_that_anyio_has_abandoned_is_still_the_attempts(deploy, pool, places):
+    shop = deploy(TOOLS, lease=2)
+    shop.worker(pool=pool, concurrency=1, env={"SAGAFLOW_ASYNC_CONCURRENCY": str(places)})
+
+    payment = Payment(shop, "hasty", "through_anyio", seconds=6)
+
+    payment.assert_paid_once()
+    # Either the job ended with its process, or it was waited for and never repeated.
+    by_the_job = [call.attempt for call in payment.ledger.calls("pay")] == [0]
+    assert by_the_job or not is_running(payment.pid)
+
+
 @pytest.mark.parametrize(("pool", "daemon"), [("prefork", True), ("threads", False)])
 def test_a_librarys_endless_thread_wedges_nothing(deploy, pool, daemon):
     shop = deploy(TOOLS)

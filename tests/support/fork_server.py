@@ -14,6 +14,7 @@ import sys
 from contextlib import suppress
 
 LIBRARIES = [
+    "anyio._backends._asyncio",
     "celery.bin.celery",
     "celery.apps.worker",
     "celery.concurrency.prefork",

@@ -1,8 +1,8 @@
 """What an attempt has started: processes, threads and jobs in executors.
 
 An attempt has not ended while any of them runs. Python keeps no record of who started what, so a
-worker wraps the standard library's ways of starting them. That costs an attempt which starts
-nothing no system call, and tells it from the other tasks of the same process.
+worker wraps the standard library's ways of starting them, and anyio's. That costs an attempt which
+starts nothing no system call, and tells it from the other tasks of the same process.
 """
 
 import math
@@ -11,11 +11,12 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import CancelledError, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from contextvars import Context, ContextVar
 from functools import partial, wraps
+from importlib import import_module
 from multiprocessing.process import BaseProcess
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -122,6 +123,10 @@ def _wrap_the_library() -> None:
         _wrap(ProcessPoolExecutor, "submit", _submit_to_processes)
         if gevent := sys.modules.get("gevent"):
             gevent.Greenlet.add_spawn_callback(_note_greenlet)
+        with suppress(ImportError):  # Imported here, since an action may do so only as it runs.
+            anyio = import_module("anyio._backends._asyncio")
+            backend = getattr(anyio, "backend_class", anyio)  # Before anyio 4, the module itself.
+            _wrap(backend, "run_sync_in_worker_thread", _run_in_anyio_thread)
         if marks.AVAILABLE:
             _wrap(subprocess.Popen, "__init__", _open_process)
             _wrap(BaseProcess, "start", _start_process)
@@ -182,6 +187,26 @@ def _submit_to_threads(
 def _run_job(owner: Offspring, job: Callable[[], object]) -> object:
     with _owned_by(owner):
         return job()
+
+
+async def _run_in_anyio_thread(
+    run: Callable[..., Awaitable[object]], function: Any, /, *args: Any, **kwargs: Any
+) -> object:
+    """anyio has a pool of its own, whose jobs go on after a cancel."""
+    if (owner := _current()) is None:
+        return await run(function, *args, **kwargs)
+    job = _note_job(owner, Future())
+
+    def run_job(*given: object) -> object:
+        if not job.set_running_or_notify_cancel():
+            raise CancelledError
+        try:
+            return _run_job(owner, partial(function, *given))
+        finally:
+            job.set_result(None)
+
+    with _owned_by(None):
+        return await run(run_job, *args, **kwargs)
 
 
 def _submit_to_processes(
