@@ -12,6 +12,7 @@ import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextvars import Context
+from dataclasses import dataclass
 from functools import cache, partial
 from os import system
 from pathlib import Path
@@ -130,6 +131,21 @@ async def through_anyio(payment):
     await to_thread.run_sync(slow_tool.pay, *payment.arguments, abandon_on_cancel=True)
 
 
+def calling_back(run_in_a_thread):
+    """The job pays, and then needs the event loop of an action that has timed out."""
+
+    async def start(payment):
+        loop = asyncio.get_running_loop()
+
+        def job():
+            slow_tool.pay(*payment.arguments)
+            asyncio.run_coroutine_threadsafe(asyncio.sleep(0), loop).result()
+
+        await run_in_a_thread(job)
+
+    return start
+
+
 def in_a_greenlet(payment):
     import gevent
 
@@ -146,6 +162,8 @@ WAYS = {
         )
     },
     **{method: in_a_process(method) for method in ("fork", "spawn", "forkserver")},
+    "asyncio_calling_back": calling_back(asyncio.to_thread),
+    "anyio_calling_back": calling_back(partial(to_thread.run_sync, abandon_on_cancel=True)),
     "thread": in_a_thread(daemon=False),
     "daemon": in_a_thread(daemon=True),
     "job": lambda payment: shared_threads.submit(slow_tool.pay, *payment.arguments),
@@ -204,6 +222,19 @@ def refuse(ctx) -> None:
     raise Rejected("no")
 
 
+@dataclass(frozen=True)
+class Declined(Exception):
+    """Its traceback cannot be assigned, as `contextmanager` would."""
+
+
+@sagas.step(idempotent=False, irreversible=True, rejected_on=Declined)
+async def decline_in_a_job(ctx) -> None:
+    def decline():
+        raise Declined
+
+    await (to_thread.run_sync if ctx.input == "anyio" else asyncio.to_thread)(decline)
+
+
 @celery.task(name="tools.run_tool", shared=False)
 def run_tool(run_id, done):
     """A task of the host's own."""
@@ -214,4 +245,5 @@ def run_tool(run_id, done):
 launching = sagas.saga("launching", launch)
 using_tool = sagas.saga("using_tool", use_tool)
 using_sdk = sagas.saga("using_sdk", use_sdk)
+declining = sagas.saga("declining", decline_in_a_job)
 refusing = sagas.saga("refusing", refuse)

@@ -230,6 +230,26 @@ def test_a_job_that_anyio_has_abandoned_is_still_the_attempts(deploy, pool, plac
     assert by_the_job or not is_running(payment.pid)
 
 
+@pytest.mark.parametrize("way", ["asyncio_calling_back", "anyio_calling_back"])
+def test_a_job_that_needs_the_loop_of_a_timed_out_action_frees_its_slot(deploy, way):
+    shop = deploy(TOOLS)
+    shop.worker(pool="threads", concurrency=1)
+
+    payment = Payment(shop, "hasty", way, seconds=3)
+
+    payment.assert_paid_once()
+    assert shop.outcomes(payment.ledger, "hasty")[0] == "timeout"
+
+
+def test_a_jobs_error_reaches_its_action_as_it_was_raised(deploy):
+    shop = deploy(TOOLS)
+    shop.worker(concurrency=1)
+
+    for library in ("anyio", "asyncio"):
+        shop.finish("declining", ledger := shop.ledger(), library)
+        assert shop.outcomes(ledger, "decline_in_a_job") == ["rejected"], library
+
+
 @pytest.mark.parametrize(("pool", "daemon"), [("prefork", True), ("threads", False)])
 def test_a_librarys_endless_thread_wedges_nothing(deploy, pool, daemon):
     shop = deploy(TOOLS)

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
@@ -11,6 +12,7 @@ from typing import Any
 from sagaflow.store.db import fibers
 
 CANCEL_TIME = 0.4  # What a cancelled coroutine gets to unwind in, before it is interrupted again.
+_BETWEEN_LOOKS = 0.02
 
 _threads = threading.local()
 
@@ -30,9 +32,12 @@ class Jobs:
         future.add_done_callback(self._running.discard)
         return future
 
+    def begun(self) -> list[Future[Any]]:
+        """Those that are running. The others never will."""
+        return [job for job in self._running.copy() if not (job.cancel() or job.done())]
+
     def wait(self) -> None:
-        """For those that have begun. The others never will."""
-        if self._running and (begun := [job for job in self._running.copy() if not job.cancel()]):
+        if self._running and (begun := self.begun()):
             fibers.off_loop(partial(wait, begun))
 
     def close(self) -> None:
@@ -73,5 +78,13 @@ def run(coroutine: Coroutine[Any, Any, object]) -> object:
 
 def wait_for_threads() -> None:
     """An attempt has not ended while a call that it made in a thread goes on."""
-    if loop := getattr(_threads, "loop", None):
-        loop.jobs.wait()
+    while hasattr(_threads, "loop") and _threads.loop.jobs.begun():
+        serve_threads(_BETWEEN_LOOKS)
+
+
+def serve_threads(seconds: float) -> None:
+    """Sleeps. A thread that has called back into our stopped loop would otherwise never end."""
+    if hasattr(_threads, "loop"):
+        run(asyncio.sleep(seconds))
+    else:
+        time.sleep(seconds)

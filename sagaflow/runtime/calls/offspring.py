@@ -11,17 +11,16 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from concurrent.futures import CancelledError, Future, ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
 from contextvars import Context, ContextVar
-from functools import partial, wraps
+from functools import cache, partial, wraps
 from importlib import import_module
 from multiprocessing.process import BaseProcess
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from sagaflow.runtime.calls import marks, reaper
+from sagaflow.runtime.calls import coroutines, marks, reaper
 
 _POLL = 0.02
 _OWNER = "_sagaflow_owner"  # On a thread, which inherits no context.
@@ -79,7 +78,7 @@ class Offspring:
             complete = busy or (self.jobs.copy() <= known[0] and len(self.strands) == known[1])
             if complete and all(until <= time.monotonic() for _, until in busy):
                 return [name for name, _ in busy]
-            time.sleep(_POLL)
+            coroutines.serve_threads(_POLL)
 
     def mark_for_child(self) -> int:
         with _marks.passing_on(None):  # For its lock: two of our threads may be the first.
@@ -104,13 +103,27 @@ def _current() -> Offspring | None:
     return owner if owner and owner.open else None
 
 
-@contextmanager
-def _owned_by(owner: Offspring | None) -> Iterator[None]:
-    token = _owner.set(owner)
+class _OwnedBy:
+    """Not a `contextmanager`, which would write to a job's exception, and fail on a frozen one."""
+
+    def __init__(self, owner: Offspring | None) -> None:
+        self._owner = owner
+
+    def __enter__(self) -> None:
+        self._token = _owner.set(self._owner)
+
+    def __exit__(self, *_: object) -> None:
+        _owner.reset(self._token)
+
+
+@cache
+def import_anyio() -> object:
+    """What runs its jobs, if it is installed. An action may import it only as it runs."""
     try:
-        yield
-    finally:
-        _owner.reset(token)
+        module = import_module("anyio._backends._asyncio")
+    except ImportError:
+        return None
+    return getattr(module, "backend_class", module)  # Before anyio 4, the module itself.
 
 
 def _wrap_the_library() -> None:
@@ -123,10 +136,8 @@ def _wrap_the_library() -> None:
         _wrap(ProcessPoolExecutor, "submit", _submit_to_processes)
         if gevent := sys.modules.get("gevent"):
             gevent.Greenlet.add_spawn_callback(_note_greenlet)
-        with suppress(ImportError):  # Imported here, since an action may do so only as it runs.
-            anyio = import_module("anyio._backends._asyncio")
-            backend = getattr(anyio, "backend_class", anyio)  # Before anyio 4, the module itself.
-            _wrap(backend, "run_sync_in_worker_thread", _run_in_anyio_thread)
+        if anyio := import_anyio():
+            _wrap(anyio, "run_sync_in_worker_thread", _run_in_anyio_thread)
         if marks.AVAILABLE:
             _wrap(subprocess.Popen, "__init__", _open_process)
             _wrap(BaseProcess, "start", _start_process)
@@ -180,12 +191,12 @@ def _submit_to_threads(
 ) -> Future[Any]:
     if (owner := _current()) is None:
         return submit(executor, job, *args, **kwargs)
-    with _owned_by(None):  # The job is the attempt's, but not the thread that may start for it.
+    with _OwnedBy(None):  # The job is the attempt's, but not the thread that may start for it.
         return _note_job(owner, submit(executor, _run_job, owner, partial(job, *args, **kwargs)))
 
 
 def _run_job(owner: Offspring, job: Callable[[], object]) -> object:
-    with _owned_by(owner):
+    with _OwnedBy(owner):
         return job()
 
 
@@ -205,7 +216,7 @@ async def _run_in_anyio_thread(
         finally:
             job.set_result(None)
 
-    with _owned_by(None):
+    with _OwnedBy(None):
         return await run(run_job, *args, **kwargs)
 
 
@@ -214,7 +225,7 @@ def _submit_to_processes(
 ) -> Future[Any]:
     if (owner := _current()) is None:
         return submit(*args, **kwargs)
-    with _owned_by(_of_process_pools):
+    with _OwnedBy(_of_process_pools):
         future = submit(*args, **kwargs)
     _of_process_pools.strands.clear()
     return _note_job(owner, future)

@@ -15,7 +15,7 @@ from sagaflow.core import errors
 from sagaflow.core.changes.wakeups import COORDINATE, DELIVER, PROBE
 from sagaflow.core.declare.definitions import Action
 from sagaflow.runtime.broker import brokers, celery_internals, consumer_internals
-from sagaflow.runtime.calls import watchdog
+from sagaflow.runtime.calls import offspring, watchdog
 from sagaflow.runtime.engine import open_action
 from sagaflow.runtime.engine.engine import Engine, Engines
 from sagaflow.runtime.events import subscriptions
@@ -68,6 +68,7 @@ def add_worker_step(engines: Engines, tasks: Tasks) -> None:
             _prepare_tasks(engine, worker)
             if any(action.contract.atomic for action in engine.catalog.actions.values()):
                 open_action.watch_sqlalchemy()  # Adding listeners is not safe beside other threads.
+            offspring.import_anyio()  # Too slow for between a claim and its call.
             watchdog.start(partial(celery_internals.pool_children, worker))
             self.ending = Shutdown()
             shares_a_loop = engine.settings.async_concurrency > 1 and not engine.runner.on_greenlets
