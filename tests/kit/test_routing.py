@@ -53,11 +53,11 @@ def test_eager_mode_takes_up_a_timer_that_fell_due_during_a_step(database_url):
     celery.conf.task_always_eager = True
     sagas = Sagaflow(celery, database_url)
     sagas.migrate()
-    due = "SELECT FROM sagaflow.wake WHERE queue = 'celery' AND due_at <= sagaflow.now()"
+    due = "SELECT FROM sagaflow.wake WHERE queue = 'celery' AND due_at < %s"
 
     @sagas.step(idempotent=True, harmless=True, queue="far")
     def slow(ctx):
-        wait_until(lambda: query(database_url, due), 20, "the timer")
+        wait_until(lambda: query(database_url, due, ctx.now), 20, "the timer")
 
     first, after = (
         sagas.step(idempotent=True, harmless=True, name=name)(lambda ctx: None)
