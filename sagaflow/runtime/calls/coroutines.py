@@ -36,11 +36,10 @@ class Jobs:
         """Those that are running. The others never will."""
         return [job for job in self._running.copy() if not (job.cancel() or job.done())]
 
-    def wait(self) -> None:
+    def finish(self) -> None:
+        """Waits for them, and lets its own threads go."""
         if self._running and (begun := self.begun()):
             fibers.off_loop(partial(wait, begun))
-
-    def close(self) -> None:
         if self._own_threads:
             self._own_threads.shutdown(wait=False)
 

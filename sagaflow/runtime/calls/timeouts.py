@@ -81,8 +81,7 @@ class TimeLimit:
             if not self._retiring:
                 coroutines.wait_for_threads()
                 if self._shared:
-                    self._shared.jobs.wait()
-                    self._shared.jobs.close()
+                    self._shared.jobs.finish()
         finally:
             self._watchdog.clear()
             if self._in_worker:
