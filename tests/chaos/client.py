@@ -50,6 +50,7 @@ def _call(ctx, slot, undoes):
         "slot": slot,
         "key": ctx.key,
         "attempt": ctx.attempt,
+        "pid": os.getpid(),
         "undoes": undoes,
         "script": ctx.input.script.get(slot, []),
         "deadline": _deadline(ctx),

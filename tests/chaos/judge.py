@@ -75,6 +75,7 @@ class Case:
     posts: dict = field(default_factory=dict)  # By slot: the depot's effects on hearing of it.
     stale: set = field(default_factory=set)  # Calls that came after settling: slot and attempt.
     unreported: set = field(default_factory=set)  # Calls that never had a report, likewise.
+    killed: set = field(default_factory=set)  # Stale calls whose process ended soon after.
 
     @property
     def parts(self):
@@ -156,7 +157,7 @@ def fate_of_stale_call(case):
         return HARMLESS
     if any(slot in case.reported_late for slot, _ in case.stale):
         return REPORTED
-    return DIED if case.stale & case.unreported else UNREPORTED
+    return DIED if case.killed & case.unreported else UNREPORTED
 
 
 def _violations(case, kinds):

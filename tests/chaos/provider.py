@@ -3,22 +3,25 @@
 import json
 import math
 import os
+import select
 import sys
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from random import Random
 
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from tests.chaos import ledger
-from tests.chaos.contracts import LEASE, TIMEOUT, provider_of
+from tests.chaos.contracts import LEASE, PACE, TIMEOUT, provider_of
 
 WRONG_CLOCK = "calls from a worker whose clock and time zone are wrong"
 SINK_DOWN = "alert receiver: 503"
 FAULTS = (*ledger.FAULTS, SINK_DOWN, WRONG_CLOCK)
 HEAD_START = 0.4  # Of a webhook over the reply to its call.
+TIME_TO_REPORT = 15 * PACE  # Another freeze, or a failover, can hold a report up for this long.
 
 
 class Provider(ThreadingHTTPServer):
@@ -32,6 +35,7 @@ class Provider(ThreadingHTTPServer):
         self._delays = Random(f"{seed}:delays")
         self._alerts = []
         self._requests = []  # Each one's provider, and from when until when it was under way.
+        self._killed = []  # The stale calls whose process was gone within TIME_TO_REPORT.
         self._unverified = []
         self._turned_away = set()
         self._lock = threading.Lock()
@@ -66,6 +70,7 @@ class Provider(ThreadingHTTPServer):
                         "effects": self._ledger.effects,
                         "refusals": self._ledger.refusals,
                         "stale": self._ledger.stale,
+                        "killed": self._killed,
                         "shut_out": self._ledger.shut_out,
                         "requests": self._requests,
                         "spans": list(self._ledger.spans.items()),
@@ -89,7 +94,11 @@ class Provider(ThreadingHTTPServer):
             now = time.monotonic()
             if path == "/call" and abs(request["clock"] - time.time()) > 3600 and request["zone"]:
                 book.counts[WRONG_CLOCK] += 1
+            stale_so_far = len(book.stale)
             status, answer = (book.call if path == "/call" else book.look_up)(request, now)
+            for stale in book.stale[stale_so_far:]:
+                watch = partial(self._note_if_killed, request["pid"], stale)
+                threading.Thread(target=watch, daemon=True).start()
             slow = book.spells.get(name) == ledger.BROWN_OUT
             delay = self._delays.uniform(0.1, TIMEOUT / 2) if slow else 0
             if path == "/call" and request["key"] in book.outrun:
@@ -100,6 +109,10 @@ class Provider(ThreadingHTTPServer):
             self._requests.append((name, now, over_at))
         time.sleep(delay)
         return status, answer
+
+    def _note_if_killed(self, pid, stale):
+        if ends_within(pid, TIME_TO_REPORT):
+            self._killed.append(stale)
 
     def _take_alert(self, body, headers):
         try:
@@ -116,6 +129,14 @@ class Provider(ThreadingHTTPServer):
             return 503
         self._alerts.append(alert)
         return 200
+
+
+def ends_within(pid, seconds):
+    try:
+        with open(os.pidfd_open(pid), "rb") as process:
+            return bool(select.select([process], [], [], seconds)[0])
+    except ProcessLookupError:
+        return True
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -64,7 +64,13 @@ def write_evidence(result, directory):
     """What there is to debug from, since the servers do not outlive the trial."""
     cases = {case.order.id: case for case in result.cases}
     faulty = [("{}: {}: {}".format(*each), each.subject) for each in result.violations]
-    for name, headed in (("violations", faulty), ("slowest", [(id, id) for id in result.slowest])):
+    stale = [
+        (f"{id}: {sorted(case.stale)}: among the {fate_of_stale_call(case)}", id)
+        for id, case in cases.items()
+        if case.run and case.stale
+    ]
+    slowest = [(id, id) for id in result.slowest]
+    for name, headed in (("violations", faulty), ("stale", stale), ("slowest", slowest)):
         text = [line for title, id in headed for line in (title, *_story(cases.get(id)))]
         (directory / f"{name}.txt").write_text("\n".join(text))
     (directory / "faults.txt").write_text("\n".join(sorted(result.diary)))

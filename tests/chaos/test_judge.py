@@ -20,6 +20,7 @@ from tests.chaos.orders import Order
 from tests.chaos.webhooks import KEPT, TAKEN, TOO_LATE, Delivery
 
 NOW = datetime.now(UTC)
+FIRST_HOLD = {("hold", 1)}
 
 
 def case(saga, state, steps, effects, *, failure=None, letters=(), id="run", began=1):
@@ -179,8 +180,8 @@ def with_run(made, **changes):
 def test_true_runs_pass():
     assert judge([completed(), completed(began=9), compensated()]) == []
     assert judge([closed("debit"), skipped((Move.SKIP, "invoice"))]) == []
-    assert judge([doubled("hold", stale={("hold", 1)})]) == []
-    assert judge([doubled(stale={("hold", 1)}, unreported={("hold", 1)})]) == []
+    assert judge([doubled("hold", stale=FIRST_HOLD)]) == []
+    assert judge([doubled(stale=FIRST_HOLD, killed=FIRST_HOLD, unreported=FIRST_HOLD)]) == []
     assert judge([fallback(), market(), dunning(), recovered("label[0]", "label[1]")]) == []
     assert judge([exhausted(free_calls=0), gave_way(was_shut_out=True)]) == []
     assert judge([deferred(), tender(KEPT, TAKEN), timed_out(), timed_out(TOO_LATE)]) == []
@@ -196,11 +197,12 @@ def test_true_runs_pass():
         ("untrue ending", [closed("debit", tried=(Move.RETRY, "transfer"))]),
         ("untrue ending", [skipped()]),
         ("applied twice", [doubled("hold")]),  # Only a stale call is excused by a report.
-        ("applied twice", [doubled(stale={("hold", 1)})]),
-        ("applied twice", [doubled(stale={("hold", 1)}, unreported={("hold", 2)})]),
+        ("applied twice", [doubled(stale=FIRST_HOLD)]),
+        ("applied twice", [doubled(stale=FIRST_HOLD, unreported=FIRST_HOLD)]),
+        ("applied twice", [doubled(stale=FIRST_HOLD, killed=FIRST_HOLD, unreported={("hold", 2)})]),
         ("applied twice", [doubled("book", stale={("book", 1)})]),
-        ("applied twice", [doubled("book", stale={("hold", 1)})]),
-        ("alert", [replace(doubled("hold", stale={("hold", 1)}), alerts=[])]),
+        ("applied twice", [doubled("book", stale=FIRST_HOLD)]),
+        ("alert", [replace(doubled("hold", stale=FIRST_HOLD), alerts=[])]),
         ("rollback", [replace(compensated(), refused=set())]),
         ("rollback", [replace(completed(), cancel_taken=True)]),
         ("rollback", [exhausted(free_calls=1)]),

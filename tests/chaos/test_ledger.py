@@ -1,12 +1,14 @@
 """The provider keeps each contract, and is no kinder than that."""
 
 import math
+import subprocess
 from collections import Counter
 
 import pytest
 
 from tests.chaos import ledger
 from tests.chaos.contracts import SETTLE, TIMEOUT, WINDOW
+from tests.chaos.provider import ends_within
 
 
 def call(slot, now, key="key"):
@@ -61,3 +63,11 @@ def test_a_call_that_should_have_settled_is_applied_and_noted(monkeypatch, delay
     provider.call(call("wire", 1), 1 + TIMEOUT + delay)
 
     assert (len(provider.effects), len(provider.stale)) == (1, stale)
+
+
+def test_a_caller_counts_as_killed_only_once_it_is_gone():
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as caller:
+        assert not ends_within(caller.pid, 0)
+        caller.kill()
+        assert ends_within(caller.pid, 60)
+    assert ends_within(caller.pid, 0)

@@ -361,6 +361,8 @@ class Trial:
             book.setdefault(effect.slot, []).append(effect)
         for run_id, slot, number in record["stale"]:
             cases[run_id].stale.add((slot, number))
+        for run_id, slot, number in record["killed"]:
+            cases[run_id].killed.add((slot, number))
         for run_id, step, side, number in self._cluster.query(_UNREPORTED):
             if run_id in cases:
                 cases[run_id].unreported.add((step if side == "step" else undo_of(step), number))
