@@ -104,11 +104,11 @@ def _record_late(draft: Draft, lost: Attempt, report: Report) -> None:
         how = "was still running, and may have succeeded"  # It may have called as it thawed.
     else:
         return
-    trouble = _harm_of_late_success(evidence, attempt, was_applied, doubts, ruled_out)
+    trouble = _harm_of_late_report(evidence, attempt, how, was_applied, doubts, ruled_out)
     if was_done and attempt.kind is Kind.CALL and not trouble:
-        trouble = "succeeded after it had settled, so it may have landed on top of what followed"
+        trouble = f"{how} after it had settled, so it may have landed on top of what followed"
     if trouble:
-        detail = f"{evidence.name} (attempt {attempt.number}) {trouble.replace('succeeded', how)}"
+        detail = f"{evidence.name} (attempt {attempt.number}) {trouble}"
         open_letter(draft, NewDeadLetter(lost.address, evidence.name, Reason.LATE_REPORT, detail))
 
 
@@ -134,9 +134,15 @@ def _take_turns(plan: Plan, one: Address, other: Address) -> bool:
     return plan.comes_after(one.name, other.name) or plan.comes_after(other.name, one.name)
 
 
-def _harm_of_late_success(
-    evidence: Evidence, attempt: Attempt, was_applied: bool, doubts: list[Attempt], ruled_out: bool
+def _harm_of_late_report(
+    evidence: Evidence,
+    attempt: Attempt,
+    how: str,
+    was_applied: bool,
+    doubts: list[Attempt],
+    ruled_out: bool,
 ) -> str | None:
+    """`how` says how a call ended, and begins the sentence."""
     log, address = evidence.log, attempt.address
     if attempt.kind is Kind.VERIFY:
         # It changed nothing itself, but may contradict what the run has acted on.
@@ -154,26 +160,24 @@ def _harm_of_late_success(
     if evidence.is_being_undone():
         if evidence.contract.blocks_step and attempt.key == evidence.calls[-1].key:
             return None  # Then the receiver took the step first.
-        return "succeeded after its compensation had begun, so its effect may stand"
+        return f"{how} after its compensation had begun, so its effect may stand"
     others = [
         call
         for call in evidence.calls
         if call is not attempt and (call.outcome in (None, *states.TAKEN) or call in doubts)
     ]
     if not _covers(evidence, attempt, others):
-        return "succeeded late, and no contract covers its repeat: it may have applied twice"
+        return f"{how} late, and no contract covers its repeat: it may have applied twice"
     if ruled_out and evidence.last(EntryType.RESOLVE_APPLIED):
-        return (
-            "succeeded after it was ruled not applied and done by hand: it may have applied twice"
-        )
+        return f"{how} after it was ruled not applied and done by hand: it may have applied twice"
     undoing = log.first(EntryType.ROLLBACK) or failed_around(log, address)
     gave_up = has_ended(log, address) or (
         address.role is Role.STEP and (undoing or evidence.last(EntryType.SKIP))
     )
     if ruled_out and gave_up and not was_applied:
-        return "succeeded after it was ruled not applied and the run had moved on"
+        return f"{how} after it was ruled not applied and the run had moved on"
     if log.state is RunState.CLOSED and not was_applied:
-        return "succeeded after the run was closed"
+        return f"{how} after the run was closed"
     return None
 
 
