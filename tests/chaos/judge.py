@@ -401,9 +401,7 @@ def _is_fair(case, letter):
     match letter.reason:
         case "indeterminate" | "compensation_indeterminate":
             side = "step" if letter.reason == "indeterminate" else "compensation"
-            # In a deploy, a worker with a longer `settle` doubts what this process has ruled out.
-            states = (letter.reason, letter.reason.replace("indeterminate", "in_progress"))
-            fair = case.state(step) in states and (
+            fair = case.state(step) == letter.reason and (
                 _was_silent(case, step, side, letter.opened_at)
                 or _nothing_left_to_try(case, step, side)
             )

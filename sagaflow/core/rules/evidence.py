@@ -139,6 +139,13 @@ class Evidence:
             and all((attempt.end_seq or attempt.seq) < last.seq for attempt in self.attempts)
         )
 
+    def finding_of_doubt(self) -> Entry:
+        """It keeps a contract that has changed since the calls, for programs that lack it."""
+        today = self.action.contract if self.action else None
+        changed = today and any(call.contract != today for call in self.calls)
+        data = {"terms": today.stored} if today and changed else {}
+        return Entry(EntryType.LEFT_IN_DOUBT, self.address, data)
+
     def answer(self) -> Success | None:
         """What a `when` said, if the run went by it."""
         return None if self.given_up() else self.success()
@@ -157,11 +164,8 @@ class Evidence:
         ]
 
     def settles_at(self, before: float = math.inf) -> float:
-        settle = self.action.contract.settle if self.action else 0
-        return max(
-            (call.over_at + max(settle, call.contract.settle) for call in self.unanswered(before)),
-            default=0,
-        )
+        calls = self.unanswered(before)
+        return max((call.over_at + self._strictest([call]).settle for call in calls), default=0)
 
     def is_unsettled(self) -> bool:
         """Whether it is in doubt, and the provider's "nothing" would not yet prove anything."""
@@ -172,7 +176,8 @@ class Evidence:
         calls = self.unanswered()
         if not calls or self.contract.harmless:
             return 0
-        contracts = (each.contract for each in (*calls, self.action) if each)
+        contracts = [each.contract for each in (*calls, self.action) if each]
+        contracts += self._doubted_under(calls)
         return self.settles_at() if any(contract.applies_repeats for contract in contracts) else 0
 
     def doubts(self) -> list[Attempt]:
@@ -350,4 +355,11 @@ class Evidence:
         contract = self.action.contract if self.action else self.calls[-1].contract
         for call in calls:
             contract = contract.stricter(call.contract)
+        for terms in self._doubted_under(calls) if self.entries else ():
+            contract = contract.stricter(terms)
         return contract
+
+    def _doubted_under(self, calls: list[Attempt]) -> list[Contract]:
+        """The other contracts under which programs have left any of the calls in doubt."""
+        since = (entry for entry in self.entries if calls and entry.seq > calls[0].seq)
+        return [Contract.parse(entry.data["terms"]) for entry in since if "terms" in entry.data]

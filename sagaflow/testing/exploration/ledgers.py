@@ -84,6 +84,9 @@ class Ledgers:
         for visit in visits:
             if visit.attempt and not visit.attempt.contract.harmless:
                 by_address[visit.attempt.address].append(visit)
+        for each in by_address.values():
+            self._learn_what_is_due(each)
+            self._note_for_the_summary(each)
         stories = {at: self._story(run, at, each, answerer) for at, each in by_address.items()}
         for address, story in stories.items():
             text = self._twice(story) or _verified_blindly(story)
@@ -127,13 +130,22 @@ class Ledgers:
                 if visit.attempt and not any(_is_named(call, each) for each in self._ignore):
                     yield Sent(call, visit.attempt)
 
-    def _story(self, run: Run, address: Address, visits: list[Visit], answerer: Answerer) -> Story:
-        name, sent = visits[0].site.name, list(self._sent(visits))
+    def _learn_what_is_due(self, visits: list[Visit]) -> None:
+        name = visits[0].site.name
         for visit in visits:
             before_a_fault = takewhile(lambda call: not call.fault, visit.calls)
             self._due |= Counter((name, call.name) for call in before_a_fault if call.taken)
+
+    def _note_for_the_summary(self, visits: list[Visit]) -> None:
+        sent, effects = list(self._sent(visits)), self.effects(visits)
         for each in sent:
             self._note_how_it_is_judged(each)
+        self.judged.update(attempt.action for call, attempt in sent if call in effects)
+        if visits[-1].ended is Outcome.APPLIED:
+            self.carried_on.update((at.action, call.name) for call, at in _never_taken(sent))
+
+    def _story(self, run: Run, address: Address, visits: list[Visit], answerer: Answerer) -> Story:
+        name, sent = visits[0].site.name, list(self._sent(visits))
         acceptance = answerer.acceptances.get(address)
         declined = acceptance and acceptance.applied is False
         # Only a fake's own ledger can hear of a decline that explore has made up.
@@ -144,12 +156,8 @@ class Ledgers:
         noes = [v for v in visits if said_no_to_a_2xx(v) and _is_inferred(v.calls[-1])]
         verified = any(each.attempt and each.attempt.kind is Kind.VERIFY for each in noes)
         void = void or verified or (bool(noes) and name in self.reads_a_no)
-        if visits[-1].ended is Outcome.APPLIED:
-            self.carried_on.update((at.action, call.name) for call, at in _never_taken(sent))
-        calls = self.effects(visits)
-        effects = [each for each in sent if each.call in calls]
-        self.judged.update(each.attempt.action for each in effects)
-        return Story(name, visits, sent, [] if void else effects)
+        effects = [] if void else self.effects(visits)
+        return Story(name, visits, sent, [each for each in sent if each.call in effects])
 
     def _note_how_it_is_judged(self, sent: Sent) -> None:
         call, attempt = sent
