@@ -1,4 +1,4 @@
-"""Accounts that are set, not added to, for a tenant. TEST_DEPLOY=next changes its types."""
+"""Accounts that are set, not added to, for a tenant. TEST_DEPLOY=next is its next release."""
 
 import ctypes
 import os
@@ -132,6 +132,8 @@ wire = action("wire", idempotent=False, irreversible=True)
 crunching = sagas.saga("crunching", crunch)
 posting = sagas.saga("posting", post | wire)
 wiring = sagas.saga("wiring", wire | look)
+remit = action("remit", idempotent=False, irreversible=True, settle=3600 if NEXT else 0)
+remitting = sagas.saga("remitting", remit | look)
 
 
 def in_the_tenants_catalogue(sku):

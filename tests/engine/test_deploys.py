@@ -1,6 +1,10 @@
 """The code changes while runs are in flight."""
 
-from tests.support.provider import PATIENCE, REFUSE
+import pytest
+
+from sagaflow import Refused
+from tests.data.support import OLD
+from tests.support.provider import FAIL_WITH_500, PATIENCE, REFUSE
 
 GIFT_SHOP = "tests.apps.gift_shop"
 
@@ -29,6 +33,28 @@ def test_each_run_follows_the_plan_it_started_with(deploy):
     assert new.called == ["charge", "wrap", "pack"]
     [refund] = failing.calls("refund")
     assert (refund.worker, refund.detail) == (new_worker.name, failing.effect("charge").id)
+
+
+def test_doubt_under_a_longer_settle_binds_an_operator_with_the_old_code(deploy):
+    accounts = deploy("tests.apps.accounts", encryption_keys=OLD)
+    old_worker, ledger = accounts.worker(), accounts.ledger()
+    ledger.script("remit", FAIL_WITH_500)
+    run = accounts.finish("remitting", ledger)
+    old_worker.stop()
+    run.resolve(applied=False)
+    ledger.apply_later("remit", ledger.calls("remit")[0])
+
+    new_worker = accounts.worker(env={"TEST_DEPLOY": "next"})
+    run = accounts.wait(ledger)
+    new_worker.stop()
+    accounts.worker()
+
+    assert (run.state, run.steps["remit"].state) == ("parked", "indeterminate")
+    for move in (run.skip, run.retry, run.compensate):
+        with pytest.raises(Refused, match="remit may have been applied"):
+            move()
+    assert run.resolve(applied=True).wait(PATIENCE).state == "completed"
+    assert ledger.effects == ["remit", "look"]
 
 
 def test_a_worker_that_lacks_a_step_alerts_and_uses_no_attempt(deploy):
