@@ -1,26 +1,41 @@
-"""In a rolling deploy, what the newer code has found in doubt binds the older code too."""
+"""In a rolling deploy, what stricter code has found in doubt binds laxer code too."""
 
 from datetime import timedelta
 
 import pytest
 
 from sagaflow import Refused
+from sagaflow.core.log.address import Address
+from sagaflow.core.log.log import Report
+from sagaflow.core.log.states import EntryType, Outcome
 from sagaflow.core.move import Move
+from sagaflow.core.rules.decision import Bookmarks, Situation
+from sagaflow.core.rules.evidence import Evidence
+from sagaflow.core.views.waiting import waits_of
 from tests.core.play import Play
+from tests.core.shapes import nothing
 from tests.core.world import APPLIED, ERROR
 
+DAY = timedelta(days=1)
+REJECTED = Report(Outcome.REJECTED)
+HARMLESS = {"irreversible": False, "harmless": True}
+WIRE = Address("wire")
 
-def version(**options):
+
+def version(undo=None, **options):
     play = Play()
-    play.start(play.step("wire", **options) | play.step("email"))
+    wire = play.step("wire", **{"irreversible": undo is None, **options})
+    if undo is not None:
+        wire.compensation(name="recall", idempotent=True, **undo)(nothing)
+    play.start(wire | play.step("email"))
     return play
 
 
 def tell_as(program, play):
     """A worker with that program's code looks at the run."""
-    own, play.catalog = play.catalog, program.catalog
+    own, play.catalog, play.bookmarks = play.catalog, program.catalog, Bookmarks()
     decision = play.tell()
-    play.catalog = own
+    play.catalog, play.bookmarks = own, Bookmarks()
     return decision
 
 
@@ -61,8 +76,12 @@ def test_a_ruling_after_the_longer_settle_counts(overruled):
 @pytest.mark.parametrize(
     ("old", "new", "move"),
     [
-        ({"idempotent": timedelta(days=1)}, {"idempotent": False}, Move.RETRY),
-        ({"idempotent": True, "irreversible": False, "harmless": True}, {}, Move.SKIP),
+        ({"idempotent": DAY}, {}, Move.RETRY),
+        ({"idempotent": True, **HARMLESS}, {}, Move.SKIP),
+        # With these, the old code has left it in doubt first.
+        ({"idempotent": DAY, "attempts": 1}, {}, Move.RETRY),
+        ({"if_fails": "park", **HARMLESS}, {}, Move.SKIP),
+        ({"undo": {"safe_if_absent": True}}, {"undo": {}}, Move.COMPENSATE),
     ],
 )
 def test_a_promise_that_was_taken_back_allows_no_move(old, new, move):
@@ -72,3 +91,69 @@ def test_a_promise_that_was_taken_back_allows_no_move(old, new, move):
 
     with pytest.raises(Refused, match="may have been applied"):
         play.move(move)
+
+
+def test_the_same_holds_for_a_hook():
+    def with_hook(**options):
+        play = Play()
+        play.start(play.step("wire"), on_rollback=play.step("notify", **options))
+        return play
+
+    play = with_hook(idempotent=DAY)
+    play.attempt(REJECTED)
+    play.attempt(ERROR)
+    tell_as(with_hook(), play)
+
+    with pytest.raises(Refused, match="notify may have been applied"):
+        play.move(Move.RETRY)
+
+
+def test_code_without_the_compensation_does_not_take_it_away():
+    play = version(undo={})
+    play.attempt(ERROR)
+    tell_as(version(), play)
+
+    play.move(Move.APPLIED)
+    play.attempt(REJECTED)
+
+    assert play.claim().action == "recall"
+
+
+def test_a_compensation_that_was_reverted_is_not_waited_for():
+    play = version(if_fails="park", **HARMLESS)
+    play.attempt(ERROR)
+    tell_as(version(undo={}), play)
+
+    play.move(Move.APPLIED)
+
+    assert play.attempt(REJECTED).state == "compensated"
+
+
+def test_each_version_is_noted_once():
+    play = version()
+    play.attempt(ERROR)
+
+    for program in [version(settle=600), version(settle=900), version(), Play()] * 3:
+        tell_as(program, play)
+
+    assert sum(entry.type is EntryType.LEFT_IN_DOUBT for entry in play.log.entries) == 3
+
+
+def test_the_settle_of_a_later_call_does_not_reopen_a_ruling():
+    play = version(settle=60)
+    play.attempt(ERROR)
+    play.now += 61
+    play.move(Move.NOT_APPLIED)
+    call = play.claim()
+    play.amend(call, contract=version(settle=600).catalog.action(WIRE).contract)
+    play.report(play.log.attempts.find(call), Report(Outcome.TRY_AGAIN))
+
+    assert Evidence(play.log, WIRE, None, play.now).doubts() == []
+
+
+def test_a_reader_with_other_code_still_sees_what_the_run_waits_for():
+    play = version(undo={"safe_if_absent": True})
+    play.attempt(ERROR)
+    other = version(undo={"safe_if_absent": True}, timeout=5)
+
+    assert waits_of(Situation(play.log, other.catalog, play.now)) == waits_of(play)

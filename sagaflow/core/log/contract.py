@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Literal, get_args
 
@@ -67,6 +67,16 @@ class Contract:
             keeps_keys=not (self.applies_repeats or other.applies_repeats),
             provider=self.provider,
             hold_for=self.hold_for,
+        )
+
+    def as_wary_as(self, other: "Contract") -> "Contract":
+        """Stricter in how doubt is treated, but with its own attempts and its own way back."""
+        return replace(
+            self.stricter(other),
+            attempts=self.attempts,
+            irreversible=self.irreversible,
+            if_fails=self.if_fails,
+            compensation=self.compensation,
         )
 
     @cached_property

@@ -23,7 +23,7 @@ _WHILE_ROLLING_BACK = {
 def decide(run: Situation) -> Decision | list[Entry]:
     """Entries are turning points: add them to the log, then decide again."""
     run.findings = []
-    decision = _decide(run)
+    decision = next_for(run)
     return run.findings or ([decision] if isinstance(decision, Entry) else decision)
 
 
@@ -40,7 +40,8 @@ def lock_due_at(log: Log) -> float | None:
     return max((Evidence(log, address, None, 0).quiet_at() for address in unanswered), default=0)
 
 
-def _decide(run: Situation) -> Decision | Entry | list[Entry]:
+def next_for(run: Situation) -> Decision | Entry | list[Entry]:
+    """Whatever its findings, which only a writer needs."""
     log = run.log
     if log.state in FINAL:
         owed = log.plan.on_rollback if log.first(EntryType.ROLLBACK) else ()  # Even once closed.
@@ -89,7 +90,7 @@ def _hook_work(run: Situation, names: Iterable[str]) -> list[Work] | Entry | Non
             case Verdict.RUNNING:
                 return []
             case Verdict.FAILED | Verdict.IN_DOUBT:
-                return Entry(EntryType.HOOK_FAILED, action.address)
+                return Entry(EntryType.HOOK_FAILED, action.address, action.new_terms())
     return None
 
 

@@ -108,8 +108,8 @@ class Situation:
 
     def judge(self, action: Evidence, *, stopping: bool = False) -> Verdict | Work:
         verdict = judge(action, stopping=stopping)
-        if verdict is Verdict.IN_DOUBT and not action.left_in_doubt():
-            self.findings.append(action.finding_of_doubt())
+        if verdict is Verdict.IN_DOUBT and (action.new_terms() or not action.left_in_doubt()):
+            self.findings.append(Entry(EntryType.LEFT_IN_DOUBT, action.address, action.new_terms()))
         return verdict
 
     def evidence(self, address: Address) -> Evidence:

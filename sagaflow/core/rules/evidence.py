@@ -139,12 +139,13 @@ class Evidence:
             and all((attempt.end_seq or attempt.seq) < last.seq for attempt in self.attempts)
         )
 
-    def finding_of_doubt(self) -> Entry:
-        """It keeps a contract that has changed since the calls, for programs that lack it."""
-        today = self.action.contract if self.action else None
-        changed = today and any(call.contract != today for call in self.calls)
-        data = {"terms": today.stored} if today and changed else {}
-        return Entry(EntryType.LEFT_IN_DOUBT, self.address, data)
+    def new_terms(self) -> dict[str, str]:
+        """For the entry that leaves it in doubt: today's contract, if the log lacks that."""
+        if not (self.action and self.doubts()):
+            return {}
+        today, last = self.action.contract, self.calls[-1]
+        known = (last.contract, *self._doubted_under([last]))
+        return {} if today in known else {"terms": today.stored}
 
     def answer(self) -> Success | None:
         """What a `when` said, if the run went by it."""
@@ -164,8 +165,15 @@ class Evidence:
         ]
 
     def settles_at(self, before: float = math.inf) -> float:
-        calls = self.unanswered(before)
-        return max((call.over_at + self._strictest([call]).settle for call in calls), default=0)
+        today = [self.action.contract] if self.action else []
+        return max(
+            (
+                call.over_at + contract.settle
+                for call in self.unanswered(before)
+                for contract in (*today, call.contract, *self._doubted_under([call]))
+            ),
+            default=0,
+        )
 
     def is_unsettled(self) -> bool:
         """Whether it is in doubt, and the provider's "nothing" would not yet prove anything."""
@@ -356,7 +364,7 @@ class Evidence:
         for call in calls:
             contract = contract.stricter(call.contract)
         for terms in self._doubted_under(calls) if self.entries else ():
-            contract = contract.stricter(terms)
+            contract = contract.as_wary_as(terms)
         return contract
 
     def _doubted_under(self, calls: list[Attempt]) -> list[Contract]:

@@ -5,7 +5,7 @@ from operator import attrgetter
 
 from sagaflow.core.log.log import Attempt
 from sagaflow.core.log.states import FINAL, EntryType, Kind, Role
-from sagaflow.core.rules.decide import decide
+from sagaflow.core.rules.decide import next_for
 from sagaflow.core.rules.decision import Decision, Situation
 from sagaflow.core.rules.verdict import Work
 from sagaflow.core.text.printing import literal
@@ -19,7 +19,7 @@ def waits_of(run: Situation) -> list[str]:
     log = run.log
     if log.state in FINAL:
         return []
-    decision, held = decide(run), log.waiting_holds()
+    decision, held = next_for(run), log.waiting_holds()
     work = decision.work if isinstance(decision, Decision) else ()
     work = sorted((w for w in work if w.address.whole not in held), key=attrgetter("at"))
     running, later = log.attempts.running(), [each for each in work if each.at > run.now]
