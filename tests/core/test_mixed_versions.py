@@ -1,6 +1,8 @@
 """In a rolling deploy, what stricter code has found in doubt binds laxer code too."""
 
+from contextlib import suppress
 from datetime import timedelta
+from random import Random
 
 import pytest
 
@@ -157,3 +159,28 @@ def test_a_reader_with_other_code_still_sees_what_the_run_waits_for():
     other = version(undo={"safe_if_absent": True}, timeout=5)
 
     assert waits_of(Situation(play.log, other.catalog, play.now)) == waits_of(play)
+
+
+@pytest.mark.parametrize("idempotent", [False, DAY])
+def test_whatever_one_version_parks_in_doubt_is_in_doubt_to_all(idempotent):
+    moves = [Move.NOT_APPLIED, Move.NOT_APPLIED, Move.RETRY, Move.SKIP, Move.CANCEL]
+    reports = [ERROR, ERROR, REJECTED, Report(Outcome.TRY_AGAIN)]
+    options = {"idempotent": idempotent, "attempts": 3, "undo": {}}
+    catalogs = [version(settle=settle, **options).catalog for settle in (60, 90, 600)]
+    checked = 0
+    for seed in range(150):
+        random, play = Random(seed), version(**options)
+        for _ in range(12):
+            play.catalog, play.bookmarks = random.choice(catalogs), Bookmarks()
+            play.now += random.choice([1, 61, 91])
+            if play.log.state == "parked" and random.random() < 0.7:
+                with suppress(Refused):
+                    play.move(random.choice(moves))
+            elif (work := play.tell().work) and work[0].kind:
+                play.attempt(random.choice(reports))
+            for letter in play.log.parking_letters():
+                if letter.reason == "indeterminate":
+                    checked += 1
+                    for action in (None, *(each.action(WIRE) for each in catalogs)):
+                        assert Evidence(play.log, WIRE, action, play.now).doubts(), seed
+    assert checked > 100

@@ -140,12 +140,12 @@ class Evidence:
         )
 
     def new_terms(self) -> dict[str, str]:
-        """For the entry that leaves it in doubt: today's contract, if the log lacks that."""
+        """For the entry that leaves it in doubt: today's contract, if a call lacks that."""
         if not (self.action and self.doubts()):
             return {}
-        today, last = self.action.contract, self.calls[-1]
-        known = (last.contract, *self._doubted_under([last]))
-        return {} if today in known else {"terms": today.stored}
+        today = self.action.contract
+        known = all(today in (call.contract, *self._doubted_under([call])) for call in self.calls)
+        return {} if known else {"terms": today.stored}
 
     def answer(self) -> Success | None:
         """What a `when` said, if the run went by it."""
