@@ -108,8 +108,10 @@ class Situation:
 
     def judge(self, action: Evidence, *, stopping: bool = False) -> Verdict | Work:
         verdict = judge(action, stopping=stopping)
-        if verdict is Verdict.IN_DOUBT and (action.new_terms() or not action.left_in_doubt()):
-            self.findings.append(Entry(EntryType.LEFT_IN_DOUBT, action.address, action.new_terms()))
+        if verdict is Verdict.IN_DOUBT:
+            terms = action.new_terms()
+            if terms or not action.left_in_doubt():
+                self.findings.append(Entry(EntryType.LEFT_IN_DOUBT, action.address, terms))
         return verdict
 
     def evidence(self, address: Address) -> Evidence:
