@@ -84,10 +84,13 @@ class Ledgers:
         for visit in visits:
             if visit.attempt and not visit.attempt.contract.harmless:
                 by_address[visit.attempt.address].append(visit)
-        for each in by_address.values():
-            self._learn_what_is_due(each)
-            self._note_for_the_summary(each)
-        stories = {at: self._story(run, at, each, answerer) for at, each in by_address.items()}
+        stories = {}
+        for address, each in by_address.items():
+            story = self._story(each)
+            self._learn_what_is_due(story)
+            self._note_for_the_summary(story)
+            void = self._is_void(run, address, story, answerer)
+            stories[address] = story._replace(effects=[]) if void else story
         for address, story in stories.items():
             text = self._twice(story) or _verified_blindly(story)
             if address.role is Role.STEP and address.name not in run._log.plan.hooks:
@@ -130,22 +133,24 @@ class Ledgers:
                 if visit.attempt and not any(_is_named(call, each) for each in self._ignore):
                     yield Sent(call, visit.attempt)
 
-    def _learn_what_is_due(self, visits: list[Visit]) -> None:
-        name = visits[0].site.name
-        for visit in visits:
-            before_a_fault = takewhile(lambda call: not call.fault, visit.calls)
-            self._due |= Counter((name, call.name) for call in before_a_fault if call.taken)
-
-    def _note_for_the_summary(self, visits: list[Visit]) -> None:
+    def _story(self, visits: list[Visit]) -> Story:
         sent, effects = list(self._sent(visits)), self.effects(visits)
-        for each in sent:
-            self._note_how_it_is_judged(each)
-        self.judged.update(attempt.action for call, attempt in sent if call in effects)
-        if visits[-1].ended is Outcome.APPLIED:
-            self.carried_on.update((at.action, call.name) for call, at in _never_taken(sent))
+        return Story(visits[0].site.name, visits, sent, [s for s in sent if s.call in effects])
 
-    def _story(self, run: Run, address: Address, visits: list[Visit], answerer: Answerer) -> Story:
-        name, sent = visits[0].site.name, list(self._sent(visits))
+    def _learn_what_is_due(self, story: Story) -> None:
+        for visit in story.visits:
+            before_a_fault = takewhile(lambda call: not call.fault, visit.calls)
+            self._due |= Counter((story.name, call.name) for call in before_a_fault if call.taken)
+
+    def _note_for_the_summary(self, story: Story) -> None:
+        for each in story.sent:
+            self._note_how_it_is_judged(each)
+        self.judged.update(each.attempt.action for each in story.effects)
+        if story.visits[-1].ended is Outcome.APPLIED:
+            self.carried_on.update((at.action, call.name) for call, at in _never_taken(story.sent))
+
+    def _is_void(self, run: Run, address: Address, story: Story, answerer: Answerer) -> bool:
+        """Whether the provider has said no, so that what looks like an effect is none."""
         acceptance = answerer.acceptances.get(address)
         declined = acceptance and acceptance.applied is False
         # Only a fake's own ledger can hear of a decline that explore has made up.
@@ -153,11 +158,9 @@ class Ledgers:
             acceptance and acceptance.effects
         )
         # A 200 may carry a no. If the action has read one so, it knows better than the status.
-        noes = [v for v in visits if said_no_to_a_2xx(v) and _is_inferred(v.calls[-1])]
+        noes = [v for v in story.visits if said_no_to_a_2xx(v) and _is_inferred(v.calls[-1])]
         verified = any(each.attempt and each.attempt.kind is Kind.VERIFY for each in noes)
-        void = void or verified or (bool(noes) and name in self.reads_a_no)
-        effects = [] if void else self.effects(visits)
-        return Story(name, visits, sent, [each for each in sent if each.call in effects])
+        return bool(void or verified or (noes and story.name in self.reads_a_no))
 
     def _note_how_it_is_judged(self, sent: Sent) -> None:
         call, attempt = sent
